@@ -1,0 +1,41 @@
+# SPDX-License-Identifier: Apache-2.0
+# Sourced by the other scripts: bring .venv up to date with the checkout, and enter it.
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+VENV=$ROOT/.venv
+
+# when_changed NAME KEY COMMAND...: run COMMAND unless it has succeeded for this KEY.
+when_changed() {
+  local stamp=$VENV/.stamp-$1 key
+  key=$(sha256sum <<<"$2")
+  shift 2
+  [[ -f $stamp && $(<"$stamp") == "$key" ]] && return
+  rm -f "$stamp"
+  "$@" >&2
+  echo "$key" >"$stamp"
+}
+
+install() { "$ROOT/tools/uv.sh" pip install --python "$VENV" "$@"; }
+has_gpu() { [[ ${VLLM_TARGET_DEVICE:-} != cpu ]] && nvidia-smi -L &>/dev/null; }
+
+need git command -v git
+[[ -x $VENV/bin/python ]] || "$ROOT/tools/uv.sh" venv --no-project --python '>=3.11,<3.15' "$VENV" >&2
+export VIRTUAL_ENV=$VENV PATH=$VENV/bin:$PATH
+SITE=$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
+
+# A new requirement or a new set of files needs a whole install; other edits are copied.
+when_changed vllm "$(
+  cd "$ROOT"
+  cat pyproject.toml requirements/{base.toml,runtime.txt}
+  grep -rhE '^(Adds: vllm/|diff --git a/vllm/)' patches | sort -u
+)" install --reinstall-package vllm "vllm[audio] @ $ROOT" unearth
+python "$ROOT/tools/build_backend.py" "$SITE"
+
+use_cpu_engine() {
+  local kernels
+  kernels=$("$ROOT/tools/build_cpu_kernels.sh")
+  cmp -s "$kernels" "$SITE/vllm/_C_AVX2.abi3.so" || cp "$kernels" "$SITE/vllm/"
+  export VLLM_TARGET_DEVICE=cpu
+  export VLLM_CPU_OMP_THREADS_BIND=${VLLM_CPU_OMP_THREADS_BIND:-nobind}
+  # An empty value makes vLLM believe in a Triton that has no device to run on.
+  [[ -n ${CUDA_VISIBLE_DEVICES:-} ]] || unset CUDA_VISIBLE_DEVICES
+}

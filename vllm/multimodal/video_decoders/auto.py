@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""`backend: auto`: NVDEC where a GPU and a memory budget exist, else the CPU."""
+
+from typing import Any
+
+from vllm.logger import init_logger
+from vllm.multimodal import gpu_ipc_memory
+from vllm.platforms import current_platform
+
+from .base import DecodedVideo
+from .nvdec import decode_nvdec
+from .nvdec_caps import count_engines
+
+logger = init_logger(__name__)
+
+
+def _uses_gpu() -> bool:
+    if not current_platform.is_cuda():
+        return False
+    if gpu_ipc_memory.get_mm_gpu_ipc_pool() is None:
+        logger.warning_once("Decoding video on the CPU: --mm-ipc-gpu-memory-gb is 0.")
+        return False
+    if not count_engines():
+        logger.warning_once(
+            "Decoding video on the CPU: PyNvVideoCodec finds no NVDEC. In a "
+            "container, NVIDIA_DRIVER_CAPABILITIES must include 'video'."
+        )
+        return False
+    return True
+
+
+def decode_auto(*args: Any, **options: Any) -> DecodedVideo:
+    return decode_nvdec(*args, **options, use_gpu=_uses_gpu())

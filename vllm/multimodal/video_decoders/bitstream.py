@@ -1,0 +1,70 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What a packet's headers say about its part in decoding."""
+
+from typing import Final
+
+# Packet flags. With none set a packet is one picture that others may depend on.
+CLOSED_ENTRY: Final = 1
+"""Decoding can start here, and every later packet decodes."""
+OPEN_ENTRY: Final = 2
+"""Decoding can start here, but pictures shown before this one are lost."""
+ENTRY: Final = CLOSED_ENTRY | OPEN_ENTRY
+DISPOSABLE: Final = 4
+"""No other picture depends on this one."""
+NO_PICTURE: Final = 8
+"""Decoding this packet outputs nothing."""
+SKIPPED_AFTER_ENTRY: Final = 16
+"""Left out when decoding starts at the entry before it (HEVC's RASL)."""
+DECODABLE_LEADING: Final = 32
+"""Shown before its entry, yet needs nothing earlier (HEVC's RADL)."""
+
+
+class BitstreamError(ValueError):
+    """A packet does not follow its codec's syntax."""
+
+
+class Bits:
+    """Reads fields from the first bytes of a header."""
+
+    def __init__(self, data: bytes | memoryview) -> None:
+        self._value = int.from_bytes(data)
+        self._left = len(data) * 8
+
+    def read(self, count: int) -> int:
+        if count > self._left:
+            raise BitstreamError("a header ends early")
+        self._left -= count
+        return self._value >> self._left & ((1 << count) - 1)
+
+    def read_golomb(self) -> int:
+        zeros = 0
+        while not self.read(1):
+            zeros += 1
+        return (1 << zeros) - 1 + self.read(zeros)
+
+
+class Bitstream:
+    """Scans a stream's packets in order. This class trusts the container's flags."""
+
+    is_parsed = False
+    """Whether the flags come from the packets' own headers."""
+
+    def __init__(self, extradata: bytes) -> None:
+        self.extradata = extradata
+        """What a decoder needs beside the output of `payload`."""
+        self.formats: set[bytes] = set()
+        """Each distinct statement of size and layout. Two mean a change mid-clip."""
+        self.may_reorder = False
+
+    def scan(self, number: int, packet: memoryview, is_keyframe: bool) -> int:
+        """Return the flags of the stream's next packet."""
+        return OPEN_ENTRY if is_keyframe else 0
+
+    def headers_before(self, number: int) -> bytes:
+        """What must precede packet `number` if decoding starts there."""
+        return b""
+
+    def payload(self, packet: memoryview) -> bytes:
+        """The packet as decoders take it."""
+        return bytes(packet)

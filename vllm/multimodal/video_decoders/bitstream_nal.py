@@ -1,0 +1,227 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Packet headers of H.264 and HEVC (ITU-T H.264 and H.265, 7.3.1 and Annex B)."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import regex as re
+
+from .bitstream import (
+    CLOSED_ENTRY,
+    DECODABLE_LEADING,
+    DISPOSABLE,
+    NO_PICTURE,
+    OPEN_ENTRY,
+    SKIPPED_AFTER_ENTRY,
+    Bits,
+    Bitstream,
+    BitstreamError,
+)
+
+_START_CODE = b"\x00\x00\x00\x01"
+_find_start_code = re.compile(b"\x00\x00\x01").search
+# Real streams have a few dozen of each. The bounds keep crafted ones cheap.
+_MAX_UNITS_PER_PACKET = 4096
+_MAX_HEADERS = 4096
+_MAX_HEADER_BYTES = 4096
+
+
+def _split_annex_b(data: memoryview) -> Iterator[memoryview]:
+    found = _find_start_code(data)
+    for _ in range(_MAX_UNITS_PER_PACKET):
+        if found is None:
+            return
+        start = found.end()
+        found = _find_start_code(data, start)
+        yield data[start : found.start() if found else None]
+    raise BitstreamError("a packet has too many units")
+
+
+def _read_headers(record: bytes, at: int, count: int, units: list[bytes]) -> int:
+    """Append `count` units of a configuration record, and return their end."""
+    for _ in range(count):
+        start = at + 2
+        at = start + int.from_bytes(record[at:start])
+        if at > len(record):
+            raise BitstreamError("the codec configuration ends early")
+        units.append(record[start:at])
+    return at
+
+
+class _NalBitstream(Bitstream, ABC):
+    """Decoders get Annex B with in-band headers, whatever the container holds."""
+
+    is_parsed = True
+
+    def __init__(self, extradata: bytes) -> None:
+        super().__init__(b"")
+        self._length_bytes = 0
+        self._headers: list[tuple[int, bytes]] = []
+        self._distinct_headers: dict[bytes, bytes] = {}
+        if extradata.startswith((b"\x00\x00\x01", _START_CODE)) or not extradata:
+            units = [bytes(unit) for unit in _split_annex_b(memoryview(extradata))]
+        else:
+            try:
+                self._length_bytes, units = self._parse_record(extradata)
+            except IndexError:
+                raise BitstreamError("the codec configuration ends early") from None
+        for unit in units:
+            if len(unit) > 2:
+                self._note_header(-1, memoryview(unit))
+
+    @abstractmethod
+    def _parse_record(self, record: bytes) -> tuple[int, list[bytes]]:
+        """The size of a unit's length field, and the record's units."""
+
+    @abstractmethod
+    def _is_sequence_header(self, unit: bytes) -> bool: ...
+
+    def _note_header(self, number: int, unit: memoryview) -> None:
+        if len(unit) > _MAX_HEADER_BYTES or len(self._distinct_headers) > _MAX_HEADERS:
+            raise BitstreamError("the stream has too many headers")
+        header = bytes(unit).rstrip(b"\x00")
+        header = self._distinct_headers.setdefault(header, header)
+        self._headers.append((number, header))
+        if len(header) > 2 and self._is_sequence_header(header):
+            self.formats.add(header)
+
+    def _units(self, packet: memoryview) -> Iterator[memoryview]:
+        size = self._length_bytes
+        if not size:
+            yield from _split_annex_b(packet)
+            return
+        at, end = 0, len(packet)
+        for _ in range(_MAX_UNITS_PER_PACKET):
+            start = at + size
+            if start >= end:
+                return
+            at = start + int.from_bytes(packet[at:start])
+            if at > end:
+                raise BitstreamError("a unit is longer than its packet")
+            yield packet[start:at]
+        raise BitstreamError("a packet has too many units")
+
+    def headers_before(self, number: int) -> bytes:
+        # A header replaces an earlier one with its id, so order by last appearance.
+        latest: dict[bytes, None] = {}
+        for position, header in self._headers:
+            if position >= number:
+                break
+            latest.pop(header, None)
+            latest[header] = None
+        return b"".join(_START_CODE + header for header in latest)
+
+    def payload(self, packet: memoryview) -> bytes:
+        if not self._length_bytes:
+            return bytes(packet)
+        return _START_CODE.join([b"", *filter(None, self._units(packet))])
+
+
+def _is_instant_recovery_point(sei: bytes) -> bool:
+    """Whether an H.264 SEI unit promises right pictures from this one on (D.1.8)."""
+    body = iter(sei[1:].replace(b"\x00\x00\x03", b"\x00\x00"))
+
+    def read_number() -> int:
+        total = 0
+        while (byte := next(body, 0)) == 255:
+            total += 255
+        return total + byte
+
+    for _ in range(16):
+        kind, size = read_number(), read_number()
+        content = bytes(byte for _, byte in zip(range(size), body))
+        if kind == 6 and content:
+            return content[0] >= 0x80  # recovery_frame_cnt is 0
+    return False
+
+
+class H264Bitstream(_NalBitstream):
+    def _parse_record(self, record: bytes) -> tuple[int, list[bytes]]:
+        units: list[bytes] = []
+        at = _read_headers(record, 6, record[5] & 31, units)
+        _read_headers(record, at + 1, record[at], units)
+        return (record[4] & 3) + 1, units
+
+    def _is_sequence_header(self, unit: bytes) -> bool:
+        return unit[0] & 31 == 7
+
+    def scan(self, number: int, packet: memoryview, is_keyframe: bool) -> int:
+        flags, keep, recovers = NO_PICTURE, False, False
+        for unit in self._units(packet):
+            if len(unit) < 2:
+                keep = True
+                continue
+            kind = unit[0] & 31
+            if kind == 5:
+                flags = CLOSED_ENTRY
+            elif kind in (1, 2):
+                keep = keep or unit[0] >= 0x20  # nal_ref_idc
+                if flags == NO_PICTURE:
+                    # The first slice's header: macroblock 0, then type 1 or 6.
+                    is_b_slice = unit[1] >> 4 == 0b1010 or unit[1] >> 2 == 0b100111
+                    self.may_reorder |= is_b_slice
+                    flags = OPEN_ENTRY if recovers and self._is_intra(unit) else 0
+            elif kind in (7, 8):
+                self._note_header(number, unit)
+                keep = True
+            elif kind == 6 and is_keyframe:
+                sei = bytes(unit[:_MAX_HEADER_BYTES])
+                recovers = recovers or _is_instant_recovery_point(sei)
+                if number == 0 and b"x264 - core" in sei:
+                    # FFmpeg works around old x264 releases if it sees their name.
+                    self._note_header(number, unit)
+        return flags if flags or keep else DISPOSABLE
+
+    @staticmethod
+    def _is_intra(unit: memoryview) -> bool:
+        bits = Bits(unit[1:9])
+        bits.read_golomb()  # first_mb_in_slice
+        return bits.read_golomb() % 5 == 2
+
+
+class HevcBitstream(_NalBitstream):
+    def __init__(self, extradata: bytes) -> None:
+        self._top_temporal_id = 0
+        super().__init__(extradata)
+
+    def _parse_record(self, record: bytes) -> tuple[int, list[bytes]]:
+        units: list[bytes] = []
+        at = 23
+        for _ in range(record[22]):
+            count = record[at + 1] << 8 | record[at + 2]
+            at = _read_headers(record, at + 3, count, units)
+        return (record[21] & 3) + 1, units
+
+    def _is_sequence_header(self, unit: bytes) -> bool:
+        return unit[0] == 33 << 1 and unit[1] < 8
+
+    def _note_header(self, number: int, unit: memoryview) -> None:
+        super()._note_header(number, unit)
+        if self._is_sequence_header(bytes(unit[:2])):
+            self._top_temporal_id = max(self._top_temporal_id, unit[2] >> 1 & 7)
+
+    def scan(self, number: int, packet: memoryview, is_keyframe: bool) -> int:
+        flags, keep = NO_PICTURE, False
+        for unit in self._units(packet):
+            if len(unit) < 3 or unit[0] & 1 or unit[1] >= 8:
+                keep = True  # An end of sequence, or a layer above the base.
+                continue
+            kind = unit[0] >> 1 & 63
+            if 32 <= kind <= 34:
+                self._note_header(number, unit)
+                keep = True
+            elif kind < 32 and flags == NO_PICTURE:
+                flags = _HEVC_PICTURE_FLAGS.get(kind, 0)
+                # Even types up to 14 may still be referred to by higher sub-layers.
+                is_top = (unit[1] & 7) - 1 >= self._top_temporal_id
+                keep = keep or kind > 14 or kind & 1 == 1 or not is_top
+        return flags if keep or flags == NO_PICTURE else flags | DISPOSABLE
+
+
+_HEVC_PICTURE_FLAGS = {
+    **dict.fromkeys((6, 7), DECODABLE_LEADING),
+    **dict.fromkeys((8, 9), SKIPPED_AFTER_ENTRY),
+    **dict.fromkeys((16, 21), OPEN_ENTRY),
+    **dict.fromkeys((17, 18, 19, 20), CLOSED_ENTRY),
+}

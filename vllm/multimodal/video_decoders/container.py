@@ -1,0 +1,163 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Open a video file that is held in memory, and describe its video stream."""
+
+import io
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import av
+import numpy as np
+import numpy.typing as npt
+from av.stream import Disposition
+
+from vllm import envs
+
+from .base import check_frame_pixel_limit
+from .fit import Size
+
+
+class InvalidVideoError(ValueError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"Invalid or unsupported video file: {cause}.")
+
+
+@dataclass(frozen=True)
+class Orientation:
+    """Turns a stored picture upright: transpose first, then flip."""
+
+    transpose: bool = False
+    flip_x: bool = False
+    flip_y: bool = False
+
+    @classmethod
+    def from_display_matrix(cls, matrix: bytes | None) -> "Orientation":
+        """Take the nearest of the eight right-angled orientations."""
+        if matrix is None or len(matrix) < 20:
+            return cls()
+        a, b, _, c, d = struct.unpack_from("=5i", matrix)
+        if abs(b) > abs(a):
+            return cls(True, c < 0, b < 0)
+        return cls(False, a < 0, d < 0)
+
+    def apply(self, picture: npt.NDArray[np.uint8]) -> npt.NDArray[np.uint8]:
+        import cv2
+
+        if self.transpose:
+            picture = np.asarray(cv2.transpose(picture))
+        if self.flip_x or self.flip_y:
+            axes = -1 if self.flip_x and self.flip_y else int(self.flip_x)
+            picture = np.asarray(cv2.flip(picture, axes))
+        return picture
+
+
+@dataclass(frozen=True)
+class StreamFormat:
+    """What a decoder must know of a stream. The integers are FFmpeg's enums."""
+
+    container: str
+    codec: str
+    decoder: str
+    width: int
+    height: int
+    pix_fmt: str
+    colorspace: int
+    color_range: int
+    chroma_location: int
+    is_interlaced: bool
+    orientation: Orientation
+    reorder_depth: int
+    codec_tag: str
+    bits_per_coded_sample: int
+
+    @classmethod
+    def of(cls, stream: Any) -> "StreamFormat":
+        context = stream.codec_context
+        matrix = context.coded_side_data.get("display_matrix")
+        try:
+            tag = context.codec_tag
+        except UnicodeDecodeError:
+            tag = "\0\0\0\0"
+        return cls(
+            container=stream.container.format.name.partition(",")[0],
+            codec=context.codec.canonical_name,
+            decoder=context.name,
+            width=context.width,
+            height=context.height,
+            pix_fmt=context.pix_fmt,
+            colorspace=context.colorspace,
+            color_range=context.color_range,
+            chroma_location=context.chroma_sample_location,
+            is_interlaced=context.field_order > 1,
+            orientation=Orientation.from_display_matrix(matrix),
+            reorder_depth=context.reorder_depth,
+            codec_tag=tag,
+            bits_per_coded_sample=context.bits_per_coded_sample,
+        )
+
+    @property
+    def upright_size(self) -> Size:
+        size = (self.height, self.width)
+        return size[::-1] if self.orientation.transpose else size
+
+
+def decoder_options() -> dict[str, Any]:
+    """Keeps FFmpeg from allocating a picture over the limit, mid-clip too."""
+    limit = envs.VLLM_MAX_IMAGE_PIXELS
+    # FFmpeg counts rows with their padding.
+    return {"max_pixels": str(min(2 * limit, 2**31 - 1))} if limit > 0 else {}
+
+
+@contextmanager
+def open_video(data: bytes) -> Iterator[Any]:
+    """Yield the file's first video stream that is not a cover picture."""
+    if not data:
+        raise InvalidVideoError("it is empty")
+    try:
+        container = av.open(
+            io.BytesIO(data),
+            "r",
+            options=decoder_options(),
+            # Playlists and concat lists name other files; none may be opened.
+            container_options={"protocol_whitelist": "none"},
+        )
+    except (av.FFmpegError, OSError, ValueError) as error:
+        raise InvalidVideoError(_why_unreadable(data, error)) from None
+    with container:
+        videos = container.streams.video
+        stream = next(
+            (s for s in videos if not s.disposition & Disposition.attached_pic), None
+        )
+        if stream is None:
+            raise InvalidVideoError("it has no video stream")
+        context = stream.codec_context
+        if context is None:
+            raise InvalidVideoError("there is no decoder for its codec")
+        check_frame_pixel_limit(context.width, context.height)
+        if not (context.width and context.height and context.pix_fmt):
+            raise InvalidVideoError("no frame of it can be decoded")
+        yield stream
+
+
+def _why_unreadable(data: bytes, error: Exception) -> str:
+    head = data[:512].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if head.startswith((b"#extm3u", b"ffconcat", b"[playlist]")) or b"<mpd" in head:
+        return "it is a playlist, and references to other files are not followed"
+    if head.startswith(b"<"):
+        return "it is a web page or other markup"
+    if data[4:8] == b"ftyp":
+        return "it is an MP4 whose index (moov) is missing or damaged"
+    return f"its format is unknown or it is damaged ({getattr(error, 'strerror', '')})"
+
+
+def demux(stream: Any) -> Iterator[Any]:
+    """The stream's packets, up to the end of the file or to the first damage."""
+    try:
+        for packet in stream.container.demux(stream):
+            if packet.size:
+                yield packet
+    except (av.FFmpegError, OSError, IndexError):
+        return

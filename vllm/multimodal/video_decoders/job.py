@@ -1,0 +1,98 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""One clip on its way through a planned decoder: sampled, planned and charged."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from .base import DecodedVideo, VideoSourceMetadata, VideoTargetMetadata
+from .container import StreamFormat
+from .fit import FrameOutput, reserve_frames
+from .index import VideoIndex
+from .limits import check_decode_work
+from .plan import Run, plan_runs
+from .timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The frames that the model's rule chose. A frame may be chosen twice."""
+
+    source: VideoSourceMetadata
+    frames: list[int]
+
+    @property
+    def rows(self) -> dict[int, list[int]]:
+        """Where each frame goes in the result."""
+        rows = defaultdict(list)
+        for row, frame in enumerate(self.frames):
+            rows[frame].append(row)
+        return rows
+
+    def reserve(self, format_: StreamFormat) -> FrameOutput:
+        total = self.source.total_frames_num
+        return reserve_frames(len(self.frames), total, format_.upright_size)
+
+    def result(self, frames: Any, backend: str) -> DecodedVideo:
+        video = DecodedVideo((frames, self.source, self.frames, list(self.frames)))
+        video.backend = backend
+        return video
+
+
+Sampler = Callable[[Timeline, list[int]], Sample]
+"""Chooses frames, given a clip's timeline and its keyframes."""
+
+
+def make_sampler(
+    loader_cls: Any,
+    target: VideoTargetMetadata,
+    sampling_kwargs: dict[str, Any],
+    keyframe_sampling: str | None = None,
+) -> Sampler:
+    if keyframe_sampling not in (None, "nearest"):
+        raise ValueError("keyframe_sampling must be None or 'nearest'")
+
+    def sample(timeline: Timeline, keyframes: list[int]) -> Sample:
+        total = len(timeline.times)
+        source = loader_cls._prepare_source(timeline.source)
+        chosen = loader_cls.compute_frames_index_to_sample(
+            source=source, target=target, **sampling_kwargs
+        )
+        # Some rules choose nothing from a clip shorter than their interval.
+        frames = [int(frame) for frame in chosen] or [0]
+        if not 0 <= min(frames) <= max(frames) < total:
+            raise ValueError(f"The sampler chose a frame outside 0 to {total - 1}.")
+        if keyframe_sampling:
+            from .pynvvideocodec import _sample_nearest_keyframes
+
+            frames = _sample_nearest_keyframes(frames, tuple(keyframes), total)
+        return Sample(source, frames)
+
+    return sample
+
+
+class Job:
+    """Constructing it enforces the limits; nothing is decoded before that."""
+
+    def __init__(self, index: VideoIndex, sampler: Sampler) -> None:
+        self.index = index
+        self.sample = sampler(index.timeline, index.keyframes)
+        self.rows = self.sample.rows
+        self.runs = plan_runs(index, self.rows)
+        needed = [number for run in self.runs for number in run.packets]
+        format_ = index.format
+        self.work = len(needed)
+        check_decode_work(self.work, format_.width, format_.height, len(index.data))
+        self.output = self.sample.reserve(format_)
+        self.shape = (len(self.sample.frames), self.output.height, self.output.width, 3)
+        self._packets = index.read_packets(needed)
+
+    def payloads(self, run: Run) -> Iterator[tuple[int, bytes]]:
+        """Each packet of `run` with its label, the same bytes for every decoder."""
+        bitstream = self.index.bitstream
+        headers = bitstream.headers_before(run.packets[0])
+        for label, number in zip(run.labels, run.packets):
+            yield label, headers + bitstream.payload(self._packets[number])
+            headers = b""

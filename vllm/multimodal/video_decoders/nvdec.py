@@ -1,0 +1,94 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The planned NVDEC backend, and its fallback to the CPU."""
+
+import threading
+from typing import Any
+
+from vllm.logger import init_logger
+from vllm.multimodal import gpu_ipc_memory
+
+from .base import PYNVVIDEOCODEC_VIDEO_BACKEND, DecodedVideo, VideoTargetMetadata
+from .container import InvalidVideoError
+from .index import IndexMismatchError, build_index
+from .job import Job, make_sampler
+from .nvdec_caps import (
+    NvdecRefusal,
+    check_nvdec_takes,
+    default_hw_decoders,
+    load_nvdec,
+)
+from .nvdec_clip import NvdecClip
+from .nvdec_pool import DecoderPool
+from .pyav import decode_on_cpu
+from .pynvvideocodec import (
+    get_pynvvideocodec_decoder_gpu_memory_bytes,
+    validate_pynvvideocodec_hw_decoders,
+    validate_pynvvideocodec_max_dimensions,
+)
+
+logger = init_logger(__name__)
+
+_pool: DecoderPool | None = None
+_pool_lock = threading.Lock()
+
+
+def _get_pool(hw_decoders: int | None, slot_bytes: int) -> DecoderPool:
+    global _pool
+    with _pool_lock:
+        if _pool is None:
+            processes = gpu_ipc_memory.get_api_process_count()
+            _pool = DecoderPool(hw_decoders or default_hw_decoders(processes), slot_bytes)
+        if hw_decoders not in (None, _pool.size):
+            raise RuntimeError(
+                f"PyNvVideoCodec decoder count is already configured as {_pool.size}, "
+                f"got {hw_decoders}"
+            )
+        return _pool
+
+
+def decode_nvdec(
+    loader_cls: Any,
+    data: bytes,
+    target: VideoTargetMetadata,
+    sampling_kwargs: dict[str, Any],
+    *,
+    hw_decoders: int | None = None,
+    max_width: int | None = None,
+    max_height: int | None = None,
+    keyframe_sampling: str | None = None,
+    fallback: bool = True,
+    use_gpu: bool = True,
+) -> DecodedVideo:
+    """Decode on NVDEC. Without `use_gpu`, check the options and decode on the CPU."""
+    if hw_decoders is not None:
+        validate_pynvvideocodec_hw_decoders(hw_decoders)
+    validate_pynvvideocodec_max_dimensions(max_width, max_height)
+    if not isinstance(fallback, bool):
+        raise ValueError("fallback must be true or false")
+    sampler = make_sampler(loader_cls, target, sampling_kwargs, keyframe_sampling)
+    if not use_gpu:
+        return decode_on_cpu(data, sampler)
+
+    load_nvdec()
+    slot_bytes = get_pynvvideocodec_decoder_gpu_memory_bytes(max_width, max_height)
+    pool = _get_pool(hw_decoders, slot_bytes)
+    max_size = (max_width, max_height) if max_width and max_height else None
+    index = None
+    try:
+        index = build_index(data)
+        check_nvdec_takes(index, max_size)
+        job = Job(index, sampler)
+        frames = NvdecClip(job, pool).decode()
+        return job.sample.result(frames, PYNVVIDEOCODEC_VIDEO_BACKEND)
+    except NvdecRefusal as refusal:
+        cause = str(refusal)
+    except IndexMismatchError as mismatch:
+        cause = f"a stream where {mismatch}"
+
+    if not fallback:
+        raise InvalidVideoError(f"NVDEC cannot take {cause}, and fallback is off")
+    logger.warning_once("NVDEC cannot take %s. Such videos go to the CPU.", cause)
+    video = decode_on_cpu(data, sampler, index)
+    video.fallback = f"{PYNVVIDEOCODEC_VIDEO_BACKEND}: {cause}"
+    return video

@@ -1,0 +1,109 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What the card's NVDEC can decode, and what a decoder costs in GPU memory."""
+
+import math
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from vllm.platforms import current_platform
+from vllm.utils.mem_constants import MiB_bytes
+
+from .base import PYNVVIDEOCODEC_DEFAULT_HW_DECODERS
+
+if TYPE_CHECKING:
+    from .index import VideoIndex
+
+DEVICE_INDEX = 0
+CODECS = {"h264": "H264", "hevc": "HEVC", "vp8": "VP8", "vp9": "VP9", "av1": "AV1"}
+BIT_DEPTHS = {"yuv420p": 8, "yuvj420p": 8, "yuv420p10le": 10}
+# Kr and Kb by FFmpeg's colour space. Untagged video is BT.601, as in FFmpeg.
+LUMA_WEIGHTS = {
+    **dict.fromkeys((2, 5, 6), (0.299, 0.114)),
+    1: (0.2126, 0.0722),
+    4: (0.30, 0.11),
+    7: (0.212, 0.087),
+    9: (0.2627, 0.0593),
+}
+
+
+class NvdecRefusal(Exception):
+    """NVDEC cannot give this clip's frames. The text is one of few causes."""
+
+
+@cache
+def load_nvdec() -> Any:
+    """Import PyNvVideoCodec, which needs the driver's video libraries."""
+    import PyNvVideoCodec
+
+    return PyNvVideoCodec
+
+
+@cache
+def _caps(codec: str, bit_depth: int) -> dict[str, int]:
+    nvc = load_nvdec()
+    return nvc.GetDecoderCaps(
+        DEVICE_INDEX,
+        getattr(nvc.cudaVideoCodec, CODECS[codec]),
+        getattr(nvc.cudaVideoChromaFormat, "420"),
+        bit_depth,
+    )
+
+
+@cache
+def count_engines() -> int:
+    """The card's NVDEC engines: 0 without a card, or without its video libraries."""
+    if not current_platform.is_cuda():
+        return 0
+    try:
+        return _caps("h264", 8)["num_decoder_engines"]
+    except Exception:
+        # PyNvVideoCodec's errors share no other base class.
+        return 0
+
+
+def default_hw_decoders(api_process_count: int = 1) -> int:
+    """Enough decoders in each API process for all of them to fill the engines."""
+    share = math.ceil(count_engines() / max(1, api_process_count))
+    return max(PYNVVIDEOCODEC_DEFAULT_HW_DECODERS, share)
+
+
+def decoder_bytes(width: int, height: int, bit_depth: int = 8) -> int:
+    """An estimate of one decoder's reference and output surfaces.
+
+    With four references, H.264 took 68 MiB at 1080p and 198 MiB at 4K on an H100.
+    """
+    picture = width * height * 3 // 2 * math.ceil(bit_depth / 8)
+    return 32 * MiB_bytes + 18 * picture
+
+
+def check_nvdec_takes(index: "VideoIndex", max_size: tuple[int, int] | None) -> None:
+    """Raise `NvdecRefusal` unless NVDEC gives the pictures that FFmpeg would."""
+    format_ = index.format
+    width, height = format_.width, format_.height
+    if format_.codec not in CODECS:
+        raise NvdecRefusal(f"codec {format_.codec}")
+    if format_.pix_fmt not in BIT_DEPTHS:
+        raise NvdecRefusal(f"pixel format {format_.pix_fmt}")
+    if format_.colorspace not in LUMA_WEIGHTS:
+        raise NvdecRefusal("an unusual colour matrix")
+    # NVDEC would deinterlace, pad or rescale these in a way of its own.
+    if format_.is_interlaced:
+        raise NvdecRefusal("interlaced video")
+    if width % 2 or height % 2:
+        raise NvdecRefusal("an odd width or height")
+    if len(index.bitstream.formats) > 1:
+        raise NvdecRefusal("a change of format mid-clip")
+    if max_size and (width > max_size[0] or height > max_size[1]):
+        raise NvdecRefusal("a size over max_width or max_height")
+
+    bit_depth = BIT_DEPTHS[format_.pix_fmt]
+    caps = _caps(format_.codec, bit_depth)
+    if not caps["supported"]:
+        raise NvdecRefusal(f"{bit_depth}-bit {format_.codec} on this GPU")
+    if not (
+        caps["width_min"] <= width <= caps["width_max"]
+        and caps["height_min"] <= height <= caps["height_max"]
+        and math.ceil(width / 16) * math.ceil(height / 16) <= caps["mb_num_max"]
+    ):
+        raise NvdecRefusal(f"a size outside this GPU's range for {format_.codec}")

@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""A thin adapter over PyNvVideoCodec's packet decoder."""
+
+import ctypes
+from collections.abc import Iterable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from .container import StreamFormat
+from .nvdec_caps import BIT_DEPTHS, CODECS, DEVICE_INDEX, NvdecRefusal, load_nvdec
+
+
+class NvDecoder:
+    """Decodes one run after another of streams that have one format."""
+
+    def __init__(self, format_: StreamFormat, stream: torch.cuda.Stream) -> None:
+        self._nvc = nvc = load_nvdec()
+        self._format = format_
+        # The parser of the other codecs has no reordering to get wrong, and gives
+        # a packet's timestamp to its hidden frame.
+        self._has_labels = format_.codec in ("h264", "hevc")
+        self._decoder = self._call(
+            nvc.CreateDecoder,
+            gpuid=DEVICE_INDEX,
+            codec=getattr(nvc.cudaVideoCodec, CODECS[format_.codec]),
+            cudacontext=0,
+            cudastream=stream.cuda_stream,
+            usedevicememory=True,
+        )
+
+    @staticmethod
+    def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            if not type(error).__name__.startswith("PyNvVCException"):
+                raise
+        # Outside the handler, so that no traceback keeps the decoder alive.
+        raise NvdecRefusal("a decoding error")
+
+    def pictures(
+        self, payloads: Iterable[tuple[int, bytes]]
+    ) -> Iterator[tuple[int | None, Any]]:
+        """Yield (label, picture) in display order. Each lasts until the next."""
+        for label, payload in payloads:
+            packet = self._nvc.PacketData()
+            packet.bsl_data = ctypes.cast(ctypes.c_char_p(payload), ctypes.c_void_p).value
+            packet.bsl, packet.pts = len(payload), label
+            yield from self._decode(packet)
+        # An empty packet flushes, and readies the decoder for the next run.
+        yield from self._decode(self._nvc.PacketData())
+
+    def _decode(self, packet: Any) -> Iterator[tuple[int | None, Any]]:
+        for picture in self._call(self._decoder.Decode, packet):
+            yield picture.timestamp if self._has_labels else None, picture
+
+    def surface(self, picture: Any) -> torch.Tensor:
+        """A view of the picture: its luma rows, then its interleaved chroma rows."""
+        shape = (self._format.height * 3 // 2, self._format.width)
+        item_bytes = 1 if BIT_DEPTHS[self._format.pix_fmt] == 8 else 2
+        if (
+            tuple(picture.shape) != shape
+            or picture.framesize() != shape[0] * shape[1] * item_bytes
+        ):
+            raise NvdecRefusal("a picture of another size than its header's")
+        interface = {
+            "version": 2,
+            "shape": shape,
+            "typestr": "|u1" if item_bytes == 1 else "<i2",
+            "data": (picture.GetPtrToPlane(0), False),
+        }
+        return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface))

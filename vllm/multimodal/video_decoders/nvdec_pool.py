@@ -1,0 +1,69 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""A process's retained decoders: who may use one, and which stay alive."""
+
+import threading
+from collections import deque
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(eq=False)
+class Slot:
+    """Room for one decoder. Its borrower owns these fields."""
+
+    stream: Any = None
+    decoder: Any = None
+    key: Hashable = None
+    """The format that `decoder` was built for."""
+    num_bytes: int = 0
+
+    def clear(self) -> None:
+        self.decoder, self.key, self.num_bytes = None, None, 0
+
+
+class DecoderPool:
+    def __init__(self, size: int, slot_bytes: int) -> None:
+        self.size = size
+        self.slot_bytes = slot_bytes
+        """The GPU memory that the engine has set aside for each slot."""
+        self._idle = [Slot() for _ in range(size)]
+        self._queue: deque[object] = deque()
+        self._changed = threading.Condition()
+
+    def _take(self, key: Hashable, may_replace: bool) -> Slot | None:
+        """Prefer a decoder for `key`, then no decoder, then the longest idle."""
+        choices = [s for s in self._idle if s.key == key]
+        choices += [s for s in self._idle if s.decoder is None]
+        choices += self._idle if may_replace else []
+        if not choices:
+            return None
+        self._idle.remove(choices[0])
+        return choices[0]
+
+    def borrow(self, key: Hashable) -> Slot:
+        """Wait for a slot, first come first served."""
+        with self._changed:
+            self._queue.append(ticket := object())
+            try:
+                self._changed.wait_for(lambda: self._idle and self._queue[0] is ticket)
+            finally:
+                self._queue.remove(ticket)
+                self._changed.notify_all()
+            slot = self._take(key, may_replace=True)
+        assert slot is not None
+        return slot
+
+    def borrow_spare(self, key: Hashable, may_replace: bool) -> Slot | None:
+        """Take a slot only if no other clip is waiting for one."""
+        with self._changed:
+            return None if self._queue else self._take(key, may_replace)
+
+    def give_back(self, slot: Slot) -> None:
+        """Keep the slot's decoder, unless it is larger than was set aside."""
+        if slot.num_bytes > self.slot_bytes:
+            slot.clear()
+        with self._changed:
+            self._idle.append(slot)
+            self._changed.notify_all()

@@ -1,0 +1,112 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The planned CPU decoder, on the FFmpeg that PyAV bundles."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import av
+import numpy as np
+import numpy.typing as npt
+
+from vllm.logger import init_logger
+
+from .base import (
+    DecodedVideo,
+    VideoTargetMetadata,
+    check_frame_pixel_limit,
+    discard_sampled_frames,
+)
+from .container import decoder_options
+from .cpu_fit import CpuFitter
+from .cpu_threads import cpu_threads
+from .index import IndexMismatchError, VideoIndex, build_index
+from .job import Job, Sampler, make_sampler
+from .limits import check_decode_work
+from .plan import Run
+from .sequential import decode_sequentially
+
+logger = init_logger(__name__)
+
+
+def decode_pyav(
+    loader_cls: Any,
+    data: bytes,
+    target: VideoTargetMetadata,
+    sampling_kwargs: dict[str, Any],
+    *,
+    keyframe_sampling: str | None = None,
+) -> DecodedVideo:
+    sampler = make_sampler(loader_cls, target, sampling_kwargs, keyframe_sampling)
+    return decode_on_cpu(data, sampler)
+
+
+def decode_on_cpu(
+    data: bytes, sampler: Sampler, index: VideoIndex | None = None
+) -> DecodedVideo:
+    """Decode by plan, or from the start if the file does not bear its index out."""
+    discard_sampled_frames()
+    try:
+        job = Job(index or build_index(data), sampler)
+        frames = np.empty(job.shape, np.uint8)
+        cpu_threads().run(partial(_decode_run, job, frames), job.runs)
+        return job.sample.result(frames, "pyav")
+    except IndexMismatchError as error:
+        logger.info_once("Decoding a video from its start, as %s.", str(error))
+    discard_sampled_frames()
+    return decode_sequentially(data, sampler)
+
+
+def _create_decoder(index: VideoIndex, threads: int) -> Any:
+    format_ = index.format
+    context: Any = av.CodecContext.create(format_.decoder, "r")
+    context.extradata = index.bitstream.extradata or None
+    context.width, context.height = format_.width, format_.height
+    context.pix_fmt = format_.pix_fmt
+    context.reorder_depth = format_.reorder_depth
+    context.codec_tag = format_.codec_tag
+    context.bits_per_coded_sample = format_.bits_per_coded_sample
+    # A picture takes these from the container if its own headers have none.
+    context.colorspace = format_.colorspace
+    context.color_range = format_.color_range
+    context.chroma_sample_location = format_.chroma_location
+    context.options = decoder_options()
+    context.thread_type, context.thread_count = "AUTO", threads
+    return context
+
+
+def _pictures(job: Job, run: Run, threads: int) -> Iterator[av.VideoFrame]:
+    try:
+        context = _create_decoder(job.index, threads)
+        for label, payload in job.payloads(run):
+            # Unlike a packet over our bytes, this one has FFmpeg's padding.
+            packet: Any = av.Packet(len(payload))
+            packet.update(payload)
+            packet.pts = label
+            packet.is_keyframe = label == run.labels[0]
+            yield from context.decode(packet)
+        yield from context.decode(None)
+    except av.FFmpegError:
+        raise IndexMismatchError("a packet cannot be decoded") from None
+
+
+def _decode_run(
+    job: Job, frames: npt.NDArray[np.uint8], run: Run, threads: int
+) -> None:
+    index = job.index
+    # Unparsed packets were planned on the container's word, which may be false.
+    doubts_entry = not index.bitstream.is_parsed and run.packets[0] > 0
+
+    def checked() -> Iterator[tuple[int | None, av.VideoFrame]]:
+        for frame in _pictures(job, run, threads):
+            if (frame.width, frame.height) != (index.format.width, index.format.height):
+                check_frame_pixel_limit(frame.width, frame.height)
+                check_decode_work(job.work, frame.width, frame.height, len(index.data))
+            if doubts_entry and frame.pts == run.labels[0] and not frame.key_frame:
+                raise IndexMismatchError("its keyframes are marked wrongly")
+            yield frame.pts, frame
+
+    fitter = CpuFitter(index.format, job.output, frames)
+    for number, picture in run.pick(checked()):
+        fitter.fit(picture, job.rows[number])
