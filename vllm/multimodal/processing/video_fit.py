@@ -60,7 +60,9 @@ def hf_video_frame_fit(
         )
         if loader_decides_sampling:
             given.setdefault("do_sample_frames", False)
-        options = video_processor._merge_and_standardize_kwargs(**given)
+        known = video_processor.valid_kwargs.__annotations__
+        defaults = {name: getattr(video_processor, name, None) for name in known}
+        options = video_processor._standardize_kwargs(**defaults | given)
         arguments = _resize_arguments(video_processor, options)
     except (AttributeError, KeyError, TypeError, ValueError):
         # Bad options are the processor's to report. Full-size frames are never wrong.

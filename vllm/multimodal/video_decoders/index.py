@@ -5,6 +5,7 @@
 from array import array
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from math import nan
 from typing import Any
 
@@ -67,6 +68,9 @@ class VideoIndex:
     """False if the file does not state display order. `ranks` and `frame_packets`
     are then right only up to a shuffle within each closed group."""
 
+    has_false_keyframes: bool
+    """Whether the container marks keyframes that decoding cannot start from."""
+
     extents: Ints | None
     """Each packet's offset and size in `data`, if it lies there in one piece."""
 
@@ -94,25 +98,26 @@ class _Packets:
     is_discarded: npt.NDArray[np.bool_]
     extents: Ints | None
     is_cut: bool
+    has_false_keyframes: bool
 
 
 def _scan(data: bytes, stream: Any, bitstream: Bitstream, in_place: bool) -> _Packets:
     fields, stamps = array("q"), array("d")
-    has_entry = is_cut = False
-    packets = demux(stream)
-    for number, packet in enumerate(packets):
+    has_entry = is_cut = has_false_keyframes = False
+    pairs = pairwise(chain(demux(stream), [None]))
+    for number, (packet, following) in enumerate(pairs):
+        assert packet is not None
+        if following is None and packet.is_corrupt:
+            is_cut = True
+            break
         if number % _CHECK_EVERY == 0:
             check_packet_count(number)
-        if packet.is_corrupt:
-            # Only the last packet may be short. Anywhere else, data was lost.
-            if not (is_cut := next(packets, None) is None):
-                raise IndexMismatchError("data is missing mid-stream")
-            break
         view, at = memoryview(packet), packet.pos or 0
         is_keyframe, stamp = packet.is_keyframe, packet.pts
         flags = bitstream.scan(number, view, is_keyframe)
         if is_keyframe:
             has_entry = has_entry or bool(flags & ENTRY)
+            has_false_keyframes |= not flags & ENTRY
             if not has_entry:
                 raise IndexMismatchError("it starts without a true keyframe")
             if number and packet.has_sidedata("new_extradata"):
@@ -129,6 +134,7 @@ def _scan(data: bytes, stream: Any, bitstream: Bitstream, in_place: bool) -> _Pa
         is_discarded=table[:, 2] != 0,
         extents=table[:, 3:] if in_place else None,
         is_cut=is_cut,
+        has_false_keyframes=has_false_keyframes,
     )
 
 
@@ -197,7 +203,7 @@ def build_index(data: bytes) -> VideoIndex:
             in_place = format_.container == "mov" and bitstream.is_parsed
             packets = _scan(data, stream, bitstream, in_place)
         except BitstreamError as error:
-            raise IndexMismatchError(str(error)) from None
+            raise IndexMismatchError(str(error)) from error
 
         may_reorder = bitstream.may_reorder or format_.reorder_depth > 0
         # AVI stores no display times; FFmpeg's are guesses.
@@ -228,5 +234,6 @@ def build_index(data: bytes) -> VideoIndex:
         ranks=ranks,
         frame_packets=frame_packets,
         is_ordered=is_ordered,
+        has_false_keyframes=packets.has_false_keyframes,
         extents=packets.extents,
     )

@@ -22,6 +22,7 @@ class Sample:
 
     source: VideoSourceMetadata
     frames: list[int]
+    timeline: Timeline
 
     @property
     def rows(self) -> dict[int, list[int]]:
@@ -35,8 +36,10 @@ class Sample:
         total = self.source.total_frames_num
         return reserve_frames(len(self.frames), total, format_.upright_size)
 
-    def result(self, frames: Any, backend: str) -> DecodedVideo:
-        video = DecodedVideo((frames, self.source, self.frames, list(self.frames)))
+    def result(self, frames: Any, backend: str, valid: list[int] | None = None) -> DecodedVideo:
+        valid = list(self.frames) if valid is None else valid
+        video = DecodedVideo((frames, self.source, self.frames, valid))
+        video.times = {frame: float(self.timeline.times[frame]) for frame in valid}
         video.backend = backend
         return video
 
@@ -68,7 +71,7 @@ def make_sampler(
             from .pynvvideocodec import _sample_nearest_keyframes
 
             frames = _sample_nearest_keyframes(frames, tuple(keyframes), total)
-        return Sample(source, frames)
+        return Sample(source, frames, timeline)
 
     return sample
 

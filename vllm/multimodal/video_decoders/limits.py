@@ -3,9 +3,16 @@
 """Limits on what one video may cost, whichever backend decodes it."""
 
 from vllm import envs
+from vllm.utils.mem_constants import MiB_bytes
 
 # About 10,000 frames of 1080p. Less work than this is never called a bomb.
 _ALWAYS_ALLOWED_PIXELS = 20_000_000_000
+
+
+def check_file_size(num_bytes: int) -> None:
+    limit = envs.VLLM_MAX_VIDEO_FILESIZE_MB
+    if 0 < limit * MiB_bytes < num_bytes:
+        raise ValueError(f"The video is larger than VLLM_MAX_VIDEO_FILESIZE_MB={limit}.")
 
 
 def check_packet_count(packets: int) -> None:

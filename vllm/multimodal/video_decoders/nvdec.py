@@ -1,24 +1,27 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The planned NVDEC backend, and its fallback to the CPU."""
+"""The planned NVDEC backend, on PyNvVideoCodec."""
 
 import threading
 from typing import Any
 
-from vllm.logger import init_logger
+import torch
+
 from vllm.multimodal import gpu_ipc_memory
 
 from .base import PYNVVIDEOCODEC_VIDEO_BACKEND, DecodedVideo, VideoTargetMetadata
-from .container import InvalidVideoError
-from .index import IndexMismatchError, build_index
+from .fallback import decode_or_fall_back
+from .index import VideoIndex
 from .job import Job, make_sampler
 from .nvdec_caps import (
-    NvdecRefusal,
-    check_nvdec_takes,
+    DEVICE_INDEX,
+    check_card,
+    check_format,
     default_hw_decoders,
     load_nvdec,
 )
 from .nvdec_clip import NvdecClip
+from .nvdec_decoder import NvDecoder
 from .nvdec_pool import DecoderPool
 from .pyav import decode_on_cpu
 from .pynvvideocodec import (
@@ -26,8 +29,6 @@ from .pynvvideocodec import (
     validate_pynvvideocodec_hw_decoders,
     validate_pynvvideocodec_max_dimensions,
 )
-
-logger = init_logger(__name__)
 
 _pool: DecoderPool | None = None
 _pool_lock = threading.Lock()
@@ -74,21 +75,16 @@ def decode_nvdec(
     slot_bytes = get_pynvvideocodec_decoder_gpu_memory_bytes(max_width, max_height)
     pool = _get_pool(hw_decoders, slot_bytes)
     max_size = (max_width, max_height) if max_width and max_height else None
-    index = None
-    try:
-        index = build_index(data)
-        check_nvdec_takes(index, max_size)
-        job = Job(index, sampler)
-        frames = NvdecClip(job, pool).decode()
-        return job.sample.result(frames, PYNVVIDEOCODEC_VIDEO_BACKEND)
-    except NvdecRefusal as refusal:
-        cause = str(refusal)
-    except IndexMismatchError as mismatch:
-        cause = f"a stream where {mismatch}"
 
-    if not fallback:
-        raise InvalidVideoError(f"NVDEC cannot take {cause}, and fallback is off")
-    logger.warning_once("NVDEC cannot take %s. Such videos go to the CPU.", cause)
-    video = decode_on_cpu(data, sampler, index)
-    video.fallback = f"{PYNVVIDEOCODEC_VIDEO_BACKEND}: {cause}"
-    return video
+    def decode(index: VideoIndex) -> DecodedVideo:
+        check_format(index)
+        check_card(index.format, max_size)
+        job = Job(index, sampler)
+        frames = torch.empty(job.shape, dtype=torch.uint8, pin_memory=True)
+        device = torch.device("cuda", DEVICE_INDEX)
+        NvdecClip(job, pool, NvDecoder, device, frames).decode()
+        return job.sample.result(frames.numpy(), PYNVVIDEOCODEC_VIDEO_BACKEND)
+
+    return decode_or_fall_back(
+        PYNVVIDEOCODEC_VIDEO_BACKEND, data, sampler, decode, fallback
+    )

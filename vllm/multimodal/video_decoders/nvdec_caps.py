@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 from vllm.platforms import current_platform
 from vllm.utils.mem_constants import MiB_bytes
 
-from .base import PYNVVIDEOCODEC_DEFAULT_HW_DECODERS
+from .base import PYNVVIDEOCODEC_DEFAULT_HW_DECODERS, BackendRefusal
 
 if TYPE_CHECKING:
+    from .container import StreamFormat
     from .index import VideoIndex
 
 DEVICE_INDEX = 0
@@ -25,10 +26,6 @@ LUMA_WEIGHTS = {
     7: (0.212, 0.087),
     9: (0.2627, 0.0593),
 }
-
-
-class NvdecRefusal(Exception):
-    """NVDEC cannot give this clip's frames. The text is one of few causes."""
 
 
 @cache
@@ -68,6 +65,11 @@ def default_hw_decoders(api_process_count: int = 1) -> int:
     return max(PYNVVIDEOCODEC_DEFAULT_HW_DECODERS, share)
 
 
+def torchcodec_decoders(api_process_count: int = 1) -> int:
+    """The same for torchcodec, which cannot count engines. It assumes 8."""
+    return max(PYNVVIDEOCODEC_DEFAULT_HW_DECODERS, 8 // max(1, api_process_count))
+
+
 def decoder_bytes(width: int, height: int, bit_depth: int = 8) -> int:
     """An estimate of one decoder's reference and output surfaces.
 
@@ -77,33 +79,38 @@ def decoder_bytes(width: int, height: int, bit_depth: int = 8) -> int:
     return 32 * MiB_bytes + 18 * picture
 
 
-def check_nvdec_takes(index: "VideoIndex", max_size: tuple[int, int] | None) -> None:
-    """Raise `NvdecRefusal` unless NVDEC gives the pictures that FFmpeg would."""
+def check_format(index: "VideoIndex") -> None:
+    """Raise `BackendRefusal` unless NVDEC would give the pictures that FFmpeg does."""
     format_ = index.format
     width, height = format_.width, format_.height
     if format_.codec not in CODECS:
-        raise NvdecRefusal(f"codec {format_.codec}")
+        raise BackendRefusal(f"codec {format_.codec}")
     if format_.pix_fmt not in BIT_DEPTHS:
-        raise NvdecRefusal(f"pixel format {format_.pix_fmt}")
+        raise BackendRefusal(f"pixel format {format_.pix_fmt}")
     if format_.colorspace not in LUMA_WEIGHTS:
-        raise NvdecRefusal("an unusual colour matrix")
+        raise BackendRefusal("an unusual colour matrix")
     # NVDEC would deinterlace, pad or rescale these in a way of its own.
     if format_.is_interlaced:
-        raise NvdecRefusal("interlaced video")
+        raise BackendRefusal("interlaced video")
     if width % 2 or height % 2:
-        raise NvdecRefusal("an odd width or height")
+        raise BackendRefusal("an odd width or height")
     if len(index.bitstream.formats) > 1:
-        raise NvdecRefusal("a change of format mid-clip")
+        raise BackendRefusal("a change of format mid-clip")
+
+
+def check_card(format_: "StreamFormat", max_size: tuple[int, int] | None) -> None:
+    """Raise `BackendRefusal` if a stream is beyond this card or its settings."""
+    width, height = format_.width, format_.height
     if max_size and (width > max_size[0] or height > max_size[1]):
-        raise NvdecRefusal("a size over max_width or max_height")
+        raise BackendRefusal("a size over max_width or max_height")
 
     bit_depth = BIT_DEPTHS[format_.pix_fmt]
     caps = _caps(format_.codec, bit_depth)
     if not caps["supported"]:
-        raise NvdecRefusal(f"{bit_depth}-bit {format_.codec} on this GPU")
+        raise BackendRefusal(f"{bit_depth}-bit {format_.codec} on this GPU")
     if not (
         caps["width_min"] <= width <= caps["width_max"]
         and caps["height_min"] <= height <= caps["height_max"]
         and math.ceil(width / 16) * math.ceil(height / 16) <= caps["mb_num_max"]
     ):
-        raise NvdecRefusal(f"a size outside this GPU's range for {format_.codec}")
+        raise BackendRefusal(f"a size outside this GPU's range for {format_.codec}")

@@ -5,17 +5,19 @@
 import threading
 import traceback
 from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from typing import Any, Protocol
 
-import numpy.typing as npt
 import torch
 
 from vllm.multimodal import gpu_ipc_memory
 
+from .base import BackendRefusal
+from .container import StreamFormat
 from .gpu_fit import GpuFitter, scratch_bytes
 from .job import Job
-from .nvdec_caps import BIT_DEPTHS, DEVICE_INDEX, NvdecRefusal, decoder_bytes
-from .nvdec_decoder import NvDecoder
+from .nvdec_caps import BIT_DEPTHS, decoder_bytes
 from .nvdec_pool import DecoderPool, Slot
 from .plan import Run
 
@@ -23,10 +25,33 @@ from .plan import Run
 _PACKETS_WORTH_A_NEW_DECODER = 300
 
 
+class PacketDecoder(Protocol):
+    """Decodes one run after another of streams that have one format."""
+
+    def __init__(self, format_: StreamFormat, stream: torch.cuda.Stream) -> None: ...
+
+    def pictures(
+        self, payloads: Iterable[tuple[int, bytes]]
+    ) -> Iterator[tuple[int | None, Any]]:
+        """Yield (label, picture) in display order. Each lasts until the next."""
+
+    def surface(self, picture: Any) -> torch.Tensor:
+        """The picture's luma rows, then its interleaved chroma rows."""
+
+
 class NvdecClip:
-    def __init__(self, job: Job, pool: DecoderPool) -> None:
-        self._job, self._pool = job, pool
-        self._device = torch.device("cuda", DEVICE_INDEX)
+    def __init__(
+        self,
+        job: Job,
+        pool: DecoderPool,
+        decoder_cls: type[PacketDecoder],
+        device: torch.device,
+        frames: torch.Tensor,
+        max_lease_share: float = 1.0,
+    ) -> None:
+        """`frames` takes the result: it is pinned, or on `device`."""
+        self._job, self._pool, self._decoder_cls = job, pool, decoder_cls
+        self._device, self._frames = device, frames
         self._runs = deque(job.runs)
         self._helpers: list[threading.Thread] = []
         self._errors: list[BaseException] = []
@@ -42,12 +67,10 @@ class NvdecClip:
         self._memory = gpu_ipc_memory.get_mm_gpu_ipc_pool()
         self._lease_bytes = scratch_bytes(format_.upright_size, job.output)
         self._lease_bytes += max(0, self._decoder_bytes - pool.slot_bytes)
-        if self._memory and self._lease_bytes > self._memory.total_bytes:
-            raise NvdecRefusal("a size too large for --mm-ipc-gpu-memory-gb")
+        if self._memory and self._lease_bytes > self._memory.total_bytes * max_lease_share:
+            raise BackendRefusal("a size too large for --mm-ipc-gpu-memory-gb")
 
-    def decode(self) -> npt.NDArray:
-        """The fitted frames, in pinned host memory."""
-        self._frames = torch.empty(self._job.shape, dtype=torch.uint8, pin_memory=True)
+    def decode(self) -> None:
         slot = self._pool.borrow(self._key)
         # A format that came before is likely to come again.
         self._may_replace = (
@@ -58,7 +81,6 @@ class NvdecClip:
             helper.join()
         if self._errors:
             raise self._errors[0]
-        return self._frames.numpy()
 
     def _next_run(self) -> Run | None:
         try:
@@ -102,10 +124,10 @@ class NvdecClip:
         if recruits:
             self._recruit()
         slot.stream = slot.stream or torch.cuda.Stream(self._device)
-        with slot.stream:
+        with torch.cuda.device(self._device), slot.stream:
             if slot.key != self._key:
                 slot.clear()
-                slot.decoder = NvDecoder(job.index.format, slot.stream)
+                slot.decoder = self._decoder_cls(job.index.format, slot.stream)
                 slot.key, slot.num_bytes = self._key, self._decoder_bytes
             fitter = GpuFitter(job.index.format, job.output, self._device)
             run: Run | None = first

@@ -9,22 +9,23 @@ from typing import Any
 
 import torch
 
+from .base import BackendRefusal
 from .container import StreamFormat
-from .nvdec_caps import BIT_DEPTHS, CODECS, DEVICE_INDEX, NvdecRefusal, load_nvdec
+from .nvdec_caps import BIT_DEPTHS, CODECS, load_nvdec
 
 
 class NvDecoder:
-    """Decodes one run after another of streams that have one format."""
+    """A `PacketDecoder`."""
 
     def __init__(self, format_: StreamFormat, stream: torch.cuda.Stream) -> None:
         self._nvc = nvc = load_nvdec()
         self._format = format_
-        # The parser of the other codecs has no reordering to get wrong, and gives
-        # a packet's timestamp to its hidden frame.
+        # The other codecs do not reorder, and a packet of theirs can hold hidden
+        # frames too, so their pictures are counted.
         self._has_labels = format_.codec in ("h264", "hevc")
         self._decoder = self._call(
             nvc.CreateDecoder,
-            gpuid=DEVICE_INDEX,
+            gpuid=stream.device.index,
             codec=getattr(nvc.cudaVideoCodec, CODECS[format_.codec]),
             cudacontext=0,
             cudastream=stream.cuda_stream,
@@ -39,12 +40,11 @@ class NvDecoder:
             if not type(error).__name__.startswith("PyNvVCException"):
                 raise
         # Outside the handler, so that no traceback keeps the decoder alive.
-        raise NvdecRefusal("a decoding error")
+        raise BackendRefusal("a decoding error")
 
     def pictures(
         self, payloads: Iterable[tuple[int, bytes]]
     ) -> Iterator[tuple[int | None, Any]]:
-        """Yield (label, picture) in display order. Each lasts until the next."""
         for label, payload in payloads:
             packet = self._nvc.PacketData()
             packet.bsl_data = ctypes.cast(ctypes.c_char_p(payload), ctypes.c_void_p).value
@@ -58,14 +58,13 @@ class NvDecoder:
             yield picture.timestamp if self._has_labels else None, picture
 
     def surface(self, picture: Any) -> torch.Tensor:
-        """A view of the picture: its luma rows, then its interleaved chroma rows."""
         shape = (self._format.height * 3 // 2, self._format.width)
         item_bytes = 1 if BIT_DEPTHS[self._format.pix_fmt] == 8 else 2
         if (
             tuple(picture.shape) != shape
             or picture.framesize() != shape[0] * shape[1] * item_bytes
         ):
-            raise NvdecRefusal("a picture of another size than its header's")
+            raise BackendRefusal("a picture of another size than its header's")
         interface = {
             "version": 2,
             "shape": shape,

@@ -24,6 +24,15 @@ class Timeline:
     fps: float
     """The mean rate."""
 
+    start: float
+    """The first frame's own timestamp, in seconds. NaN if it has none."""
+
+    @property
+    def is_even(self) -> bool:
+        """Whether each frame is within a quarter step of where the rate puts it."""
+        drift = self.times * self.fps - np.arange(len(self.times))
+        return bool(np.abs(drift).max() < 0.25)
+
     @property
     def source(self) -> VideoSourceMetadata:
         count = len(self.times)
@@ -55,4 +64,4 @@ class Timeline:
         duration = float(times[-1]) + max(last_duration * tick, usual)
         # Timestamps are rounded to ticks; the header has the exact ratio.
         exact = (rate for rate in stated if abs(count / rate - duration) < usual / 2)
-        return cls(times, next(exact, count / duration))
+        return cls(times, next(exact, count / duration), float(stamps[0]) * tick)

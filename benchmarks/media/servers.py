@@ -1,0 +1,87 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Start and stop the processes of a server benchmark."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+START_SECONDS = 420
+
+
+@contextmanager
+def mps(folder: Path) -> Iterator[None]:
+    """Run a CUDA MPS daemon that only this process's children use."""
+    for name in ("PIPE", "LOG"):
+        (path := folder / f"mps-{name.lower()}").mkdir()
+        os.environ[f"CUDA_MPS_{name}_DIRECTORY"] = str(path)
+    subprocess.run(["nvidia-cuda-mps-control", "-d"], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["nvidia-cuda-mps-control"], input=b"quit\n", timeout=60)
+
+
+def set_affinity(process: psutil.Process, cores: list[int]) -> None:
+    for thread in process.threads():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(thread.id, cores)
+
+
+class Server:
+    """`vllm serve` on a free loopback port, with `paths` ahead on PYTHONPATH."""
+
+    def __init__(self, arguments: list[str], paths: list[Path], log: Path) -> None:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        self.url, self._log = f"http://127.0.0.1:{port}", log
+        search = [*map(str, paths), os.environ.get("PYTHONPATH", "")]
+        command = [sys.executable, "-P", "-m", "vllm.entrypoints.cli.main", "serve"]
+        with log.open("w") as file:
+            self._process = subprocess.Popen(
+                [*command, *arguments, "--host=127.0.0.1", f"--port={port}"],
+                env=os.environ
+                | {"PYTHONPATH": os.pathsep.join(filter(None, search))}
+                | {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"},
+                stdout=file,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+
+    def __enter__(self) -> "Server":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(10)
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+    def wait_until_ready(self, api_processes: int = 1) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while self._process.poll() is None and time.monotonic() < deadline:
+            started = self._log.read_text().count("Application startup complete")
+            with suppress(OSError):
+                if started >= api_processes:
+                    urllib.request.urlopen(f"{self.url}/health", timeout=5).close()
+                    return
+            time.sleep(0.5)
+        raise RuntimeError(f"The server did not start. See {self._log}.")
+
+    def processes(self) -> tuple[list[psutil.Process], list[psutil.Process]]:
+        """The API processes, and all others."""
+        root = psutil.Process(self._process.pid)
+        children = root.children(recursive=True)
+        front = [p for p in children if "apiserver" in " ".join(p.cmdline()).lower()]
+        front = front or [root]
+        return front, [p for p in (root, *children) if p not in front]

@@ -1,0 +1,188 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: Apache-2.0
+"""Run workload W against the base release and against this one, on one GPU.
+
+Both servers start together and take the load in turn. docs/benchmarking/video.md
+describes the workload.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import psutil
+from servers import Server, mps, set_affinity
+
+from vllm.benchmarks.media_clips import generate_clip
+from vllm.platforms import current_platform
+
+HERE = Path(__file__).resolve().parent
+API_PROCESSES = 4
+VIDEO = {"backend": "pynvvideocodec", "min_frames": 16, "max_frames": 16}
+OPTIONS: dict[str, object] = {
+    "load-format": "dummy",
+    "dtype": "bfloat16",
+    "served-model-name": "w",
+    "max-model-len": 32768,
+    "max-num-seqs": 128,
+    "max-num-batched-tokens": 32768,
+    "api-server-count": API_PROCESSES,
+    "renderer-num-workers": 4,
+    "mm-ipc-gpu-memory-gb": 2,
+    "media-io-kwargs": json.dumps({"video": {**VIDEO, "hw_decoders": 2}}),
+    "mm-processor-kwargs": '{"size":{"shortest_edge":65536,"longest_edge":9437184}}',
+    "compilation-config": '{"mode":0,"cudagraph_mode":"FULL_DECODE_ONLY"}',
+    # Two servers share the card, so the KV cache's size is given, not profiled.
+    "gpu-memory-utilization": 0.2,
+}
+FLAGS = "--async-scheduling --no-enable-extensible-kv-cache --trust-request-mm-kwargs"
+Row = dict[str, Any]
+
+
+async def caption_all(
+    server: Server, clips: list[Path], concurrency: int, video: Row
+) -> list[Row]:
+    # A connection for each request, so that they spread over the API processes.
+    connector = aiohttp.TCPConnector(limit=concurrency, force_close=True)
+    timeout = aiohttp.ClientTimeout(total=600)
+    async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
+
+        async def caption(clip: Path) -> Row:
+            content = [
+                {"type": "video_url", "video_url": {"url": clip.as_uri()}},
+                {"type": "text", "text": "Describe this video."},
+            ]
+            body = {
+                "model": "w",
+                "messages": [{"role": "user", "content": content}],
+                "max_tokens": 150,
+                "ignore_eos": True,
+                **({"media_io_kwargs": {"video": video}} if video else {}),
+            }
+            url = f"{server.url}/v1/chat/completions"
+            async with session.post(url, json=body) as reply:
+                return await reply.json()
+
+        return await asyncio.gather(*map(caption, clips))
+
+
+def measure(
+    server: Server, clip: Path, count: int, concurrency: int, cores: int, video: Row
+) -> Row:
+    """Caption `count` distinct copies of `clip`, with the front end on `cores`."""
+    front, others = server.processes()
+    usable = sorted(os.sched_getaffinity(0))
+    for process in front:
+        set_affinity(process, usable[:cores])
+    for process in (*others, psutil.Process()):
+        set_affinity(process, usable[cores:] or usable)
+
+    def cpu_seconds() -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in front)
+
+    with tempfile.TemporaryDirectory(dir=clip.parent) as folder:
+        data, copies = clip.read_bytes(), [Path(folder, f"{n}.mp4") for n in range(count)]
+        for copy in copies:
+            # A trailing `free` box defeats the caches and changes no frame.
+            copy.write_bytes(data + b"\0\0\0\x18free" + uuid.uuid4().bytes)
+        start, cpu_start = time.perf_counter(), cpu_seconds()
+        replies = asyncio.run(caption_all(server, copies, concurrency, video))
+        wall, cpu = time.perf_counter() - start, cpu_seconds() - cpu_start
+    set_affinity(psutil.Process(), usable)
+
+    row = {"clip": clip.name, "cores": min(cores, len(usable)), "requests": count}
+    if errors := [reply["error"]["message"] for reply in replies if "error" in reply]:
+        return row | {"failed": len(errors), "error": errors[0][:200]}
+    return row | {
+        "clips_per_s": round(count / wall, 2),
+        "front_end_cpu_ms": round(cpu * 1e3 / count),
+        "prompt_tokens": sorted({r["usage"]["prompt_tokens"] for r in replies}),
+    }
+
+
+def install_ready_made_plugin(folder: Path) -> None:
+    (info := folder / "ready_made-0.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: ready_made\nVersion: 0\n")
+    entry = "[vllm.general_plugins]\nready_made = ready_made:register\n"
+    (info / "entry_points.txt").write_text(entry)
+
+
+def run(args: argparse.Namespace, scratch: Path, stack: ExitStack) -> list[Row]:
+    model = scratch / "model"
+    subprocess.run([sys.executable, HERE / "make_model.py", args.model, model], check=True)
+    install_ready_made_plugin(scratch)
+    options = OPTIONS | {
+        "allowed-local-media-path": args.clip_dir,
+        "kv-cache-memory-bytes": args.kv_cache_gib << 30,
+    }
+    arguments = [str(model), *FLAGS.split(), *(f"--{k}={v}" for k, v in options.items())]
+    stack.enter_context(mps(scratch))
+    servers = {
+        name: stack.enter_context(
+            Server(arguments, [*first, scratch, HERE], args.output.with_suffix(f".{name}.log"))
+        )
+        for name, first in (("stock", [args.stock.resolve()]), ("ours", []))
+        if name in args.servers
+    }
+    clip, rows = generate_clip("1080p", args.clip_dir), []
+    everything = len(os.sched_getaffinity(0))
+
+    def record(name: str, arm: str, *arguments: Any) -> None:
+        rows.append({"server": name, "arm": arm} | measure(servers[name], *arguments))
+        print(json.dumps(rows[-1]), flush=True)
+
+    for server in servers.values():
+        server.wait_until_ready(API_PROCESSES)
+    for name, server in servers.items():
+        measure(server, clip, 48, 48, everything, {})
+        for cores in args.cores:
+            record(name, "W", clip, args.requests, args.concurrency, cores, {})
+        if name == "stock":
+            ready = {"video_backend": "ready_made"}
+            record(name, "ready-made", clip, args.requests, args.concurrency, everything, ready)
+        if args.large_clips:
+            large, long = (generate_clip(n, args.clip_dir) for n in ("4k", "1080p_100s"))
+            record(name, "4K", large, 16, 16, everything, {})
+            two_fps = {"fps": 2, "min_frames": 4, "max_frames": 768}
+            record(name, "2 fps", long, 4, 4, everything, two_fps)
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--stock", type=Path, required=True, help="a folder from make_stock.py")
+    add("--output", type=Path, required=True, help="JSON; logs are written beside it")
+    add("--model", choices=["tiny", "2b", "8b"], default="2b")
+    add("--servers", nargs="+", choices=["stock", "ours"], default=["stock", "ours"])
+    add("--cores", nargs="+", type=int, default=[16, 2], help="for the front end")
+    add("--requests", type=int, default=256)
+    add("--concurrency", type=int, default=64)
+    add("--kv-cache-gib", type=int, default=46, help="each server's, with reservations")
+    add("--clip-dir", type=Path, default=HERE.parents[1] / ".build/clips")
+    add("--large-clips", action="store_true", help="also send 4K and 100 s clips")
+    args = parser.parse_args()
+    args.clip_dir = args.clip_dir.resolve()
+    args.clip_dir.mkdir(parents=True, exist_ok=True)
+    if not (args.stock / "vllm/__init__.py").exists():
+        parser.error(f"{args.stock} holds no vllm. Run make_stock.py.")
+
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        rows = run(args, Path(scratch), stack)
+        gpu = current_platform.get_device_name()
+        report = {"gpu": gpu, "model": args.model, "results": rows}
+        args.output.write_text(json.dumps(report, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,132 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Clips made on the spot, and the pictures that a plain, full decode gives."""
+
+import io
+from functools import cache
+
+import av
+import numpy as np
+import torch
+
+from vllm.multimodal.video import VideoBackend
+
+X265 = "log-level=none:pools=none:frame-threads=1:scenecut=0:"
+ENCODERS = {
+    "h264": "libx264",
+    "hevc": "libx265",
+    "vp8": "libvpx",
+    "vp9": "libvpx-vp9",
+    "av1": "libsvtav1",
+}
+
+
+def picture(number, width, height):
+    """Textured, moving and unlike every other, so a wrong reference shows."""
+    y, x = np.mgrid[:height, :width]
+    waves = [np.sin((x + 3 * number) / k) * np.cos((y - number) / k) for k in (5, 9, 23)]
+    rgb = (np.stack(waves, -1) * 110 + 128).astype(np.uint8)
+    rgb[:16, : 2 * number + 2] = 255
+    return rgb
+
+
+@cache
+def encode(
+    codec="h264",
+    container="mp4",
+    frames=40,
+    size=(192, 160),
+    pix_fmt="yuv420p",
+    times=None,
+    matrix=None,
+    passes=1,
+    **options,
+):
+    """`times` are milliseconds. `params` goes to x264 or x265, the rest to FFmpeg."""
+    params = options.pop("params", "")
+    if codec == "h264":
+        options["x264-params"] = f"scenecut=0:b-adapt=0:threads=1:{params}"
+    elif codec == "hevc":
+        options |= {"x265-params": f"{X265}b-adapt=0:{params}", "preset": "veryfast"}
+    elif codec in ("vp8", "vp9"):
+        options = {"cpu-used": 5, "b": 300_000, **options}
+    statistics = None
+    for _ in range(passes):
+        file = io.BytesIO()
+        with av.open(file, "w", container) as output:
+            stream = output.add_stream(
+                ENCODERS.get(codec, codec),
+                25,
+                {key.replace("__", "-"): str(value) for key, value in options.items()},
+            )
+            context = stream.codec_context
+            context.width, context.height = size
+            context.pix_fmt = pix_fmt
+            if passes == 2:
+                context.options["flags"] = "+pass2" if statistics else "+pass1"
+                context.stats_in = statistics
+            if times:
+                context.time_base = av.AVRational(1, 1000)
+            if matrix:
+                a, b, c, d = (value << 16 for value in matrix)
+                stream.set_display_matrix([a, b, 0, c, d, 0, 0, 0, 1 << 30])
+            for number in range(len(times) if times else frames):
+                frame = av.VideoFrame.from_ndarray(picture(number, *size), "rgb24")
+                frame.pts = times[number] if times else number
+                output.mux(stream.encode(frame))
+            output.mux(stream.encode(None))
+            statistics = context.stats_out
+    return file.getvalue()
+
+
+def remux(data, container, skip_packets=0, hide_frames=0, restamp=False, filter_=None):
+    """Copy packets. In MP4, `hide_frames` writes an edit list, as a trim does."""
+    file = io.BytesIO()
+    with av.open(io.BytesIO(data)) as source, av.open(file, "w", container) as output:
+        stream = output.add_stream_from_template(source.streams.video[0], opaque=True)
+        packets = [packet for packet in source.demux(video=0) if packet.size]
+        if filter_:
+            context = av.BitStreamFilterContext(filter_, source.streams.video[0])
+            packets = [part for packet in packets for part in context.filter(packet)]
+            for number, packet in enumerate(packets):
+                packet.pts = packet.dts = number
+                packet.time_base = source.streams.video[0].time_base
+        stamps = sorted(packet.pts for packet in packets)
+        shift = stamps[hide_frames]
+        for packet, stamp in list(zip(packets, stamps))[skip_packets:]:
+            if restamp:
+                packet.pts = packet.dts = stamp
+            elif hide_frames:
+                packet.pts, packet.dts = packet.pts - shift, packet.dts - shift
+            packet.stream = stream
+            output.mux(packet)
+    return file.getvalue()
+
+
+def decode_all(data):
+    with av.open(io.BytesIO(data)) as container:
+        frames = [
+            frame.to_ndarray(format="bgr24", interpolation="BICUBIC", threads=1)
+            for frame in container.decode(video=0)
+        ]
+    return np.stack(frames)[..., ::-1]
+
+
+def load(data, wanted, **options):
+    """Load exactly the frames numbered `wanted`."""
+
+    class Chosen(VideoBackend):
+        @classmethod
+        def compute_frames_index_to_sample(cls, source, target, **kwargs):
+            return list(wanted)
+
+    frames, metadata = Chosen.load_bytes(data, **options)
+    return torch.as_tensor(frames).cpu().numpy(), metadata
+
+
+def assert_close(actual, expected):
+    """The bound that the GPU path keeps against the CPU's."""
+    assert actual.shape == expected.shape
+    error = np.abs(actual.astype(np.int16) - expected)
+    assert error.mean() <= 0.5
+    assert np.percentile(error, 99) <= 2

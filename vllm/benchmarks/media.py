@@ -1,0 +1,172 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Benchmark the media loaders by themselves, without a model."""
+
+import argparse
+import json
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from vllm import envs
+from vllm.multimodal.gpu_ipc_memory import maybe_init_mm_gpu_ipc_pool
+from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
+from vllm.platforms import current_platform
+from vllm.utils.torch_utils import available_cpu_count
+from vllm.version import __version__
+
+from .media_clips import RECIPES, generate_clip
+from .media_measure import GpuMemory, time_loader
+
+Row = dict[str, Any]
+_COLUMNS = {
+    "clips_per_s": ("clips/s", ".1f"),
+    "alone_ms": ("alone ms", ".0f"),
+    "loaded_p50_ms": ("loaded p50 ms", ".0f"),
+    "cpu_ms": ("CPU ms/clip", ".0f"),
+    "gpu_mib": ("GPU MiB", ".0f"),
+}
+
+
+def _backend(text: str) -> str:
+    if text.startswith("{"):
+        json.loads(text)
+    return text
+
+
+def _size(text: str) -> tuple[int, int] | None:
+    if text == "full":
+        return None
+    width, height = map(_positive, text.split("x"))
+    return height, width
+
+
+def _positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a positive integer")
+    return int(text)
+
+
+def add_cli_args(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", nargs="*", type=Path, help="Files to load.")
+    add(
+        "--generate",
+        nargs="+",
+        choices=RECIPES,
+        default=[],
+        help="Synthetic clips to load too. Without files, the default is 1080p.",
+    )
+    add(
+        "--clip-dir",
+        type=Path,
+        default=Path(envs.VLLM_CACHE_ROOT, "bench_media"),
+        help="Where synthetic clips are kept.",
+    )
+    add(
+        "--backends",
+        nargs="+",
+        type=_backend,
+        default=["opencv", "auto"],
+        help="Backend names, or JSON objects of video `--media-io-kwargs`.",
+    )
+    add("--num-frames", type=_positive, default=16, help="Frames sampled per clip.")
+    add(
+        "--size",
+        type=_size,
+        default="1024x576",
+        help="WIDTHxHEIGHT that a model would ask for, or 'full'.",
+    )
+    add("--concurrency", type=_positive, default=8, help="Clips in flight under load.")
+    add("--seconds", type=float, default=5, help="Time under load for each row.")
+    add("--mm-ipc-gpu-memory-gb", type=float, default=8, help="The GPU pool's size.")
+    add("--output-json", type=Path, help="Also write the results here.")
+
+
+def _video_io(options: Row, args: argparse.Namespace) -> VideoMediaIO:
+    fitting: Any = nullcontext()
+    if args.size:
+        from vllm.multimodal.video_decoders.fit import FrameFit, offering_frame_fit
+
+        fitting = offering_frame_fit(lambda: FrameFit(lambda *_: args.size, "bicubic"))
+    with fitting:
+        return VideoMediaIO(ImageMediaIO(), **{"num_frames": args.num_frames, **options})
+
+
+def _measure(backend: str, path: Path, args: argparse.Namespace) -> Row:
+    options = json.loads(backend) if backend.startswith("{") else {"backend": backend}
+    video_io, data = _video_io(options, args), path.read_bytes()
+
+    def load() -> Any:
+        frames, metadata = video_io.load_bytes(data)
+        if isinstance(frames, torch.Tensor) and frames.is_cuda:
+            torch.accelerator.synchronize(frames.device)
+        return {"decoder": metadata["video_backend"], "shape": list(frames.shape)}
+
+    return load() | asdict(time_loader(load, args.concurrency, args.seconds))
+
+
+def _run_backend(backend: str, files: list[Path], args: argparse.Namespace) -> list[Row]:
+    torch.set_num_threads(1)  # As in an API process.
+    maybe_init_mm_gpu_ipc_pool(args.mm_ipc_gpu_memory_gb)
+    memory, rows = GpuMemory(), []
+    for path in files:
+        row: Row = {"backend": backend, "file": path.name}
+        try:
+            with memory.watch():
+                row |= _measure(backend, path, args)
+            row["gpu_mib"] = memory.peak_mib
+        except (ImportError, OSError, RuntimeError, ValueError) as error:
+            row["error"] = f"{type(error).__name__}: {error}"
+        rows.append(row)
+    return rows
+
+
+def format_table(rows: list[Row]) -> str:
+    lines = [["backend", "file", *(title for title, _ in _COLUMNS.values()), "decoder"]]
+    for row in rows:
+        figures = (
+            "-" if row.get(key) is None else format(row[key], spec)
+            for key, (_, spec) in _COLUMNS.items()
+        )
+        outcome = row.get("decoder") or row["error"].partition("\n")[0]
+        lines.append([row["backend"], row["file"], *figures, outcome])
+    widths = [max(map(len, column)) for column in zip(*lines)]
+    return "\n".join(
+        "  ".join(cell.ljust(width) for cell, width in zip(line, widths)).rstrip()
+        for line in lines
+    )
+
+
+def main(args: argparse.Namespace) -> None:
+    if missing := [str(path) for path in args.files if not path.is_file()]:
+        raise SystemExit(f"No such file: {', '.join(missing)}")
+    names = args.generate or ([] if args.files else ["1080p"])
+    files = [*args.files, *(generate_clip(name, args.clip_dir) for name in names)]
+    options = argparse.Namespace(
+        **{key: value for key, value in vars(args).items() if not callable(value)}
+    )
+    rows: list[Row] = []
+    for backend in args.backends:
+        # A process each, so that one backend's memory and threads are its own.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            rows += process.submit(_run_backend, backend, files, options).result()
+
+    print(format_table(rows))
+    if args.output_json:
+        is_cuda = current_platform.is_cuda()
+        report = {
+            "vllm": __version__,
+            "gpu": current_platform.get_device_name() if is_cuda else None,
+            "cores": available_cpu_count(),
+            "concurrency": args.concurrency,
+            "results": rows,
+        }
+        args.output_json.write_text(json.dumps(report, indent=1) + "\n")
+    if any("error" in row for row in rows):
+        raise SystemExit(1)

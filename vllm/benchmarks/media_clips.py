@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Synthetic clips for `vllm bench media`, made with PyAV's own encoders."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import av
+
+_FPS = 30
+_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Recipe:
+    size: tuple[int, int]
+    encoder: str
+    options: str
+    repeats: int = 1
+
+
+_HD = Recipe((1920, 1080), "libx264", "preset=veryfast crf=30 g=60")
+RECIPES = {
+    "1080p": _HD,
+    "1080p_100s": replace(_HD, repeats=10),
+    "1080p_gop250": replace(_HD, options="preset=superfast bf=3 crf=27 g=250"),
+    "1080p_hevc": replace(
+        _HD,
+        encoder="libx265",
+        options="preset=ultrafast crf=30 g=60 x265-params=log-level=none",
+    ),
+    "4k": Recipe((3840, 2160), "libx264", "preset=superfast crf=38 g=60"),
+}
+
+
+def _write(recipe: Recipe, path: Path) -> None:
+    width, height = recipe.size
+    graph = av.filter.Graph()
+    graph.link_nodes(
+        graph.add("testsrc2", f"size={width}x{height}:rate={_FPS}"),
+        graph.add("format", "yuv420p"),
+        graph.add("buffersink"),
+    ).configure()
+    options = dict(option.split("=", 1) for option in recipe.options.split())
+    with av.open(path, "w", "mp4") as output:
+        stream: Any = output.add_stream(recipe.encoder, _FPS, options)
+        context = stream.codec_context
+        context.width, context.height, context.pix_fmt = width, height, "yuv420p"
+        context.thread_type = "FRAME"
+        packets = []
+        for _ in range(_FPS * _SECONDS):
+            frame: Any = graph.pull()
+            frame.pict_type = 0  # The source marks every frame as a keyframe.
+            packets += stream.encode(frame)
+        packets += stream.encode(None)
+        for repeat in range(recipe.repeats):
+            shift = repeat * _FPS * _SECONDS
+            for packet in packets:
+                copy: Any = av.Packet(bytes(packet))
+                copy.pts, copy.dts = packet.pts + shift, packet.dts + shift
+                copy.duration, copy.time_base = 1, packet.time_base
+                copy.is_keyframe, copy.stream = packet.is_keyframe, stream
+                output.mux(copy)
+
+
+def generate_clip(name: str, folder: Path) -> Path:
+    """The clip `name` in `folder`, written only if it is not there."""
+    path = folder / f"{name}.mp4"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(".partial")
+        _write(RECIPES[name], partial)
+        partial.rename(path)
+    return path

@@ -1,0 +1,98 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Time one loader on one file: alone, and then under load."""
+
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from vllm.platforms import current_platform
+from vllm.utils.import_utils import import_pynvml
+from vllm.utils.mem_constants import MiB_bytes
+
+
+@dataclass(frozen=True)
+class Timing:
+    clips_per_s: float
+    alone_ms: float
+    loaded_p50_ms: float
+    loaded_max_ms: float
+    cpu_ms: float
+
+
+def _timed(load: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    load()
+    return (time.perf_counter() - start) * 1e3
+
+
+def time_loader(load: Callable[[], object], concurrency: int, seconds: float) -> Timing:
+    def repeat(until: float, at_least: int = 1) -> list[float]:
+        latencies: list[float] = []
+        while len(latencies) < at_least or time.perf_counter() < until:
+            latencies.append(_timed(load))
+        return latencies
+
+    with ThreadPoolExecutor(concurrency) as threads:
+
+        def in_parallel(seconds: float) -> list[float]:
+            deadlines = [time.perf_counter() + seconds] * concurrency
+            return [ms for part in threads.map(repeat, deadlines) for ms in part]
+
+        in_parallel(0)  # Builds each thread's and each decoder's state.
+        alone = repeat(time.perf_counter() + seconds / 4, at_least=3)
+        start, cpu_start = time.perf_counter(), time.process_time()
+        loaded = in_parallel(seconds)
+        wall, cpu = time.perf_counter() - start, time.process_time() - cpu_start
+    return Timing(
+        clips_per_s=len(loaded) / wall,
+        alone_ms=statistics.median(alone),
+        loaded_p50_ms=statistics.median(loaded),
+        loaded_max_ms=max(loaded),
+        cpu_ms=cpu * 1e3 / len(loaded),
+    )
+
+
+class GpuMemory:
+    """The first GPU's used memory, by NVML, above its level at construction.
+
+    NVML cannot name a container's processes, so other users of the card count too.
+    """
+
+    def __init__(self) -> None:
+        self.peak_mib: float | None = None
+        self._device = None
+        if current_platform.is_cuda():
+            self._nvml = import_pynvml()
+            self._nvml.nvmlInit()
+            physical = current_platform.device_id_to_physical_device_id(0)
+            self._device = self._nvml.nvmlDeviceGetHandleByIndex(physical)
+            self._floor = self._used_mib()
+
+    def _used_mib(self) -> float:
+        return self._nvml.nvmlDeviceGetMemoryInfo(self._device).used / MiB_bytes
+
+    @contextmanager
+    def watch(self) -> Iterator[None]:
+        """Set `peak_mib` to the most seen inside this block."""
+        if self._device is None:
+            yield
+            return
+        done, seen = threading.Event(), [self._used_mib()]
+
+        def poll() -> None:
+            while not done.wait(0.05):
+                seen.append(self._used_mib())
+
+        thread = threading.Thread(target=poll)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+            self.peak_mib = max(seen) - self._floor

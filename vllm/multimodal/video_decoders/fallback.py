@@ -1,0 +1,40 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Hand a video that one backend cannot read rightly to the planned CPU decoder."""
+
+from collections.abc import Callable
+
+from vllm.logger import init_logger
+
+from .base import BackendRefusal, DecodedVideo
+from .container import InvalidVideoError
+from .index import IndexMismatchError, VideoIndex, build_index
+from .job import Sampler
+from .pyav import decode_on_cpu
+
+logger = init_logger(__name__)
+
+
+def decode_or_fall_back(
+    backend: str,
+    data: bytes,
+    sampler: Sampler,
+    decode: Callable[[VideoIndex], DecodedVideo],
+    fallback: bool = True,
+    index: VideoIndex | None = None,
+) -> DecodedVideo:
+    """Call `decode` with the index. If it refuses, say so and use the CPU."""
+    try:
+        index = index or build_index(data)
+        return decode(index)
+    except BackendRefusal as refusal:
+        cause = str(refusal)
+    except IndexMismatchError as mismatch:
+        cause = f"a stream where {mismatch}"
+
+    if not fallback:
+        raise InvalidVideoError(f"{backend} cannot take {cause}, and fallback is off")
+    logger.warning_once("%s cannot take %s. Such videos go to pyav.", backend, cause)
+    video = decode_on_cpu(data, sampler, index)
+    video.fallback = f"{backend}: {cause}"
+    return video

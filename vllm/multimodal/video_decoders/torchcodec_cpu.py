@@ -1,0 +1,72 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""torchcodec's pictures on the CPU, held to the index."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from .base import BackendRefusal, DecodedVideo
+from .container import Orientation
+from .index import VideoIndex
+from .job import Sampler
+from .limits import check_decode_work
+from .plan import plan_runs
+from .torchcodec import TorchCodecVideoBackendMixin
+
+# torchcodec seeks by timestamp, which is exact only in containers with an index.
+_SEEKABLE_CONTAINERS = ("mov", "matroska")
+_ROTATIONS = (
+    Orientation(),
+    Orientation(transpose=True, flip_x=True),
+    Orientation(flip_x=True, flip_y=True),
+    Orientation(transpose=True, flip_y=True),
+)
+
+
+def _check_format(index: VideoIndex) -> None:
+    format_ = index.format
+    if format_.container not in _SEEKABLE_CONTAINERS:
+        raise BackendRefusal(f"container {format_.container}")
+    if not index.is_ordered:
+        raise BackendRefusal("a stream without display times")
+    if index.has_false_keyframes:
+        raise BackendRefusal("keyframes that decoding cannot start from")
+    if format_.orientation not in _ROTATIONS:
+        raise BackendRefusal("a mirrored picture")
+    if len(index.bitstream.formats) > 1:
+        raise BackendRefusal("a change of format mid-clip")
+    # It reads the range from the pixel format's name alone.
+    if format_.color_range == 2 and format_.pix_fmt.startswith("yuv4"):
+        raise BackendRefusal(f"full-range {format_.pix_fmt}")
+
+
+def decode_torchcodec_cpu(
+    index: VideoIndex, sampler: Sampler, **options: Any
+) -> DecodedVideo:
+    _check_format(index)
+    format_, times = index.format, index.timeline.times
+    sample = sampler(index.timeline, index.keyframes)
+    # It decodes every packet of the groups that a plan would touch.
+    runs = plan_runs(index, sample.rows)
+    work = sum(run.packets[-1] - run.packets[0] + 1 for run in runs)
+    check_decode_work(work, format_.width, format_.height, len(index.data))
+    output = sample.reserve(format_)
+    frames = np.empty((len(sample.frames), output.height, output.width, 3), np.uint8)
+    try:
+        make_decoder = TorchCodecVideoBackendMixin.make_torchcodec_decoder
+        decoder = make_decoder(index.data, **options)
+        if len(decoder) != len(times):
+            raise BackendRefusal("a stream whose frames it miscounts")
+        for number, rows in sorted(sample.rows.items()):
+            frame = decoder.get_frame_at(number)
+            if frame.data.shape[:2] != format_.upright_size:
+                raise BackendRefusal("a picture of another size than its header's")
+            seconds = frame.pts_seconds - index.timeline.start
+            if abs(seconds - times[number]) > 1e-3:
+                raise BackendRefusal("a stream in which it seeks to other frames")
+            frames[rows] = output.resize(frame.data.numpy())
+    except (IndexError, RuntimeError, ValueError):
+        raise BackendRefusal(f"some frames of codec {format_.codec}") from None
+    return sample.result(torch.from_numpy(frames), "torchcodec")

@@ -1,0 +1,45 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""`backend: torchcodec`: the index decides, on either device."""
+
+from functools import partial
+from typing import Any
+
+import torch
+
+from .base import DecodedVideo, VideoTargetMetadata
+from .fallback import decode_or_fall_back
+from .job import make_sampler
+from .torchcodec import TorchCodecVideoBackendMixin
+from .torchcodec_cpu import decode_torchcodec_cpu
+
+
+def decode_torchcodec_indexed(
+    loader_cls: Any,
+    data: bytes,
+    target: VideoTargetMetadata,
+    sampling_kwargs: dict[str, Any],
+    num_ffmpeg_threads: int,
+    seek_mode: str,
+    device: str,
+) -> DecodedVideo:
+    TorchCodecVideoBackendMixin.check_device(device)
+    if seek_mode not in ("exact", "approximate"):
+        raise ValueError("seek_mode must be 'exact' or 'approximate'")
+    sampler = make_sampler(loader_cls, target, sampling_kwargs)
+    if torch.device(device).type == "cuda":
+        from .torchcodec_cuda import decode_torchcodec_cuda
+
+        decode = partial(
+            decode_torchcodec_cuda, sampler=sampler, device=torch.device(device)
+        )
+    else:
+        decode = partial(
+            decode_torchcodec_cpu,
+            sampler=sampler,
+            num_ffmpeg_threads=num_ffmpeg_threads,
+            seek_mode=seek_mode,
+        )
+    video = decode_or_fall_back("torchcodec", data, sampler, decode)
+    # This backend returns tensors, whichever decoder it used.
+    return video.with_frames(torch.as_tensor(video[0]))
