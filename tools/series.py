@@ -208,7 +208,7 @@ class Tree:
 _PINS = "requirements/base.toml"
 
 
-def check(root: Path, folder: Path) -> None:
+def check(root: Path, folder: Path, imports: bool = True) -> None:
     """Prove the series against the source release, and leave the result in `folder`."""
     series = read_series(root)
     check_ownership(root, series)
@@ -225,6 +225,8 @@ def check(root: Path, folder: Path) -> None:
         modules = {"vllm"}
         for patch, exported in zip(series, tree.export(Path(scratch)), strict=True):
             git(folder, "am", "--keep-non-patch", str(exported))
+            if not imports:
+                continue
             modules |= {
                 path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
                 for path in (*patch.edits, *patch.adds)
@@ -252,7 +254,9 @@ def main() -> None:
     commands.add_parser(
         "rebase", help="move the series to another release"
     ).add_argument("version")
-    commands.add_parser("check", help="test the series, leaving it in .build/check")
+    commands.add_parser(
+        "check", help="test the series, leaving it in .build/check"
+    ).add_argument("--no-imports", action="store_true", help="skip the slow part")
     args = parser.parse_args()
 
     tree = Tree(ROOT, ROOT / ".build/tree")
@@ -269,7 +273,7 @@ def main() -> None:
     elif args.command == "rebase":
         tree.rebase(BaseRelease.published(args.version))
     else:
-        check(ROOT, ROOT / ".build/check")
+        check(ROOT, ROOT / ".build/check", imports=not args.no_imports)
 
 
 if __name__ == "__main__":

@@ -21,12 +21,15 @@ from typing import Any
 
 import aiohttp
 import psutil
-from servers import Server, mps, set_affinity
 
 from vllm.benchmarks.media_clips import generate_clip
 from vllm.platforms import current_platform
 
 HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parents[1] / "tools"))
+
+from servers import VLLM, Server, mps, set_affinity  # noqa: E402
+
 API_PROCESSES = 4
 VIDEO = {"backend": "pynvvideocodec", "min_frames": 16, "max_frames": 16}
 OPTIONS: dict[str, object] = {
@@ -125,11 +128,11 @@ def run(args: argparse.Namespace, scratch: Path, stack: ExitStack) -> list[Row]:
         "allowed-local-media-path": args.clip_dir,
         "kv-cache-memory-bytes": args.kv_cache_gib << 30,
     }
-    arguments = [str(model), *FLAGS.split(), *(f"--{k}={v}" for k, v in options.items())]
+    command = [*VLLM, "serve", str(model), *FLAGS.split(), *(f"--{k}={v}" for k, v in options.items())]
     stack.enter_context(mps(scratch))
     servers = {
         name: stack.enter_context(
-            Server(arguments, [*first, scratch, HERE], args.output.with_suffix(f".{name}.log"))
+            Server(command, args.output.with_suffix(f".{name}.log"), [*first, scratch, HERE])
         )
         for name, first in (("stock", [args.stock.resolve()]), ("ours", []))
         if name in args.servers

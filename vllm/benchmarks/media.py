@@ -5,7 +5,7 @@
 import argparse
 import json
 import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from vllm import envs
+from vllm.logger import init_logger
 from vllm.multimodal.gpu_ipc_memory import maybe_init_mm_gpu_ipc_pool
 from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
 from vllm.platforms import current_platform
@@ -22,6 +23,8 @@ from vllm.version import __version__
 
 from .media_clips import RECIPES, generate_clip
 from .media_measure import GpuMemory, time_loader
+
+logger = init_logger(__name__)
 
 Row = dict[str, Any]
 _COLUMNS = {
@@ -111,8 +114,11 @@ def _measure(backend: str, path: Path, args: argparse.Namespace) -> Row:
     return load() | asdict(time_loader(load, args.concurrency, args.seconds))
 
 
-def _run_backend(backend: str, files: list[Path], args: argparse.Namespace) -> list[Row]:
+def _prepare_process() -> None:
     torch.set_num_threads(1)  # As in an API process.
+
+
+def _run_backend(backend: str, files: list[Path], args: argparse.Namespace) -> list[Row]:
     maybe_init_mm_gpu_ipc_pool(args.mm_ipc_gpu_memory_gb)
     memory, rows = GpuMemory(), []
     for path in files:
@@ -124,6 +130,7 @@ def _run_backend(backend: str, files: list[Path], args: argparse.Namespace) -> l
         except (ImportError, OSError, RuntimeError, ValueError) as error:
             row["error"] = f"{type(error).__name__}: {error}"
         rows.append(row)
+        logger.info("%s", row)
     return rows
 
 
@@ -152,9 +159,13 @@ def main(args: argparse.Namespace) -> None:
         **{key: value for key, value in vars(args).items() if not callable(value)}
     )
     rows: list[Row] = []
-    for backend in args.backends:
-        # A process each, so that one backend's memory and threads are its own.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    # A process each, so that a backend's memory and threads are its own. They
+    # import together, and then run one at a time.
+    spawn = multiprocessing.get_context("spawn")
+    processes = [ProcessPoolExecutor(1, spawn) for _ in args.backends]
+    wait([process.submit(_prepare_process) for process in processes])
+    for backend, process in zip(args.backends, processes):
+        with process:
             rows += process.submit(_run_backend, backend, files, options).result()
 
     print(format_table(rows))

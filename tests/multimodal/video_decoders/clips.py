@@ -3,6 +3,8 @@
 """Clips made on the spot, and the pictures that a plain, full decode gives."""
 
 import io
+import struct
+from contextlib import suppress
 from functools import cache
 
 import av
@@ -40,6 +42,7 @@ def encode(
     times=None,
     matrix=None,
     passes=1,
+    blank=False,
     **options,
 ):
     """`times` are milliseconds. `params` goes to x264 or x265, the rest to FFmpeg."""
@@ -50,10 +53,11 @@ def encode(
         options |= {"x265-params": f"{X265}b-adapt=0:{params}", "preset": "veryfast"}
     elif codec in ("vp8", "vp9"):
         options = {"cpu-used": 5, "b": 300_000, **options}
+    muxing = {"movflags": options.pop("movflags")} if "movflags" in options else {}
     statistics = None
     for _ in range(passes):
         file = io.BytesIO()
-        with av.open(file, "w", container) as output:
+        with av.open(file, "w", container, container_options=muxing) as output:
             stream = output.add_stream(
                 ENCODERS.get(codec, codec),
                 25,
@@ -71,7 +75,8 @@ def encode(
                 a, b, c, d = (value << 16 for value in matrix)
                 stream.set_display_matrix([a, b, 0, c, d, 0, 0, 0, 1 << 30])
             for number in range(len(times) if times else frames):
-                frame = av.VideoFrame.from_ndarray(picture(number, *size), "rgb24")
+                rgb = picture(number, *size) * (not blank)
+                frame = av.VideoFrame.from_ndarray(rgb, "rgb24")
                 frame.pts = times[number] if times else number
                 output.mux(stream.encode(frame))
             output.mux(stream.encode(None))
@@ -79,18 +84,12 @@ def encode(
     return file.getvalue()
 
 
-def remux(data, container, skip_packets=0, hide_frames=0, restamp=False, filter_=None):
+def remux(data, container, skip_packets=0, hide_frames=0, restamp=False):
     """Copy packets. In MP4, `hide_frames` writes an edit list, as a trim does."""
     file = io.BytesIO()
     with av.open(io.BytesIO(data)) as source, av.open(file, "w", container) as output:
         stream = output.add_stream_from_template(source.streams.video[0], opaque=True)
         packets = [packet for packet in source.demux(video=0) if packet.size]
-        if filter_:
-            context = av.BitStreamFilterContext(filter_, source.streams.video[0])
-            packets = [part for packet in packets for part in context.filter(packet)]
-            for number, packet in enumerate(packets):
-                packet.pts = packet.dts = number
-                packet.time_base = source.streams.video[0].time_base
         stamps = sorted(packet.pts for packet in packets)
         shift = stamps[hide_frames]
         for packet, stamp in list(zip(packets, stamps))[skip_packets:]:
@@ -103,12 +102,29 @@ def remux(data, container, skip_packets=0, hide_frames=0, restamp=False, filter_
     return file.getvalue()
 
 
+def split_superframes(data):
+    """VP9 as IVF with one frame to a packet. FFmpeg's muxers would join them again."""
+    with av.open(io.BytesIO(data)) as source:
+        stream = source.streams.video[0]
+        split = av.BitStreamFilterContext("vp9_superframe_split", stream)
+        packets = (packet for packet in source.demux(stream) if packet.size)
+        frames = [bytes(part) for packet in packets for part in split.filter(packet)]
+    head = struct.pack("<4s2H4s2H4I", b"DKIF", 0, 32, b"VP90", 192, 160, 25, 1, 0, 0)
+    return head + b"".join(
+        struct.pack("<IQ", len(frame), n) + frame for n, frame in enumerate(frames)
+    )
+
+
 def decode_all(data):
+    frames = []
     with av.open(io.BytesIO(data)) as container:
-        frames = [
-            frame.to_ndarray(format="bgr24", interpolation="BICUBIC", threads=1)
-            for frame in container.decode(video=0)
-        ]
+        for packet in container.demux(video=0):
+            # A stream that was joined late starts with packets of no use.
+            with suppress(av.InvalidDataError):
+                frames += [
+                    frame.to_ndarray(format="bgr24", interpolation="BICUBIC", threads=1)
+                    for frame in packet.decode()
+                ]
     return np.stack(frames)[..., ::-1]
 
 

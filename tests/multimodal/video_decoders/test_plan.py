@@ -11,7 +11,7 @@ from vllm.multimodal.video_decoders import pyav
 from vllm.multimodal.video_decoders.index import IndexMismatchError, build_index
 from vllm.multimodal.video_decoders.plan import Run, plan_runs
 
-from .clips import assert_close, decode_all, encode, load, remux
+from .clips import assert_close, decode_all, encode, load, remux, split_superframes
 
 
 @st.composite
@@ -53,13 +53,14 @@ def vpx_clips(draw, codec):
     )
 
 
-def encode_with_hidden_frames(codec, filter_=None):
+def encode_with_hidden_frames(codec, split=False):
     """libvpx makes alternate reference frames only when it has a first pass."""
-    data = encode(codec, "ivf", passes=2, auto__alt__ref=1, lag__in__frames=16, g=20)
-    data = remux(data, "ivf", filter_=filter_) if filter_ else data
+    options = {"auto__alt__ref": 1, "lag__in__frames": 16, "g": 20}
+    data = encode(codec, "webm", times=range(0, 1600, 40), passes=2, **options)
+    data = split_superframes(data) if split else data
     index = build_index(data)
     assert len(index.frame_packets) == 40
-    assert len(index.flags) > 40 or (codec, filter_) == ("vp9", None)
+    assert len(index.flags) > 40 or (codec, split) == ("vp9", False)
     return data
 
 
@@ -130,7 +131,7 @@ def test_plan_yields_the_pictures_of_a_full_decode(codec, planned, data):
         lambda: encode(container="mpegts", params="keyint=12:bframes=2") * 2,
         lambda: encode_with_hidden_frames("vp8"),
         lambda: encode_with_hidden_frames("vp9"),
-        lambda: encode_with_hidden_frames("vp9", "vp9_superframe_split"),
+        lambda: encode_with_hidden_frames("vp9", split=True),
     ],
     ids=[
         "h264 open groups",

@@ -120,7 +120,8 @@ def open_video(data: bytes) -> Iterator[Any]:
         container = av.open(
             io.BytesIO(data),
             "r",
-            options=decoder_options(),
+            # Opening decodes a frame to learn its format. Its pixels do not matter.
+            options={**decoder_options(), "skip_loop_filter": "all", "skip_idct": "all"},
             # Playlists and concat lists name other files; none may be opened.
             container_options={"protocol_whitelist": "none"},
         )

@@ -126,7 +126,12 @@ def _scan(data: bytes, stream: Any, bitstream: Bitstream, in_place: bool) -> _Pa
         fields.extend((flags, packet.duration or 0, packet.is_discard, at, len(view)))
         stamps.append(nan if stamp is None else stamp)
     check_packet_count(len(stamps))
+    if not stamps:
+        raise InvalidVideoError("it has no frames")
     table = np.array(fields, np.int64).reshape(-1, 5)
+    if not (bitstream.is_parsed or stream.codec_context.codec.intra_only):
+        # An MP4 without a sync table calls every packet a keyframe.
+        has_false_keyframes = len(table) > 1 and bool(table[:, 0].all())
     return _Packets(
         flags=table[:, 0],
         stamps=np.array(stamps),

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Start and stop the processes of a server benchmark."""
+"""Start and stop the processes that the demo, the tests and the benchmarks need."""
 
 import os
 import signal
@@ -8,13 +8,14 @@ import subprocess
 import sys
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
-START_SECONDS = 420
+START_SECONDS = 900
+VLLM = [sys.executable, "-P", "-m", "vllm.entrypoints.cli.main"]
 
 
 @contextmanager
@@ -37,18 +38,17 @@ def set_affinity(process: psutil.Process, cores: list[int]) -> None:
 
 
 class Server:
-    """`vllm serve` on a free loopback port, with `paths` ahead on PYTHONPATH."""
+    """A vLLM server on a free loopback port, with `paths` ahead on PYTHONPATH."""
 
-    def __init__(self, arguments: list[str], paths: list[Path], log: Path) -> None:
+    def __init__(self, command: list[str], log: Path, paths: Sequence[Path] = ()) -> None:
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
         self.url, self._log = f"http://127.0.0.1:{port}", log
         search = [*map(str, paths), os.environ.get("PYTHONPATH", "")]
-        command = [sys.executable, "-P", "-m", "vllm.entrypoints.cli.main", "serve"]
         with log.open("w") as file:
             self._process = subprocess.Popen(
-                [*command, *arguments, "--host=127.0.0.1", f"--port={port}"],
+                [*command, "--host=127.0.0.1", f"--port={port}"],
                 env=os.environ
                 | {"PYTHONPATH": os.pathsep.join(filter(None, search))}
                 | {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"},
@@ -76,7 +76,7 @@ class Server:
                     urllib.request.urlopen(f"{self.url}/health", timeout=5).close()
                     return
             time.sleep(0.5)
-        raise RuntimeError(f"The server did not start. See {self._log}.")
+        raise RuntimeError(f"The server did not start. {self._log} ends:\n{self._log.read_text()[-4000:]}")
 
     def processes(self) -> tuple[list[psutil.Process], list[psutil.Process]]:
         """The API processes, and all others."""
