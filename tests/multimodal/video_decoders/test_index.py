@@ -19,8 +19,9 @@ from vllm.multimodal.video_decoders import index as index_module
 from vllm.multimodal.video_decoders.bitstream import BitstreamError
 from vllm.multimodal.video_decoders.container import demux, open_video
 from vllm.multimodal.video_decoders.index import BITSTREAMS, build_index
+from vllm.multimodal.video_decoders.mp4_table import read_sample_table
 
-from .clips import decode_all, encode, load
+from .clips import decode_all, encode, load, remux
 
 BACKENDS = ["opencv", "pyav", "auto", "torchcodec"]
 every_backend = pytest.mark.parametrize("backend", BACKENDS)
@@ -30,6 +31,32 @@ SLOWING = (*range(0, 1200, 40), *range(1200, 4200, 300))
 @pytest.mark.parametrize("container", ["mp4", "matroska", "mpegts", "flv", "h264"])
 def test_a_constant_rate_is_exact(container):
     assert build_index(encode(container=container)).timeline.source == (40, 25.0, 1.6)
+
+
+@pytest.mark.parametrize(
+    ("make", "is_plain"),
+    [
+        (lambda: encode(params="keyint=12:bframes=3:open-gop=1"), True),
+        (lambda: encode(bf=0, times=SLOWING), True),
+        (lambda: encode(times=SLOWING, movflags="negative_cts_offsets"), True),
+        (lambda: encode("hevc", "mov", params="keyint=12"), True),
+        (lambda: encode("vp9"), True),
+        (lambda: remux(encode(g=12), "mp4", hide_frames=5), False),
+        (lambda: remux(encode(g=12), "mp4", hide_frames=12), False),
+        (lambda: encode(g=12, movflags="frag_keyframe"), False),
+    ],
+)
+def test_the_sample_table_says_what_the_demuxer_says(make, is_plain, monkeypatch):
+    with open_video(make()) as stream:
+        assert (read_sample_table(make(), stream) is not None) == is_plain
+    quick = build_index(make())
+    monkeypatch.setattr(index_module, "read_sample_table", lambda *_: None)
+    slow = build_index(make())
+    for name in ("flags", "ranks", "frame_packets", "extents"):
+        np.testing.assert_array_equal(getattr(quick, name), getattr(slow, name))
+    np.testing.assert_array_equal(quick.timeline.times, slow.timeline.times)
+    assert quick.timeline.source == slow.timeline.source
+    assert quick.timeline.start == slow.timeline.start
 
 
 @every_backend

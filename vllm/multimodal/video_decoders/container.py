@@ -19,6 +19,9 @@ from vllm import envs
 from .base import check_frame_pixel_limit
 from .fit import Size
 
+PacketRecord = tuple[memoryview, int, bool, int | None, int, bool]
+"""Content, file offset, is keyframe, timestamp, duration, is hidden by an edit."""
+
 
 class InvalidVideoError(ValueError):
     def __init__(self, cause: str) -> None:

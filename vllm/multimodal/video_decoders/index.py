@@ -3,7 +3,7 @@
 """Index a video in one pass over its container, without decoding it."""
 
 from array import array
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from math import nan
@@ -24,8 +24,9 @@ from .bitstream import (
 )
 from .bitstream_nal import H264Bitstream, HevcBitstream
 from .bitstream_vpx import Av1Bitstream, Vp8Bitstream, Vp9Bitstream
-from .container import InvalidVideoError, StreamFormat, demux, open_video
+from .container import InvalidVideoError, PacketRecord, StreamFormat, demux, open_video
 from .limits import check_packet_count
+from .mp4_table import read_sample_table
 from .timeline import Timeline
 
 logger = init_logger(__name__)
@@ -101,29 +102,46 @@ class _Packets:
     has_false_keyframes: bool
 
 
+class _Demuxed:
+    """A stream's packets by FFmpeg's demuxer."""
+
+    def __init__(self, data: bytes, stream: Any, in_place: bool) -> None:
+        self._data, self._stream = data, stream
+        self.in_place = in_place
+        """Whether the packets so far lie in the file as they are."""
+        self.is_cut = False
+
+    def __iter__(self) -> Iterator[PacketRecord]:
+        pairs = pairwise(chain(demux(self._stream), [None]))
+        for number, (packet, following) in enumerate(pairs):
+            assert packet is not None
+            if following is None and packet.is_corrupt:
+                self.is_cut = True
+                return
+            view, at, is_keyframe = memoryview(packet), packet.pos or 0, packet.is_keyframe
+            if is_keyframe:
+                if number and packet.has_sidedata("new_extradata"):
+                    raise IndexMismatchError("its codec configuration changes")
+                self.in_place = self.in_place and self._data.startswith(view[:64], at)
+            yield view, at, is_keyframe, packet.pts, packet.duration or 0, packet.is_discard
+
+
 def _scan(data: bytes, stream: Any, bitstream: Bitstream, in_place: bool) -> _Packets:
+    demuxed = _Demuxed(data, stream, in_place)
+    check_packet_count(len(stream.index_entries))
+    records = (read_sample_table(data, stream) if in_place else None) or demuxed
     fields, stamps = array("q"), array("d")
-    has_entry = is_cut = has_false_keyframes = False
-    pairs = pairwise(chain(demux(stream), [None]))
-    for number, (packet, following) in enumerate(pairs):
-        assert packet is not None
-        if following is None and packet.is_corrupt:
-            is_cut = True
-            break
+    has_entry = has_false_keyframes = False
+    for number, (view, at, is_keyframe, stamp, duration, is_hidden) in enumerate(records):
         if number % _CHECK_EVERY == 0:
             check_packet_count(number)
-        view, at = memoryview(packet), packet.pos or 0
-        is_keyframe, stamp = packet.is_keyframe, packet.pts
         flags = bitstream.scan(number, view, is_keyframe)
         if is_keyframe:
             has_entry = has_entry or bool(flags & ENTRY)
             has_false_keyframes |= not flags & ENTRY
             if not has_entry:
                 raise IndexMismatchError("it starts without a true keyframe")
-            if number and packet.has_sidedata("new_extradata"):
-                raise IndexMismatchError("its codec configuration changes")
-            in_place = in_place and data.startswith(view[:64], at)
-        fields.extend((flags, packet.duration or 0, packet.is_discard, at, len(view)))
+        fields.extend((flags, duration, is_hidden, at, len(view)))
         stamps.append(nan if stamp is None else stamp)
     check_packet_count(len(stamps))
     if not stamps:
@@ -137,8 +155,8 @@ def _scan(data: bytes, stream: Any, bitstream: Bitstream, in_place: bool) -> _Pa
         stamps=np.array(stamps),
         durations=table[:, 1],
         is_discarded=table[:, 2] != 0,
-        extents=table[:, 3:] if in_place else None,
-        is_cut=is_cut,
+        extents=table[:, 3:] if demuxed.in_place else None,
+        is_cut=demuxed.is_cut,
         has_false_keyframes=has_false_keyframes,
     )
 
