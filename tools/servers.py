@@ -40,7 +40,9 @@ def set_affinity(process: psutil.Process, cores: list[int]) -> None:
 class Server:
     """A vLLM server on a free loopback port, with `paths` ahead on PYTHONPATH."""
 
-    def __init__(self, command: list[str], log: Path, paths: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, command: list[str], log: Path, paths: Sequence[Path] = ()
+    ) -> None:
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
@@ -76,7 +78,8 @@ class Server:
                     urllib.request.urlopen(f"{self.url}/health", timeout=5).close()
                     return
             time.sleep(0.5)
-        raise RuntimeError(f"The server did not start. {self._log} ends:\n{self._log.read_text()[-4000:]}")
+        tail = self._log.read_text()[-4000:]
+        raise RuntimeError(f"The server did not start. {self._log} ends:\n{tail}")
 
     def processes(self) -> tuple[list[psutil.Process], list[psutil.Process]]:
         """The API processes, and all others."""

@@ -94,7 +94,10 @@ def measure(
         return sum(sum(process.cpu_times()[:2]) for process in front)
 
     with tempfile.TemporaryDirectory(dir=clip.parent) as folder:
-        data, copies = clip.read_bytes(), [Path(folder, f"{n}.mp4") for n in range(count)]
+        data, copies = (
+            clip.read_bytes(),
+            [Path(folder, f"{n}.mp4") for n in range(count)],
+        )
         for copy in copies:
             # A trailing `free` box defeats the caches and changes no frame.
             copy.write_bytes(data + b"\0\0\0\x18free" + uuid.uuid4().bytes)
@@ -122,17 +125,29 @@ def install_ready_made_plugin(folder: Path) -> None:
 
 def run(args: argparse.Namespace, scratch: Path, stack: ExitStack) -> list[Row]:
     model = scratch / "model"
-    subprocess.run([sys.executable, HERE / "make_model.py", args.model, model], check=True)
+    subprocess.run(
+        [sys.executable, HERE / "make_model.py", args.model, model], check=True
+    )
     install_ready_made_plugin(scratch)
     options = OPTIONS | {
         "allowed-local-media-path": args.clip_dir,
         "kv-cache-memory-bytes": args.kv_cache_gib << 30,
     }
-    command = [*VLLM, "serve", str(model), *FLAGS.split(), *(f"--{k}={v}" for k, v in options.items())]
+    command = [
+        *VLLM,
+        "serve",
+        str(model),
+        *FLAGS.split(),
+        *(f"--{k}={v}" for k, v in options.items()),
+    ]
     stack.enter_context(mps(scratch))
     servers = {
         name: stack.enter_context(
-            Server(command, args.output.with_suffix(f".{name}.log"), [*first, scratch, HERE])
+            Server(
+                command,
+                args.output.with_suffix(f".{name}.log"),
+                [*first, scratch, HERE],
+            )
         )
         for name, first in (("stock", [args.stock.resolve()]), ("ours", []))
         if name in args.servers
@@ -152,9 +167,19 @@ def run(args: argparse.Namespace, scratch: Path, stack: ExitStack) -> list[Row]:
             record(name, "W", clip, args.requests, args.concurrency, cores, {})
         if name == "stock":
             ready = {"video_backend": "ready_made"}
-            record(name, "ready-made", clip, args.requests, args.concurrency, everything, ready)
+            record(
+                name,
+                "ready-made",
+                clip,
+                args.requests,
+                args.concurrency,
+                everything,
+                ready,
+            )
         if args.large_clips:
-            large, long = (generate_clip(n, args.clip_dir) for n in ("4k", "1080p_100s"))
+            large, long = (
+                generate_clip(n, args.clip_dir) for n in ("4k", "1080p_100s")
+            )
             record(name, "4K", large, 16, 16, everything, {})
             two_fps = {"fps": 2, "min_frames": 4, "max_frames": 768}
             record(name, "2 fps", long, 4, 4, everything, two_fps)

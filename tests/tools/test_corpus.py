@@ -72,7 +72,9 @@ def test_video_on_the_cpu(corpus, options):
     [
         pytest.param({"backend": "pynvvideocodec"}, "pynvvideocodec", marks=ON_GPU),
         pytest.param({"backend": "auto"}, "pynvvideocodec", marks=ON_GPU),
-        pytest.param({"backend": "torchcodec", "device": "cuda"}, "torchcodec", marks=ON_GPU),
+        pytest.param(
+            {"backend": "torchcodec", "device": "cuda"}, "torchcodec", marks=ON_GPU
+        ),
     ],
     ids=str,
 )

@@ -24,7 +24,9 @@ def add_cameras_and_phones(c: Corpus) -> None:
     stored = draw(width=240, height=320).transpose(0, 2, 1, 3)
     data = with_display_matrix(c.encode(stored), 0, 1, 1, 0)
     c.video("selfie.mp4", "turned and mirrored", data, size=(240, 320))
-    data = c.encode(draw(45, 352, 288), "-c:v h263 -q:v 2", "3gp", rate="15", matrix=None)
+    data = c.encode(
+        draw(45, 352, 288), "-c:v h263 -q:v 2", "3gp", rate="15", matrix=None
+    )
     c.video("old_phone.3gp", "H.263", data, count=45, fps=15, size=(352, 288))
     fields = "-flags +ildct+ilme -mpegts_m2ts_mode 1"
     data = c.encode(draw(75), f"{B_FRAMES} {fields}", "mpegts", rate="25")
@@ -43,7 +45,11 @@ def add_browsers(c: Corpus) -> None:
         for number in (1, 2):
             data = c.encode(clip, f"{options} -pass {number}", "webm", matrix=None)
         c.video(f"{name}_two_pass.webm", "may hold hidden frames", data)
-    c.video("vp9_10bit.webm", "VP9 profile 2", c.encode(clip, VP9, "webm", pix_fmt="yuv420p10le"))
+    c.video(
+        "vp9_10bit.webm",
+        "VP9 profile 2",
+        c.encode(clip, VP9, "webm", pix_fmt="yuv420p10le"),
+    )
     data = c.encode(clip, f"{X264} -profile:v baseline -live 1", "matroska", live=True)
     c.video("browser_h264.mkv", "a recorder's H.264, with no index", data)
     data = c.encode(clip, f"{X264} -bf 0 -intra-refresh 1")

@@ -98,7 +98,9 @@ def _video_io(options: Row, args: argparse.Namespace) -> VideoMediaIO:
 
         fitting = offering_frame_fit(lambda: FrameFit(lambda *_: args.size, "bicubic"))
     with fitting:
-        return VideoMediaIO(ImageMediaIO(), **{"num_frames": args.num_frames, **options})
+        return VideoMediaIO(
+            ImageMediaIO(), **{"num_frames": args.num_frames, **options}
+        )
 
 
 def _measure(backend: str, path: Path, args: argparse.Namespace) -> Row:
@@ -118,7 +120,9 @@ def _prepare_process() -> None:
     torch.set_num_threads(1)  # As in an API process.
 
 
-def _run_backend(backend: str, files: list[Path], args: argparse.Namespace) -> list[Row]:
+def _run_backend(
+    backend: str, files: list[Path], args: argparse.Namespace
+) -> list[Row]:
     maybe_init_mm_gpu_ipc_pool(args.mm_ipc_gpu_memory_gb)
     memory, rows = GpuMemory(), []
     for path in files:

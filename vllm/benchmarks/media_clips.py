@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import av
+from av.filter import Graph
 
 _FPS = 30
 _SECONDS = 10
@@ -36,7 +37,7 @@ RECIPES = {
 
 def _write(recipe: Recipe, path: Path) -> None:
     width, height = recipe.size
-    graph = av.filter.Graph()
+    graph = Graph()
     graph.link_nodes(
         graph.add("testsrc2", f"size={width}x{height}:rate={_FPS}"),
         graph.add("format", "yuv420p"),

@@ -19,7 +19,9 @@ class TimedMetadata(dict[str, Any]):
     """Seconds from the first frame, by frame index."""
 
 
-def with_frame_times(metadata: dict[str, Any], times: dict[int, float]) -> TimedMetadata:
+def with_frame_times(
+    metadata: dict[str, Any], times: dict[int, float]
+) -> TimedMetadata:
     timed = TimedMetadata(metadata)
     timed.frame_times = times
     return timed

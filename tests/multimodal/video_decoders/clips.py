@@ -26,7 +26,9 @@ ENCODERS = {
 def picture(number, width, height):
     """Textured, moving and unlike every other, so a wrong reference shows."""
     y, x = np.mgrid[:height, :width]
-    waves = [np.sin((x + 3 * number) / k) * np.cos((y - number) / k) for k in (5, 9, 23)]
+    waves = [
+        np.sin((x + 3 * number) / k) * np.cos((y - number) / k) for k in (5, 9, 23)
+    ]
     rgb = (np.stack(waves, -1) * 110 + 128).astype(np.uint8)
     rgb[:16, : 2 * number + 2] = 255
     return rgb

@@ -80,7 +80,9 @@ def render(renderer_of, monkeypatch):
             if not early:
                 patch.setattr(renderer, "_fitting_video", lambda *_: nullcontext())
             if is_async:
-                _, (prompt,) = asyncio.run(renderer.render_chat_async(*arguments, **extras))
+                _, (prompt,) = asyncio.run(
+                    renderer.render_chat_async(*arguments, **extras)
+                )
             else:
                 _, (prompt,) = renderer.render_chat(*arguments, **extras)
         (item,) = prompt["mm_kwargs"]["video"]

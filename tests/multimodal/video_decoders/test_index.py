@@ -16,6 +16,7 @@ from vllm.multimodal.frame_times import on_even_clock
 from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
 from vllm.multimodal.video import VideoBackend
 from vllm.multimodal.video_decoders import index as index_module
+from vllm.multimodal.video_decoders import packets as packets_module
 from vllm.multimodal.video_decoders.bitstream import BitstreamError
 from vllm.multimodal.video_decoders.container import demux, open_video
 from vllm.multimodal.video_decoders.index import BITSTREAMS, build_index
@@ -40,6 +41,7 @@ def test_a_constant_rate_is_exact(container):
         (lambda: encode(bf=0, times=SLOWING), True),
         (lambda: encode(times=SLOWING, movflags="negative_cts_offsets"), True),
         (lambda: encode("hevc", "mov", params="keyint=12"), True),
+        (lambda: encode(params="slices=4:aud=1:repeat-headers=1:keyint=9"), True),
         (lambda: encode("vp9"), True),
         (lambda: remux(encode(g=12), "mp4", hide_frames=5), False),
         (lambda: remux(encode(g=12), "mp4", hide_frames=12), False),
@@ -50,7 +52,7 @@ def test_the_sample_table_says_what_the_demuxer_says(make, is_plain, monkeypatch
     with open_video(make()) as stream:
         assert (read_sample_table(make(), stream) is not None) == is_plain
     quick = build_index(make())
-    monkeypatch.setattr(index_module, "read_sample_table", lambda *_: None)
+    monkeypatch.setattr(packets_module, "read_sample_table", lambda *_: None)
     slow = build_index(make())
     for name in ("flags", "ranks", "frame_packets", "extents"):
         np.testing.assert_array_equal(getattr(quick, name), getattr(slow, name))
@@ -133,7 +135,10 @@ def test_a_cut_file_gives_its_frames_and_a_warning(backend, container, caplog):
         (lambda: b"\xef\xbb\xbf<!DOCTYPE html><p>Not found", "web page"),
         (lambda: encode()[:2000], r"index \(moov\) is missing"),
         (lambda: b"\x07" * 5000, "format is unknown"),
-        (lambda: b".snd\0\0\0\x18\0\0\0\x40\0\0\0\2\0\0\x1f\x40\0\0\0\1" + bytes(64), "no video"),
+        (
+            lambda: b".snd\0\0\0\x18\0\0\0\x40\0\0\0\2\0\0\x1f\x40\0\0\0\1" + bytes(64),
+            "no video",
+        ),
     ],
 )
 def test_a_file_without_video_names_the_cause(backend, make, cause):
@@ -142,7 +147,9 @@ def test_a_file_without_video_names_the_cause(backend, make, cause):
 
 
 @every_backend
-def test_no_reference_to_another_file_or_url_is_followed(backend, tmp_path, monkeypatch):
+def test_no_reference_to_another_file_or_url_is_followed(
+    backend, tmp_path, monkeypatch
+):
     segment, requests = encode(container="mpegts"), []
     (tmp_path / "a.ts").write_bytes(segment)
     monkeypatch.chdir(tmp_path)
@@ -186,7 +193,15 @@ def test_work_limit_counts_the_frames_on_the_way(backend, monkeypatch):
 @every_backend
 def test_a_decompression_bomb_is_refused_by_default(backend):
     """One large picture, then the same tiny packet again and again."""
-    data = encode(container="h264", frames=2, size=(4096, 2304), bf=0, qp=51, preset="ultrafast", blank=True)
+    data = encode(
+        container="h264",
+        frames=2,
+        size=(4096, 2304),
+        bf=0,
+        qp=51,
+        preset="ultrafast",
+        blank=True,
+    )
     bomb = data + data[data.rindex(b"\0\0\0\1") :] * 20_000
     with pytest.raises(ValueError, match="decompression bomb"):
         VideoBackend.load_bytes(bomb, num_frames=2, backend=backend)
@@ -237,7 +252,9 @@ def test_fuzzed_packets_raise_only_bitstream_errors(codec, container, fuzz_scale
     for _ in range(1500 * fuzz_scale):
         with contextlib.suppress(BitstreamError):
             is_damaged = extradata and rng.random() < 0.3
-            parser = BITSTREAMS[codec](mutate(extradata, rng) if is_damaged else extradata)
+            parser = BITSTREAMS[codec](
+                mutate(extradata, rng) if is_damaged else extradata
+            )
             for number, packet in enumerate(packets[:2]):
                 view = memoryview(mutate(packet, rng))
                 assert 0 <= parser.scan(number, view, rng.random() < 0.8) < 64
@@ -252,7 +269,9 @@ def test_fuzzed_files_give_frames_or_a_value_error(codec, container, fuzz_scale)
     for number in range(90 * fuzz_scale):
         backend = ("pyav", "opencv", "torchcodec")[number % 3]
         try:
-            frames, metadata = VideoBackend.load_bytes(mutate(data, rng), 4, backend=backend)
+            frames, metadata = VideoBackend.load_bytes(
+                mutate(data, rng), 4, backend=backend
+            )
         except ValueError as error:
             assert "video" in str(error).lower()
             continue

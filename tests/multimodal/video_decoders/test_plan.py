@@ -27,7 +27,9 @@ def nal_clips(draw, codec):
         params["slices"] = draw(st.sampled_from([1, 3]))
     elif params["bframes"] == 3 and params["b-pyramid"]:
         params["temporal-layers"] = draw(st.sampled_from([0, 2, 3]))
-        params |= draw(st.sampled_from([{}, {"radl": 2, "min-keyint": params["keyint"]}]))
+        params |= draw(
+            st.sampled_from([{}, {"radl": 2, "min-keyint": params["keyint"]}])
+        )
     deep = codec == "hevc" and draw(st.booleans())
     data = encode(
         codec,
@@ -167,7 +169,9 @@ def test_leading_picture_is_reached_from_the_group_before():
     index = build_index(encode("hevc", params="keyint=12:open-gop=1:bframes=4"))
     assert index.frame_packets[11] > index.frame_packets[12]
     assert [run.packets[0] for run in plan_runs(index, [11])] == [0]
-    assert [run.packets for run in plan_runs(index, [12])] == [[index.frame_packets[12]]]
+    assert [run.packets for run in plan_runs(index, [12])] == [
+        [index.frame_packets[12]]
+    ]
 
 
 @pytest.mark.parametrize("labels", [[0, 1], [0, 2, 1], [0, 1, 2, 3], []])

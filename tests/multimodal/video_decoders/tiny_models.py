@@ -75,7 +75,10 @@ def write_model(family, folder):
         video = hf.Qwen3VLVideoProcessor(size=per_clip)
     elif family == "Glm4v":
         image, video = hf.Glm4vImageProcessor(), hf.Glm4vVideoProcessor(size=per_clip)
-        ids = {"image_token_id": token("<|image|>"), "video_token_id": token("<|video|>")}
+        ids = {
+            "image_token_id": token("<|image|>"),
+            "video_token_id": token("<|video|>"),
+        }
         for kind in ("image", "video"):
             ids[f"{kind}_start_token_id"] = token(f"<|begin_of_{kind}|>")
             ids[f"{kind}_end_token_id"] = token(f"<|end_of_{kind}|>")

@@ -4,6 +4,11 @@
 
 from typing import Final
 
+import numpy as np
+import numpy.typing as npt
+
+Ints = npt.NDArray[np.int64]
+
 # Packet flags. With none set a packet is one picture that others may depend on.
 CLOSED_ENTRY: Final = 1
 """Decoding can start here, and every later packet decodes."""
@@ -60,6 +65,13 @@ class Bitstream:
     def scan(self, number: int, packet: memoryview, is_keyframe: bool) -> int:
         """Return the flags of the stream's next packet."""
         return OPEN_ENTRY if is_keyframe else 0
+
+    def stand_ins(self, file: bytes, starts: Ints, sizes: Ints) -> Ints:
+        """For each packet in `file`, the first one whose headers say the same.
+
+        Unless it is a keyframe, a packet that has a stand-in needs no scan.
+        """
+        return np.arange(len(starts))
 
     def headers_before(self, number: int) -> bytes:
         """What must precede packet `number` if decoding starts there."""

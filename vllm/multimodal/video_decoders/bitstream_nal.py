@@ -5,6 +5,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
+import numpy as np
 import regex as re
 
 from .bitstream import (
@@ -17,12 +18,14 @@ from .bitstream import (
     Bits,
     Bitstream,
     BitstreamError,
+    Ints,
 )
 
 _START_CODE = b"\x00\x00\x00\x01"
 _find_start_code = re.compile(b"\x00\x00\x01").search
 # Real streams have a few dozen of each. The bounds keep crafted ones cheap.
 _MAX_UNITS_PER_PACKET = 4096
+_MAX_GROUPED_UNITS = 10
 _MAX_HEADERS = 4096
 _MAX_HEADER_BYTES = 4096
 
@@ -75,6 +78,10 @@ class _NalBitstream(Bitstream, ABC):
         """The size of a unit's length field, and the record's units."""
 
     @abstractmethod
+    def _is_header(self, first_bytes: np.ndarray) -> np.ndarray:
+        """Which units are parameter sets, by their first byte."""
+
+    @abstractmethod
     def _is_sequence_header(self, unit: bytes) -> bool: ...
 
     def _note_header(self, number: int, unit: memoryview) -> None:
@@ -101,6 +108,30 @@ class _NalBitstream(Bitstream, ABC):
                 raise BitstreamError("a unit is longer than its packet")
             yield packet[start:at]
         raise BitstreamError("a packet has too many units")
+
+    def stand_ins(self, file: bytes, starts: Ints, sizes: Ints) -> Ints:
+        numbers = np.arange(len(starts))
+        if self._length_bytes != 4:
+            return numbers
+        # Walk all packets at once, and note the first two bytes of each unit.
+        octets, at, ends = np.frombuffer(file, np.uint8), starts, starts + sizes
+        heads = np.zeros((len(starts), _MAX_GROUPED_UNITS, 3), np.uint8)
+        is_plain = np.ones(len(starts), bool)
+        for unit in range(_MAX_GROUPED_UNITS):
+            if not (is_open := at < ends).any():
+                break
+            first = octets.take(at[:, None] + np.arange(6), mode="clip")
+            length = first[:, :4].copy().view(">u4")[:, 0].astype(np.int64)
+            is_plain &= ~is_open | (length > 2) & ~self._is_header(first[:, 4])
+            heads[is_open, unit, :2], heads[:, unit, 2] = first[is_open, 4:], is_open
+            at = np.where(is_open, at + 4 + length, at)
+        plain = np.flatnonzero(is_plain & (at == ends))
+        keys = heads[plain].reshape(-1, 3 * _MAX_GROUPED_UNITS)
+        _, firsts, groups = np.unique(
+            keys.view(f"S{keys.shape[1]}")[:, 0], return_index=True, return_inverse=True
+        )
+        numbers[plain] = plain[firsts[groups]]
+        return numbers
 
     def headers_before(self, number: int) -> bytes:
         # A header replaces an earlier one with its id, so order by last appearance.
@@ -142,6 +173,9 @@ class H264Bitstream(_NalBitstream):
         at = _read_headers(record, 6, record[5] & 31, units)
         _read_headers(record, at + 1, record[at], units)
         return (record[4] & 3) + 1, units
+
+    def _is_header(self, first_bytes: np.ndarray) -> np.ndarray:
+        return (first_bytes & 31 == 7) | (first_bytes & 31 == 8)
 
     def _is_sequence_header(self, unit: bytes) -> bool:
         return unit[0] & 31 == 7
@@ -192,6 +226,9 @@ class HevcBitstream(_NalBitstream):
             count = record[at + 1] << 8 | record[at + 2]
             at = _read_headers(record, at + 3, count, units)
         return (record[21] & 3) + 1, units
+
+    def _is_header(self, first_bytes: np.ndarray) -> np.ndarray:
+        return (first_bytes >> 1 >= 32) & (first_bytes >> 1 <= 34)
 
     def _is_sequence_header(self, unit: bytes) -> bool:
         return unit[0] == 33 << 1 and unit[1] < 8

@@ -19,13 +19,14 @@ from vllm import envs
 from .base import check_frame_pixel_limit
 from .fit import Size
 
-PacketRecord = tuple[memoryview, int, bool, int | None, int, bool]
-"""Content, file offset, is keyframe, timestamp, duration, is hidden by an edit."""
-
 
 class InvalidVideoError(ValueError):
     def __init__(self, cause: str) -> None:
         super().__init__(f"Invalid or unsupported video file: {cause}.")
+
+
+class IndexMismatchError(Exception):
+    """The packets do not tell which pictures a decoder will give."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,11 @@ def open_video(data: bytes) -> Iterator[Any]:
             io.BytesIO(data),
             "r",
             # Opening decodes a frame to learn its format. Its pixels do not matter.
-            options={**decoder_options(), "skip_loop_filter": "all", "skip_idct": "all"},
+            options={
+                **decoder_options(),
+                "skip_loop_filter": "all",
+                "skip_idct": "all",
+            },
             # Playlists and concat lists name other files; none may be opened.
             container_options={"protocol_whitelist": "none"},
         )

@@ -15,7 +15,9 @@ from .fit import FrameOutput
 class CpuFitter:
     """Keeps a scaler, so it belongs to one thread."""
 
-    def __init__(self, format_: StreamFormat, output: FrameOutput, frames: npt.NDArray[np.uint8]) -> None:
+    def __init__(
+        self, format_: StreamFormat, output: FrameOutput, frames: npt.NDArray[np.uint8]
+    ) -> None:
         self._format = format_
         self._output = output
         self._frames = frames

@@ -40,7 +40,9 @@ class CpuThreads:
                 self._free += share
                 self._changed.notify_all()
 
-    def run(self, work: Callable[[_Task, int], _Result], tasks: Sequence[_Task]) -> list[_Result]:
+    def run(
+        self, work: Callable[[_Task, int], _Result], tasks: Sequence[_Task]
+    ) -> list[_Result]:
         """Call `work(task, threads)` for each task, and raise the first failure.
 
         A task gets several threads only while cores outnumber the waiting tasks.

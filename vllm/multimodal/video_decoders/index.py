@@ -2,11 +2,8 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Index a video in one pass over its container, without decoding it."""
 
-from array import array
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import chain, pairwise
-from math import nan
 from typing import Any
 
 import numpy as np
@@ -21,12 +18,18 @@ from .bitstream import (
     OPEN_ENTRY,
     Bitstream,
     BitstreamError,
+    Ints,
 )
 from .bitstream_nal import H264Bitstream, HevcBitstream
 from .bitstream_vpx import Av1Bitstream, Vp8Bitstream, Vp9Bitstream
-from .container import InvalidVideoError, PacketRecord, StreamFormat, demux, open_video
-from .limits import check_packet_count
-from .mp4_table import read_sample_table
+from .container import (
+    IndexMismatchError,
+    InvalidVideoError,
+    StreamFormat,
+    demux,
+    open_video,
+)
+from .packets import Packets, scan_packets
 from .timeline import Timeline
 
 logger = init_logger(__name__)
@@ -38,13 +41,6 @@ BITSTREAMS: dict[str, type[Bitstream]] = {
     "vp8": Vp8Bitstream,
     "vp9": Vp9Bitstream,
 }
-_CHECK_EVERY = 4096
-
-Ints = npt.NDArray[np.int64]
-
-
-class IndexMismatchError(Exception):
-    """The packets do not tell which pictures a decoder will give."""
 
 
 @dataclass(frozen=True)
@@ -91,77 +87,19 @@ class VideoIndex:
             return {n: memoryview(packet) for n, packet in packets if n in wanted}
 
 
-@dataclass(frozen=True)
-class _Packets:
-    flags: Ints
-    stamps: npt.NDArray[np.float64]
-    durations: Ints
-    is_discarded: npt.NDArray[np.bool_]
-    extents: Ints | None
-    is_cut: bool
-    has_false_keyframes: bool
-
-
-class _Demuxed:
-    """A stream's packets by FFmpeg's demuxer."""
-
-    def __init__(self, data: bytes, stream: Any, in_place: bool) -> None:
-        self._data, self._stream = data, stream
-        self.in_place = in_place
-        """Whether the packets so far lie in the file as they are."""
-        self.is_cut = False
-
-    def __iter__(self) -> Iterator[PacketRecord]:
-        pairs = pairwise(chain(demux(self._stream), [None]))
-        for number, (packet, following) in enumerate(pairs):
-            assert packet is not None
-            if following is None and packet.is_corrupt:
-                self.is_cut = True
-                return
-            view, at, is_keyframe = memoryview(packet), packet.pos or 0, packet.is_keyframe
-            if is_keyframe:
-                if number and packet.has_sidedata("new_extradata"):
-                    raise IndexMismatchError("its codec configuration changes")
-                self.in_place = self.in_place and self._data.startswith(view[:64], at)
-            yield view, at, is_keyframe, packet.pts, packet.duration or 0, packet.is_discard
-
-
-def _scan(data: bytes, stream: Any, bitstream: Bitstream, in_place: bool) -> _Packets:
-    demuxed = _Demuxed(data, stream, in_place)
-    check_packet_count(len(stream.index_entries))
-    records = (read_sample_table(data, stream) if in_place else None) or demuxed
-    fields, stamps = array("q"), array("d")
-    has_entry = has_false_keyframes = False
-    for number, (view, at, is_keyframe, stamp, duration, is_hidden) in enumerate(records):
-        if number % _CHECK_EVERY == 0:
-            check_packet_count(number)
-        flags = bitstream.scan(number, view, is_keyframe)
-        if is_keyframe:
-            has_entry = has_entry or bool(flags & ENTRY)
-            has_false_keyframes |= not flags & ENTRY
-            if not has_entry:
-                raise IndexMismatchError("it starts without a true keyframe")
-        fields.extend((flags, duration, is_hidden, at, len(view)))
-        stamps.append(nan if stamp is None else stamp)
-    check_packet_count(len(stamps))
-    if not stamps:
-        raise InvalidVideoError("it has no frames")
-    table = np.array(fields, np.int64).reshape(-1, 5)
-    if not (bitstream.is_parsed or stream.codec_context.codec.intra_only):
+def _has_false_keyframes(stream: Any, packets: Packets, bitstream: Bitstream) -> bool:
+    if not bitstream.is_parsed:
         # An MP4 without a sync table calls every packet a keyframe.
-        has_false_keyframes = len(table) > 1 and bool(table[:, 0].all())
-    return _Packets(
-        flags=table[:, 0],
-        stamps=np.array(stamps),
-        durations=table[:, 1],
-        is_discarded=table[:, 2] != 0,
-        extents=table[:, 3:] if demuxed.in_place else None,
-        is_cut=demuxed.is_cut,
-        has_false_keyframes=has_false_keyframes,
-    )
+        is_doubtful = len(packets.flags) > 1 and packets.is_keyframe.all()
+        return bool(is_doubtful) and not stream.codec_context.codec.intra_only
+    is_entry = packets.flags & ENTRY != 0
+    is_false = packets.is_keyframe & ~is_entry
+    if is_false[: np.argmax(is_entry)].any():
+        raise IndexMismatchError("it starts without a true keyframe")
+    return bool(is_false.any())
 
 
-def _display_order(packets: _Packets, may_reorder: bool) -> Ints | None:
+def _display_order(packets: Packets, may_reorder: bool) -> Ints | None:
     """The packets sorted as they are shown, or None if the stamps do not say."""
     stamps = packets.stamps
     in_decode_order = np.arange(len(stamps))
@@ -195,7 +133,7 @@ def _is_decodable(flags: Ints, ranks: Ints, is_parsed: bool) -> npt.NDArray[np.b
     return is_decodable
 
 
-def _warn_if_cut(stream: Any, packets: _Packets, timeline: Timeline) -> None:
+def _warn_if_cut(stream: Any, packets: Packets, timeline: Timeline) -> None:
     container = stream.container
     count, _, seconds = timeline.source
     # A header's duration covers every stream, and may count from time zero.
@@ -223,11 +161,11 @@ def build_index(data: bytes) -> VideoIndex:
         try:
             kind = BITSTREAMS.get(format_.codec, Bitstream)
             bitstream = kind(stream.codec_context.extradata or b"")
-            in_place = format_.container == "mov" and bitstream.is_parsed
-            packets = _scan(data, stream, bitstream, in_place)
+            packets = scan_packets(data, stream, bitstream)
         except BitstreamError as error:
             raise IndexMismatchError(str(error)) from error
 
+        has_false_keyframes = _has_false_keyframes(stream, packets, bitstream)
         may_reorder = bitstream.may_reorder or format_.reorder_depth > 0
         # AVI stores no display times; FFmpeg's are guesses.
         is_guessed = may_reorder and format_.container == "avi"
@@ -257,6 +195,6 @@ def build_index(data: bytes) -> VideoIndex:
         ranks=ranks,
         frame_packets=frame_packets,
         is_ordered=is_ordered,
-        has_false_keyframes=packets.has_false_keyframes,
+        has_false_keyframes=has_false_keyframes,
         extents=packets.extents,
     )

@@ -36,7 +36,9 @@ class Sample:
         total = self.source.total_frames_num
         return reserve_frames(len(self.frames), total, format_.upright_size)
 
-    def result(self, frames: Any, backend: str, valid: list[int] | None = None) -> DecodedVideo:
+    def result(
+        self, frames: Any, backend: str, valid: list[int] | None = None
+    ) -> DecodedVideo:
         valid = list(self.frames) if valid is None else valid
         video = DecodedVideo((frames, self.source, self.frames, valid))
         video.times = {frame: float(self.timeline.times[frame]) for frame in valid}

@@ -12,7 +12,9 @@ _ALWAYS_ALLOWED_PIXELS = 20_000_000_000
 def check_file_size(num_bytes: int) -> None:
     limit = envs.VLLM_MAX_VIDEO_FILESIZE_MB
     if 0 < limit * MiB_bytes < num_bytes:
-        raise ValueError(f"The video is larger than VLLM_MAX_VIDEO_FILESIZE_MB={limit}.")
+        raise ValueError(
+            f"The video is larger than VLLM_MAX_VIDEO_FILESIZE_MB={limit}."
+        )
 
 
 def check_packet_count(packets: int) -> None:

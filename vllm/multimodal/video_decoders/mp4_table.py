@@ -3,20 +3,31 @@
 """List a plain MP4's packets from its sample table, without reading them.
 
 Demuxing costs a call, a copy and a change of GIL for every packet, which on a
-long clip outweighs decoding the sample. FFmpeg has already parsed the table and
-exposes all of it but the display offsets, so only those are read here
-(ISO/IEC 14496-12, 8.6.1).
+long clip outweighs decoding the sample. The table (ISO/IEC 14496-12, 8.6 and 8.7)
+is read as arrays, and used only if FFmpeg's own reading of it agrees.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from .container import PacketRecord
+from .bitstream import Ints
 
 _MAX_BOXES = 1024
+# An edit hides packets at the ends, no further in than pictures are reordered.
+_CHECKED_AT_EACH_END = 20
+
+
+@dataclass(frozen=True)
+class SampleTable:
+    starts: Ints
+    sizes: Ints
+    stamps: Ints
+    durations: Ints
+    is_keyframe: npt.NDArray[np.bool_]
 
 
 def _boxes(parent: memoryview, kind: bytes) -> Iterator[memoryview]:
@@ -43,14 +54,45 @@ def _entry_count(table: memoryview) -> int:
     return int.from_bytes(table[4:8])
 
 
-def _expand(table: memoryview, samples: int) -> npt.NDArray[np.int64] | None:
-    """A run-length table, if it has exactly one value for each sample."""
-    count = _entry_count(table)
-    if len(table) < 8 + 8 * count:
-        return None
-    runs = np.frombuffer(table, ">i4", 2 * count, 8).astype(np.int64).reshape(-1, 2)
-    is_sound = (runs[:, 0] >= 0).all() and runs[:, 0].sum() == samples
-    return np.repeat(runs[:, 1], runs[:, 0]) if is_sound else None
+def _rows(table: memoryview, columns: int, dtype: str = ">i4") -> Ints:
+    count = columns * _entry_count(table)
+    return np.frombuffer(table, dtype, count, 8).astype(np.int64).reshape(-1, columns)
+
+
+def _expand(values: Ints, counts: Ints, total: int) -> Ints:
+    if (counts < 0).any() or counts.sum() != total:
+        raise ValueError("The table does not have one value for each item.")
+    return np.repeat(values, counts)
+
+
+def _read(table: memoryview, count: int) -> SampleTable:
+    sizes = _rows(_find(table, b"stsz")[4:], 1)[:, 0]
+    if len(sizes) != count:
+        raise ValueError("The table does not have one size for each sample.")
+    wide = _find(table, b"co64")
+    chunks = (
+        _rows(wide, 1, ">i8") if wide else _rows(_find(table, b"stco"), 1, ">u4")
+    )[:, 0]
+    first_chunks, per_chunk, _ = _rows(_find(table, b"stsc"), 3).T
+    per_chunk = _expand(
+        per_chunk, np.diff(first_chunks, append=len(chunks) + 1), len(chunks)
+    )
+    # A sample lies behind those before it in its chunk.
+    before = np.cumsum(sizes) - sizes
+    firsts = _expand(np.cumsum(per_chunk) - per_chunk, per_chunk, count)
+    starts = np.repeat(chunks, per_chunk) + before - before[firsts]
+
+    counts, values = _rows(_find(table, b"stts"), 2).T
+    durations = _expand(values, counts, count)
+    stamps = np.cumsum(durations) - durations
+    if delays := _find(table, b"ctts"):
+        counts, values = _rows(delays, 2).T
+        stamps += _expand(values, counts, count)
+
+    is_keyframe = np.ones(count, bool)
+    if sync := _find(table, b"stss"):
+        is_keyframe = np.isin(np.arange(1, count + 1), _rows(sync, 1))
+    return SampleTable(starts, sizes, stamps - stamps.min(), durations, is_keyframe)
 
 
 def _track(file: memoryview, track_id: int) -> memoryview:
@@ -62,7 +104,7 @@ def _track(file: memoryview, track_id: int) -> memoryview:
     return file[:0]
 
 
-def read_sample_table(data: bytes, stream: Any) -> Iterator[PacketRecord] | None:
+def read_sample_table(data: bytes, stream: Any) -> SampleTable | None:
     """None for a file that is trimmed, spliced, fragmented or cut short."""
     file, entries = memoryview(data), stream.index_entries
     track = _track(file, stream.id)
@@ -75,21 +117,19 @@ def read_sample_table(data: bytes, stream: Any) -> Iterator[PacketRecord] | None
         or _entry_count(_find(table, b"stsd")) != 1
     ):
         return None
-    durations = _expand(_find(table, b"stts"), len(entries))
-    offsets = _find(table, b"ctts")
-    delays = _expand(offsets, len(entries)) if offsets else 0
-    if durations is None or delays is None:
+    try:
+        samples = _read(table, len(entries))
+    except ValueError:
         return None
-
-    rows = [(e.pos, e.size, e.timestamp, e.is_keyframe, e.is_discard) for e in entries]
-    starts, sizes, stamps, keyframes, hidden = np.array(rows, np.int64).T
-    is_whole = (starts >= 0) & (sizes > 0) & (starts + sizes <= len(data))
-    if not is_whole.all() or hidden.any():
+    starts, sizes = samples.starts, samples.sizes
+    if not ((starts >= 0) & (sizes > 0) & (starts <= len(data) - sizes)).all():
         return None
-    stamps = stamps + delays
-    stamps += stream.start_time - stamps.min()
-    columns = (starts, sizes, keyframes, stamps, durations)
-    return (
-        (file[at : at + size], at, is_keyframe == 1, stamp, duration, False)
-        for at, size, is_keyframe, stamp, duration in zip(*(c.tolist() for c in columns))
-    )
+    if (samples.durations <= 0).any():
+        return None  # FFmpeg has its own repairs for these.
+    numbers = range(len(entries))
+    for n in (*numbers[:_CHECKED_AT_EACH_END], *numbers[-_CHECKED_AT_EACH_END:]):
+        entry = entries[n]
+        ours = (starts[n], sizes[n], samples.is_keyframe[n], False)
+        if (entry.pos, entry.size, entry.is_keyframe, entry.is_discard) != ours:
+            return None
+    return samples

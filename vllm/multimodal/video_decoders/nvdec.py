@@ -39,7 +39,9 @@ def _get_pool(hw_decoders: int | None, slot_bytes: int) -> DecoderPool:
     with _pool_lock:
         if _pool is None:
             processes = gpu_ipc_memory.get_api_process_count()
-            _pool = DecoderPool(hw_decoders or default_hw_decoders(processes), slot_bytes)
+            _pool = DecoderPool(
+                hw_decoders or default_hw_decoders(processes), slot_bytes
+            )
         if hw_decoders not in (None, _pool.size):
             raise RuntimeError(
                 f"PyNvVideoCodec decoder count is already configured as {_pool.size}, "

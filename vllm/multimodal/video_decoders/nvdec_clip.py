@@ -67,7 +67,10 @@ class NvdecClip:
         self._memory = gpu_ipc_memory.get_mm_gpu_ipc_pool()
         self._lease_bytes = scratch_bytes(format_.upright_size, job.output)
         self._lease_bytes += max(0, self._decoder_bytes - pool.slot_bytes)
-        if self._memory and self._lease_bytes > self._memory.total_bytes * max_lease_share:
+        if (
+            self._memory
+            and self._lease_bytes > self._memory.total_bytes * max_lease_share
+        ):
             raise BackendRefusal("a size too large for --mm-ipc-gpu-memory-gb")
 
     def decode(self) -> None:

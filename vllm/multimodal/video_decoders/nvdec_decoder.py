@@ -47,7 +47,9 @@ class NvDecoder:
     ) -> Iterator[tuple[int | None, Any]]:
         for label, payload in payloads:
             packet = self._nvc.PacketData()
-            packet.bsl_data = ctypes.cast(ctypes.c_char_p(payload), ctypes.c_void_p).value
+            packet.bsl_data = ctypes.cast(
+                ctypes.c_char_p(payload), ctypes.c_void_p
+            ).value
             packet.bsl, packet.pts = len(payload), label
             yield from self._decode(packet)
         # An empty packet flushes, and readies the decoder for the next run.

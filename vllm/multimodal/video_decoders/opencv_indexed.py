@@ -40,7 +40,9 @@ class _UprightCapture(FittedCapture):
         # OpenCV turns a frame number into a time at the mean rate, and seeks to that.
         index = self._index
         is_plain = index.format.container == "mov" and index.is_ordered
-        is_plain &= index.timeline.is_even and len(index.flags) == len(index.timeline.times)
+        is_plain &= index.timeline.is_even and len(index.flags) == len(
+            index.timeline.times
+        )
         if is_plain or value < self._position:
             self._position = int(value)
             return self._capture.set(name, value)

@@ -16,8 +16,9 @@ from .bitstream import (
     ENTRY,
     NO_PICTURE,
     SKIPPED_AFTER_ENTRY,
+    Ints,
 )
-from .index import IndexMismatchError, Ints, VideoIndex
+from .index import IndexMismatchError, VideoIndex
 
 _Picture = TypeVar("_Picture")
 
@@ -89,7 +90,9 @@ def plan_runs(index: VideoIndex, frames: Iterable[int]) -> list[Run]:
             is_needed = flags[packets] & DISPOSABLE == 0
             is_needed[np.array(list(wanted)) - start] = True
             is_skipped = flags[packets] & SKIPPED_AFTER_ENTRY != 0
-            packets = packets[is_needed & ~(is_skipped & (ranks[packets] < ranks[start]))]
+            packets = packets[
+                is_needed & ~(is_skipped & (ranks[packets] < ranks[start]))
+            ]
         else:
             end = entries[group + 1] if group + 1 < len(entries) else len(flags)
             packets = np.arange(start, end)
