@@ -15,6 +15,7 @@ from vllm.multimodal.video_decoders.cpu_fit import CpuFitter
 from vllm.multimodal.video_decoders.fit import FrameOutput
 from vllm.multimodal.video_decoders.gpu_fit import GpuFitter
 from vllm.multimodal.video_decoders.index import build_index
+from vllm.multimodal.video_decoders.picture_colours import with_picture_colours
 
 from .clips import assert_close, encode
 
@@ -28,6 +29,7 @@ CASES = [
     ({"matrix": (0, 1, -1, 0)}, (28, 20, "bicubic")),
     ({"matrix": (0, -1, 1, 0)}, None),
     ({"matrix": (-1, 0, 0, 1)}, None),
+    (dict.fromkeys(["colorspace", "color_primaries", "color_trc"], "smpte170m"), None),
     (DEEP, None),
     ({**DEEP, "colorspace": "bt2020nc", "params": "chromaloc=2"}, (20, 28, "bicubic")),
 ]
@@ -48,7 +50,11 @@ def as_surface(frame):
 
 def check(options, size, device):
     data = encode(frames=1, size=(66, 48), **options)
-    format_ = build_index(data).format
+    if options.get("colorspace") == "smpte170m":
+        # The container now claims full-range BT.709, against the stream's own tags.
+        assert b"nclx\0\6\0\6\0\6\0" in data
+        data = data.replace(b"nclx\0\6\0\6\0\6\0", b"nclx\0\1\0\1\0\1\x80")
+    format_ = with_picture_colours(build_index(data)).format
     output = FrameOutput(*(size or format_.upright_size))
     with av.open(io.BytesIO(data)) as container:
         (frame,) = container.decode(video=0)

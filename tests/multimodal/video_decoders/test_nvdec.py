@@ -18,8 +18,11 @@ from vllm.multimodal import gpu_ipc_memory
 from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
 from vllm.multimodal.video import VideoBackend
 from vllm.multimodal.video_decoders import nvdec, nvdec_caps, nvdec_clip
+from vllm.multimodal.video_decoders.base import BackendRefusal
 from vllm.multimodal.video_decoders.fit import FrameFit, offering_frame_fit
+from vllm.multimodal.video_decoders.index import build_index
 from vllm.multimodal.video_decoders.nvdec_pool import DecoderPool
+from vllm.multimodal.video_decoders.picture_colours import with_picture_colours
 from vllm.platforms import current_platform
 from vllm.utils.mem_constants import GiB_bytes, MiB_bytes
 
@@ -56,6 +59,13 @@ def test_fit_kernels_in_the_interpreter():
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert str(gpu_fit_cases.CASES[-1]) in done.stdout
+
+
+@pytest.mark.parametrize("container", ["mp4", "mpegts"])
+def test_interlaced_video_is_kept_from_nvdec(container):
+    data = encode(container=container, frames=4, params="interlaced=1")
+    with pytest.raises(BackendRefusal, match="interlaced"):
+        with_picture_colours(build_index(data))
 
 
 def test_pool_prefers_a_matching_decoder_then_an_empty_slot():

@@ -31,12 +31,14 @@ def nal_clips(draw, codec):
             st.sampled_from([{}, {"radl": 2, "min-keyint": params["keyint"]}])
         )
     deep = codec == "hevc" and draw(st.booleans())
+    change = draw(st.sampled_from(["none", "matroska", "mpegts", "trim", "join late"]))
     data = encode(
         codec,
+        # Only an encoder that writes to a stream repeats its headers.
+        "mpegts" if change == "join late" else "mp4",
         pix_fmt="yuv420p10le" if deep else "yuv420p",
         params=":".join(f"{key}={value}" for key, value in params.items()),
     )
-    change = draw(st.sampled_from(["none", "matroska", "mpegts", "trim", "join late"]))
     if change == "trim":
         return remux(data, "mp4", hide_frames=draw(st.integers(1, 20)))
     if change == "join late" and params["keyint"] < 20:

@@ -33,6 +33,7 @@ def _vp9_frames(packet: memoryview) -> Iterator[memoryview]:
 
 class Vp9Bitstream(Bitstream):
     is_parsed = True
+    _layout = b""
 
     def scan(self, number: int, packet: memoryview, is_keyframe: bool) -> int:
         frames = [self._scan_frame(Bits(frame[:16])) for frame in _vp9_frames(packet)]
@@ -53,9 +54,9 @@ class Vp9Bitstream(Bitstream):
         if is_key:
             bits.read(24)  # sync code
             depth = bits.read(profile >= 2)
-            is_rgb = bits.read(3) == 7
-            bits.read(profile & 1 if is_rgb else 1 + 3 * (profile & 1))
-            self._layout = bytes([profile, depth])
+            space = bits.read(3)  # 7 is RGB, which states no range or subsampling.
+            layout = bits.read(profile & 1 if space == 7 else 1 + 3 * (profile & 1))
+            self._layout = bytes([profile, depth, space, layout])
             self.formats.add(self._layout + bits.read(32).to_bytes(4))
             return flags | CLOSED_ENTRY
         if not is_shown and bits.read(1):  # intra_only
@@ -64,8 +65,6 @@ class Vp9Bitstream(Bitstream):
         if not any(bits.read(1) for _ in range(3)):  # no reference has its size
             self.formats.add(self._layout + bits.read(32).to_bytes(4))
         return flags
-
-    _layout = b""
 
 
 def _av1_units(packet: memoryview) -> Iterator[tuple[int, memoryview]]:

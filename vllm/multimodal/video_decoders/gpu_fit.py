@@ -15,7 +15,7 @@ from vllm.triton_utils import tl, triton
 
 from .container import StreamFormat
 from .fit import FrameOutput, Size
-from .nvdec_caps import LUMA_WEIGHTS
+from .picture_colours import LUMA_WEIGHTS
 
 _BLOCK = 1024
 # Triton compiles a kernel on first use, and not safely from several threads.

@@ -23,6 +23,7 @@ from .nvdec_caps import (
 from .nvdec_clip import NvdecClip
 from .nvdec_decoder import NvDecoder
 from .nvdec_pool import DecoderPool
+from .picture_colours import with_picture_colours
 from .pyav import decode_on_cpu
 from .pynvvideocodec import (
     get_pynvvideocodec_decoder_gpu_memory_bytes,
@@ -81,7 +82,7 @@ def decode_nvdec(
     def decode(index: VideoIndex) -> DecodedVideo:
         check_format(index)
         check_card(index.format, max_size)
-        job = Job(index, sampler)
+        job = Job(with_picture_colours(index), sampler)
         frames = torch.empty(job.shape, dtype=torch.uint8, pin_memory=True)
         device = torch.device("cuda", DEVICE_INDEX)
         NvdecClip(job, pool, NvDecoder, device, frames).decode()

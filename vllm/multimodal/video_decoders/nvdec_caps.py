@@ -18,14 +18,6 @@ if TYPE_CHECKING:
 DEVICE_INDEX = 0
 CODECS = {"h264": "H264", "hevc": "HEVC", "vp8": "VP8", "vp9": "VP9", "av1": "AV1"}
 BIT_DEPTHS = {"yuv420p": 8, "yuvj420p": 8, "yuv420p10le": 10}
-# Kr and Kb by FFmpeg's colour space. Untagged video is BT.601, as in FFmpeg.
-LUMA_WEIGHTS = {
-    **dict.fromkeys((2, 5, 6), (0.299, 0.114)),
-    1: (0.2126, 0.0722),
-    4: (0.30, 0.11),
-    7: (0.212, 0.087),
-    9: (0.2627, 0.0593),
-}
 
 
 @cache
@@ -87,11 +79,7 @@ def check_format(index: "VideoIndex") -> None:
         raise BackendRefusal(f"codec {format_.codec}")
     if format_.pix_fmt not in BIT_DEPTHS:
         raise BackendRefusal(f"pixel format {format_.pix_fmt}")
-    if format_.colorspace not in LUMA_WEIGHTS:
-        raise BackendRefusal("an unusual colour matrix")
-    # NVDEC would deinterlace, pad or rescale these in a way of its own.
-    if format_.is_interlaced:
-        raise BackendRefusal("interlaced video")
+    # NVDEC would pad or rescale these in a way of its own.
     if width % 2 or height % 2:
         raise BackendRefusal("an odd width or height")
     if len(index.bitstream.formats) > 1:

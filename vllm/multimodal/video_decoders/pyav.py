@@ -58,7 +58,7 @@ def decode_on_cpu(
     return decode_sequentially(data, sampler)
 
 
-def _create_decoder(index: VideoIndex, threads: int) -> Any:
+def create_decoder(index: VideoIndex, threads: int) -> Any:
     format_ = index.format
     context: Any = av.CodecContext.create(format_.decoder, "r")
     context.extradata = index.bitstream.extradata or None
@@ -76,13 +76,18 @@ def _create_decoder(index: VideoIndex, threads: int) -> Any:
     return context
 
 
+def to_packet(payload: bytes) -> Any:
+    # Unlike a packet over our bytes, this one has the padding that FFmpeg reads.
+    packet: Any = av.Packet(len(payload))
+    packet.update(payload)
+    return packet
+
+
 def _pictures(job: Job, run: Run, threads: int) -> Iterator[av.VideoFrame]:
     try:
-        context = _create_decoder(job.index, threads)
+        context = create_decoder(job.index, threads)
         for label, payload in job.payloads(run):
-            # Unlike a packet over our bytes, this one has FFmpeg's padding.
-            packet: Any = av.Packet(len(payload))
-            packet.update(payload)
+            packet = to_packet(payload)
             packet.pts = label
             packet.is_keyframe = label == run.labels[0]
             yield from context.decode(packet)

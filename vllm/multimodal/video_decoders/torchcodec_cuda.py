@@ -19,6 +19,7 @@ from .job import Job, Sampler
 from .nvdec_caps import check_format, torchcodec_decoders
 from .nvdec_clip import NvdecClip
 from .nvdec_pool import DecoderPool
+from .picture_colours import with_picture_colours
 from .pynvvideocodec import get_pynvvideocodec_decoder_gpu_memory_bytes
 
 # Frames that stay on the GPU may take this share of the pool. Decoding has the
@@ -124,7 +125,7 @@ def decode_torchcodec_cuda(
     index: VideoIndex, sampler: Sampler, device: torch.device
 ) -> DecodedVideo:
     check_format(index)
-    job = Job(index, sampler)
+    job = Job(with_picture_colours(index), sampler)
     device = torch.device("cuda", device.index or 0)
     stays = gpu_ipc_memory.frames_stay_on_gpu()
     frames = _resident_frames(job, device) if stays else None
