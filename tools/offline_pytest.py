@@ -5,11 +5,15 @@ Many of the base's tests download assets or models, and none is marked so.
 """
 
 import sys
+from collections.abc import Generator
 from typing import Any
 
 import pytest
 
 _LOOPBACK = (None, "", "127.0.0.1", "::1", "localhost")
+_REASON = "needs the network"
+_remote_hosts: list[object] = []
+_network_errors: list[BaseException] = []
 
 
 def _skip_if_remote(event: str, arguments: tuple[Any, ...]) -> None:
@@ -20,7 +24,8 @@ def _skip_if_remote(event: str, arguments: tuple[Any, ...]) -> None:
     else:
         return
     if (host.decode() if isinstance(host, bytes) else host) not in _LOOPBACK:
-        pytest.skip("needs the network", allow_module_level=True)
+        _remote_hosts.append(host)
+        pytest.skip(_REASON, allow_module_level=True)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -31,6 +36,31 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure() -> None:
     sys.addaudithook(_skip_if_remote)
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    # The base's cleanup after each test is for GPUs, and takes half a second.
+    for item in items:
+        item.add_marker("skip_global_cleanup")
+
+
+def pytest_runtest_logstart() -> None:
+    _remote_hosts.clear()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Also skip a test that failed because another thread was stopped."""
+    report = yield
+    if report.failed and call.excinfo:
+        if _remote_hosts:
+            # A shared fixture raises the same error again for later tests.
+            _network_errors.append(call.excinfo.value)
+        if any(call.excinfo.value is error for error in _network_errors):
+            report.outcome, report.longrepr = "skipped", (str(item.path), 0, _REASON)
+    return report
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:

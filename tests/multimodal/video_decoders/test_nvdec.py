@@ -68,6 +68,18 @@ def test_interlaced_video_is_kept_from_nvdec(container):
         with_picture_colours(build_index(data))
 
 
+@pytest.mark.parametrize("codec", ["h264", "hevc", "vp8", "vp9", "av1"])
+def test_a_change_of_size_is_kept_from_nvdec(codec):
+    container = codec if codec in ("h264", "hevc") else "ivf"
+    first, second = (
+        encode(codec, container, frames=3, size=size) for size in [(192, 160), (96, 80)]
+    )
+    index = build_index(first + second[32 if container == "ivf" else 0 :])
+    assert len(index.frame_packets) == 6
+    with pytest.raises(BackendRefusal, match="change of format|codec vp8"):
+        nvdec_caps.check_format(index)
+
+
 def test_pool_prefers_a_matching_decoder_then_an_empty_slot():
     pool = DecoderPool(2, slot_bytes=10)
     first = pool.borrow("a")

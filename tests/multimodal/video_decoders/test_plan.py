@@ -89,6 +89,8 @@ def planned(request, monkeypatch):
 
 
 def check_frames(data, wanted, options, everything):
+    if options["backend"] != "pyav" and build_index(data).format.codec == "vp8":
+        pytest.skip("VP8 is decoded on the CPU")
     frames, metadata = load(data, wanted, **options)
     assert metadata["video_backend"] == options["backend"]
     assert metadata["total_num_frames"] == len(everything)
@@ -110,7 +112,7 @@ def check_frames(data, wanted, options, everything):
 )
 @given(data=st.data())
 def test_plan_yields_the_pictures_of_a_full_decode(codec, planned, data):
-    if planned["backend"] == "pynvvideocodec":
+    if planned["backend"] == "pynvvideocodec" and codec != "vp8":
         from vllm.multimodal.video_decoders.nvdec_caps import _caps
 
         if not _caps(codec, 8)["supported"]:

@@ -51,20 +51,22 @@ class Vp9Bitstream(Bitstream):
             return 0
         is_key, is_shown, is_resilient = not bits.read(1), bits.read(1), bits.read(1)
         flags = 0 if is_shown else NO_PICTURE
-        if is_key:
+        is_intra_only = not is_key and not is_shown and bits.read(1)
+        bits.read(0 if is_key or is_resilient else 2)  # reset_frame_context
+        if is_key or is_intra_only:
             bits.read(24)  # sync code
+        if is_key or (is_intra_only and profile):
             depth = bits.read(profile >= 2)
             space = bits.read(3)  # 7 is RGB, which states no range or subsampling.
             layout = bits.read(profile & 1 if space == 7 else 1 + 3 * (profile & 1))
             self._layout = bytes([profile, depth, space, layout])
-            self.formats.add(self._layout + bits.read(32).to_bytes(4))
-            return flags | CLOSED_ENTRY
-        if not is_shown and bits.read(1):  # intra_only
-            return flags
-        bits.read((0 if is_resilient else 2) + 8 + 3 * 4)
-        if not any(bits.read(1) for _ in range(3)):  # no reference has its size
-            self.formats.add(self._layout + bits.read(32).to_bytes(4))
-        return flags
+        bits.read(0 if is_key else 8)  # refresh_frame_flags
+        if not (is_key or is_intra_only):
+            bits.read(3 * 4)
+            if any(bits.read(1) for _ in range(3)):
+                return flags  # It has the size of a reference.
+        self.formats.add(self._layout + bits.read(32).to_bytes(4))
+        return flags | (CLOSED_ENTRY if is_key else 0)
 
 
 def _av1_units(packet: memoryview) -> Iterator[tuple[int, memoryview]]:

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from .index import VideoIndex
 
 DEVICE_INDEX = 0
-CODECS = {"h264": "H264", "hevc": "HEVC", "vp8": "VP8", "vp9": "VP9", "av1": "AV1"}
+# Not VP8: after a call recording changed size, NVDEC silently gave wrong pictures.
+CODECS = {"h264": "H264", "hevc": "HEVC", "vp9": "VP9", "av1": "AV1"}
 BIT_DEPTHS = {"yuv420p": 8, "yuvj420p": 8, "yuv420p10le": 10}
 
 

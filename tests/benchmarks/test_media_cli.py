@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+import argparse
+import json
+
+import pytest
+
+from vllm.benchmarks import media, media_clips
+from vllm.multimodal.video_decoders.index import build_index
+
+
+def run(*arguments):
+    parser = argparse.ArgumentParser()
+    media.add_cli_args(parser)
+    media.main(parser.parse_args([str(argument) for argument in arguments]))
+
+
+def test_each_backend_and_file_gets_a_row(tmp_path, monkeypatch, capsys):
+    recipe = media_clips.Recipe((128, 96), "libx264", "g=60", repeats=2)
+    monkeypatch.setitem(media_clips.RECIPES, "1080p", recipe)
+    clip = media_clips.generate_clip("1080p", tmp_path)
+    assert build_index(clip.read_bytes()).timeline.source == (600, 30, 20)
+    (empty := tmp_path / "empty.mp4").touch()
+
+    output = tmp_path / "results.json"
+    with pytest.raises(SystemExit, match="1"):
+        run(
+            *(clip, empty, "--backends", "opencv", '{"backend": "pyav"}'),
+            *(
+                "--size=64x48",
+                "--seconds=0",
+                "--concurrency=2",
+                "--output-json",
+                output,
+            ),
+        )
+    rows = json.loads(output.read_text())["results"]
+    assert [row.get("decoder") for row in rows] == ["opencv", None, "pyav", None]
+    assert rows[0]["shape"] == rows[2]["shape"] == [16, 48, 64, 3]
+    assert rows[0]["clips_per_s"] > 0 and rows[0]["cpu_ms"] > 0
+    assert "it is empty" in rows[3]["error"]
+    assert media.format_table(rows) in capsys.readouterr().out
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(SystemExit, match="No such file: .*absent.mp4"):
+        run(tmp_path / "absent.mp4")

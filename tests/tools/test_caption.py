@@ -1,0 +1,59 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The README's command, with real weights, through the `openai` client."""
+
+import base64
+
+import demo
+import openai
+import pytest
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    with demo.serve(demo.ON_CPU, tmp_path_factory.mktemp("serve") / "log") as server:
+        server.wait_until_ready()
+        yield server.url
+
+
+@pytest.mark.parametrize(
+    ("clip", "words", "other_words"),
+    [
+        ("bigbuckbunny.mp4", ["rabbit", "bunny"], ["street"]),
+        ("carphone_pristine.mp4", ["man"], ["rabbit", "bunny"]),
+    ],
+)
+def test_the_caption_is_of_the_clip(url, clip, words, other_words):
+    caption = demo.caption(url, demo.sample_clip(clip).read_bytes()).lower()
+    assert any(word in caption for word in words), caption
+    assert not any(word in caption for word in other_words), caption
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"), [(b"", "empty"), (b"<html>Not found</html>", "web page")]
+)
+def test_a_bad_file_is_a_400_that_names_the_cause(url, data, cause):
+    with pytest.raises(openai.BadRequestError, match=cause):
+        demo.caption(url, data)
+
+
+def test_a_video_with_an_image_is_refused_and_the_engine_lives(url):
+    client = openai.OpenAI(base_url=f"{url}/v1", api_key="none")
+    clip = demo.sample_clip("carphone_pristine.mp4").read_bytes()
+    image = b"P6 32 32 255 " + bytes(32 * 32 * 3)
+    content = [
+        {
+            "type": kind,
+            kind: {"url": f"data:x/y;base64,{base64.b64encode(data).decode()}"},
+        }
+        for kind, data in [("video_url", clip), ("image_url", image)]
+    ]
+
+    def ask(content):
+        messages = [{"role": "user", "content": content}]
+        return client.chat.completions.create(
+            model=demo.ON_CPU[0], messages=messages, max_tokens=1
+        )
+
+    with pytest.raises(openai.BadRequestError, match="cannot mix images and videos"):
+        ask(content)
+    assert ask("Hello").usage.completion_tokens == 1
