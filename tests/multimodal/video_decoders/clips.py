@@ -82,7 +82,7 @@ def encode(
                 frame.pts = times[number] if times else number
                 output.mux(stream.encode(frame))
             output.mux(stream.encode(None))
-            statistics = context.stats_out
+            statistics = context.stats_out if passes == 2 else None
     return file.getvalue()
 
 

@@ -11,6 +11,7 @@ import av
 import numpy as np
 import torch
 
+from vllm.multimodal.video_decoders.container import HAS_PYAV_19
 from vllm.multimodal.video_decoders.cpu_fit import CpuFitter
 from vllm.multimodal.video_decoders.fit import FrameOutput
 from vllm.multimodal.video_decoders.gpu_fit import GpuFitter
@@ -31,8 +32,10 @@ CASES = [
     ({"matrix": (-1, 0, 0, 1)}, None),
     (dict.fromkeys(["colorspace", "color_primaries", "color_trc"], "smpte170m"), None),
     (DEEP, None),
-    ({**DEEP, "colorspace": "bt2020nc", "params": "chromaloc=2"}, (20, 28, "bicubic")),
+    ({**DEEP, "colorspace": "bt2020nc"}, (20, 28, "bicubic")),
 ]
+if HAS_PYAV_19:
+    CASES.append(({**DEEP, "params": "chromaloc=2"}, None))
 
 
 def as_surface(frame):

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from vllm.multimodal.video_decoders import pyav
+from vllm.multimodal.video_decoders.container import HAS_PYAV_19
 from vllm.multimodal.video_decoders.index import IndexMismatchError, build_index
 from vllm.multimodal.video_decoders.plan import Run, plan_runs
 
@@ -59,6 +60,8 @@ def vpx_clips(draw, codec):
 
 def encode_with_hidden_frames(codec, split=False):
     """libvpx makes alternate reference frames only when it has a first pass."""
+    if not HAS_PYAV_19:
+        pytest.skip("two-pass encoding needs PyAV 19; the corpus has such files too")
     options = {"auto__alt__ref": 1, "lag__in__frames": 16, "g": 20}
     data = encode(codec, "webm", times=range(0, 1600, 40), passes=2, **options)
     data = split_superframes(data) if split else data

@@ -5,8 +5,9 @@
 import io
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any
 
 import av
@@ -78,9 +79,8 @@ class StreamFormat:
     bits_per_coded_sample: int
 
     @classmethod
-    def of(cls, stream: Any) -> "StreamFormat":
+    def of(cls, stream: Any, data: bytes) -> "StreamFormat":
         context = stream.codec_context
-        matrix = context.coded_side_data.get("display_matrix")
         try:
             tag = context.codec_tag
         except UnicodeDecodeError:
@@ -94,9 +94,9 @@ class StreamFormat:
             pix_fmt=context.pix_fmt,
             colorspace=context.colorspace,
             color_range=context.color_range,
-            chroma_location=context.chroma_sample_location,
+            chroma_location=chroma_location(context),
             is_interlaced=context.field_order > 1,
-            orientation=Orientation.from_display_matrix(matrix),
+            orientation=Orientation.from_display_matrix(_display_matrix(stream, data)),
             reorder_depth=context.reorder_depth,
             codec_tag=tag,
             bits_per_coded_sample=context.bits_per_coded_sample,
@@ -108,11 +108,42 @@ class StreamFormat:
         return size[::-1] if self.orientation.transpose else size
 
 
+# PyAV 19 needs Python 3.12. Its predecessor exposes less of a stream.
+HAS_PYAV_19 = hasattr(av.VideoCodecContext, "coded_side_data")
+
+
+def chroma_location(context: Any) -> int:
+    if HAS_PYAV_19:
+        return context.chroma_sample_location
+    return int(context.codec.canonical_name in ("h264", "hevc"))  # Their default: left.
+
+
+def _display_matrix(stream: Any, data: bytes) -> bytes | None:
+    if HAS_PYAV_19:
+        return stream.codec_context.coded_side_data.get("display_matrix")
+    if stream.container.format.name.startswith(("mov", "matroska")):
+        # FFmpeg copies the container's matrix to each picture.
+        with open_video(data) as fresh:
+            fresh.codec_context.thread_count = 1
+            fresh.codec_context.options = _quick_options()
+            for packet in chain(islice(demux(fresh), 300), [None]):
+                with suppress(av.FFmpegError):
+                    for frame in fresh.codec_context.decode(packet):
+                        matrix = frame.side_data.get("DISPLAYMATRIX")
+                        return None if matrix is None else bytes(matrix)
+    return None
+
+
 def decoder_options() -> dict[str, Any]:
     """Keeps FFmpeg from allocating a picture over the limit, mid-clip too."""
     limit = envs.VLLM_MAX_IMAGE_PIXELS
     # FFmpeg counts rows with their padding.
     return {"max_pixels": str(min(2 * limit, 2**31 - 1))} if limit > 0 else {}
+
+
+def _quick_options() -> dict[str, Any]:
+    """For decoding a picture only to learn its format, as opening a file does."""
+    return {**decoder_options(), "skip_loop_filter": "all", "skip_idct": "all"}
 
 
 @contextmanager
@@ -124,12 +155,7 @@ def open_video(data: bytes) -> Iterator[Any]:
         container = av.open(
             io.BytesIO(data),
             "r",
-            # Opening decodes a frame to learn its format. Its pixels do not matter.
-            options={
-                **decoder_options(),
-                "skip_loop_filter": "all",
-                "skip_idct": "all",
-            },
+            options=_quick_options(),
             # Playlists and concat lists name other files; none may be opened.
             container_options={"protocol_whitelist": "none"},
         )

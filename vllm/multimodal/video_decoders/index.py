@@ -155,7 +155,7 @@ def build_index(data: bytes) -> VideoIndex:
 
     """
     with open_video(data) as stream:
-        format_ = StreamFormat.of(stream)
+        format_ = StreamFormat.of(stream, data)
         if format_.pix_fmt == "pal8":
             raise IndexMismatchError("its palette travels outside the packets")
         try:

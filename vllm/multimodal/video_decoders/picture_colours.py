@@ -17,6 +17,7 @@ from cachetools import LRUCache, cached
 
 from .base import BackendRefusal
 from .bitstream import ENTRY
+from .container import chroma_location
 from .index import VideoIndex
 from .pyav import create_decoder, to_packet
 
@@ -51,7 +52,7 @@ def _colours(index: VideoIndex) -> dict[str, Any]:
         "pix_fmt": frames[0].format.name,
         "colorspace": int(frames[0].colorspace),
         "color_range": int(frames[0].color_range),
-        "chroma_location": int(context.chroma_sample_location),
+        "chroma_location": chroma_location(context),
     }
 
 

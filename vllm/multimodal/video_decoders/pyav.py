@@ -18,7 +18,7 @@ from .base import (
     check_frame_pixel_limit,
     discard_sampled_frames,
 )
-from .container import decoder_options
+from .container import HAS_PYAV_19, decoder_options
 from .cpu_fit import CpuFitter
 from .cpu_threads import cpu_threads
 from .index import IndexMismatchError, VideoIndex, build_index
@@ -70,7 +70,8 @@ def create_decoder(index: VideoIndex, threads: int) -> Any:
     # A picture takes these from the container if its own headers have none.
     context.colorspace = format_.colorspace
     context.color_range = format_.color_range
-    context.chroma_sample_location = format_.chroma_location
+    if HAS_PYAV_19:
+        context.chroma_sample_location = format_.chroma_location
     context.options = decoder_options()
     context.thread_type, context.thread_count = "AUTO", threads
     return context

@@ -38,7 +38,7 @@ class _Video:
         self._data = data
         self.packets = 0
         with open_video(data) as stream:
-            self.format = StreamFormat.of(stream)
+            self.format = StreamFormat.of(stream, data)
             for _ in demux(stream):
                 self.packets += 1
                 check_packet_count(self.packets)
