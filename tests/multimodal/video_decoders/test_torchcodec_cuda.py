@@ -92,10 +92,11 @@ def test_host_frames_match_the_cpu_decoder(options):
 
 
 @gpu
-def test_frames_on_the_gpu_are_leased_while_any_view_lives():
+@pytest.mark.parametrize("codec", ["h264", "mpeg4"], ids=["nvdec", "fallback"])
+def test_frames_on_the_gpu_are_leased_while_any_view_lives(codec):
     pool = gpu_ipc_memory.maybe_init_mm_gpu_ipc_pool(0.5, processor_on_gpu=True)
-    frames, _ = video_io((80, 96), **CUDA).load_bytes(encode())
-    expected, _ = video_io((80, 96), backend="pyav").load_bytes(encode())
+    frames, _ = video_io((80, 96), **CUDA).load_bytes(encode(codec))
+    expected, _ = video_io((80, 96), backend="pyav").load_bytes(encode(codec))
     assert frames.is_cuda
     assert_close(frames.cpu().numpy(), expected)
     view = frames[1:]

@@ -100,16 +100,18 @@ def _get_pool(device: torch.device) -> DecoderPool:
         return _pools[device]
 
 
-def _resident_frames(job: Job, device: torch.device) -> torch.Tensor | None:
+def _resident_frames(
+    shape: tuple[int, ...], device: torch.device
+) -> torch.Tensor | None:
     """Room on the GPU, leased for as long as any view of it lives."""
     lease = None
     if memory := gpu_ipc_memory.get_mm_gpu_ipc_pool():
         keep_free = int(memory.total_bytes * (1 - _RESIDENT_SHARE))
-        lease = memory.try_acquire(torch.Size(job.shape).numel(), keep_free)
+        lease = memory.try_acquire(torch.Size(shape).numel(), keep_free)
         if lease is None:
             return None
     try:
-        frames = torch.empty(job.shape, dtype=torch.uint8, device=device)
+        frames = torch.empty(shape, dtype=torch.uint8, device=device)
     except BaseException:
         if lease:
             lease.release()
@@ -121,6 +123,13 @@ def _resident_frames(job: Job, device: torch.device) -> torch.Tensor | None:
     return frames
 
 
+def to_processor_device(frames: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Put frames that the CPU decoded where NVDEC's would have been."""
+    stays = gpu_ipc_memory.frames_stay_on_gpu()
+    resident = _resident_frames(frames.shape, device) if stays else None
+    return frames if resident is None else resident.copy_(frames)
+
+
 def decode_torchcodec_cuda(
     index: VideoIndex, sampler: Sampler, device: torch.device
 ) -> DecodedVideo:
@@ -128,7 +137,7 @@ def decode_torchcodec_cuda(
     job = Job(with_picture_colours(index), sampler)
     device = torch.device("cuda", device.index or 0)
     stays = gpu_ipc_memory.frames_stay_on_gpu()
-    frames = _resident_frames(job, device) if stays else None
+    frames = _resident_frames(job.shape, device) if stays else None
     if frames is None:
         frames = torch.empty(job.shape, dtype=torch.uint8, pin_memory=True)
     share = 1 - _RESIDENT_SHARE if stays else 1.0

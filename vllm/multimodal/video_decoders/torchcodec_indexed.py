@@ -27,8 +27,9 @@ def decode_torchcodec_indexed(
     if seek_mode not in ("exact", "approximate"):
         raise ValueError("seek_mode must be 'exact' or 'approximate'")
     sampler = make_sampler(loader_cls, target, sampling_kwargs)
-    if torch.device(device).type == "cuda":
-        from .torchcodec_cuda import decode_torchcodec_cuda
+    on_gpu = torch.device(device).type == "cuda"
+    if on_gpu:
+        from .torchcodec_cuda import decode_torchcodec_cuda, to_processor_device
 
         decode = partial(
             decode_torchcodec_cuda, sampler=sampler, device=torch.device(device)
@@ -42,4 +43,7 @@ def decode_torchcodec_indexed(
         )
     video = decode_or_fall_back("torchcodec", data, sampler, decode)
     # This backend returns tensors, whichever decoder it used.
-    return video.with_frames(torch.as_tensor(video[0]))
+    frames = torch.as_tensor(video[0])
+    if on_gpu and video.fallback:
+        frames = to_processor_device(frames, torch.device(device))
+    return video.with_frames(frames)
