@@ -1,5 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
-"""More of what cameras, phones, browsers, broadcasters and editors write."""
+"""More of what cameras, phones, browsers, broadcasters and editors write.
+
+`check_corpus.py --reference` fails three of these: the ffmpeg CLI follows a concat
+list, and reports the raw timestamps of a spliced stream.
+"""
 
 from __future__ import annotations
 

@@ -222,6 +222,13 @@ def test_size_limit_holds_for_every_source(tmp_path, monkeypatch):
             attempt()
 
 
+def test_repeated_headers_cannot_fill_memory():
+    parser, packet = BITSTREAMS["h264"](b""), memoryview(b"\0\0\1\x68\xce\x38" * 4000)
+    with pytest.raises(BitstreamError, match="too many headers"):
+        for number in range(300):
+            parser.scan(number, packet, False)
+
+
 def mutate(data, rng):
     damaged = bytearray(data)
     for _ in range(rng.choice([1, 3, 20])):

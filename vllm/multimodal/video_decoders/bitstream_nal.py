@@ -23,10 +23,11 @@ from .bitstream import (
 
 _START_CODE = b"\x00\x00\x00\x01"
 _find_start_code = re.compile(b"\x00\x00\x01").search
-# Real streams have a few dozen of each. The bounds keep crafted ones cheap.
-_MAX_UNITS_PER_PACKET = 4096
 _MAX_GROUPED_UNITS = 10
-_MAX_HEADERS = 4096
+# Far above what real streams have. These bound the memory that crafted ones take.
+_MAX_UNITS_PER_PACKET = 4096
+_MAX_HEADERS = 1_000_000
+_MAX_DISTINCT_HEADERS = 4096
 _MAX_HEADER_BYTES = 4096
 
 
@@ -85,7 +86,11 @@ class _NalBitstream(Bitstream, ABC):
     def _is_sequence_header(self, unit: bytes) -> bool: ...
 
     def _note_header(self, number: int, unit: memoryview) -> None:
-        if len(unit) > _MAX_HEADER_BYTES or len(self._distinct_headers) > _MAX_HEADERS:
+        if (
+            len(unit) > _MAX_HEADER_BYTES
+            or len(self._headers) > _MAX_HEADERS
+            or len(self._distinct_headers) > _MAX_DISTINCT_HEADERS
+        ):
             raise BitstreamError("the stream has too many headers")
         header = bytes(unit).rstrip(b"\x00")
         header = self._distinct_headers.setdefault(header, header)
