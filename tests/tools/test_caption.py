@@ -2,6 +2,7 @@
 """The README's command, with real weights, through the `openai` client."""
 
 import base64
+import re
 
 import demo
 import openai
@@ -23,9 +24,10 @@ def url(tmp_path_factory):
     ],
 )
 def test_the_caption_is_of_the_clip(url, clip, words, other_words):
-    caption = demo.caption(url, demo.sample_clip(clip).read_bytes()).lower()
-    assert any(word in caption for word in words), caption
-    assert not any(word in caption for word in other_words), caption
+    caption = demo.caption(url, demo.sample_clip(clip).read_bytes())
+    found = set(re.findall("[a-z]+", caption.lower()))
+    assert found.intersection(words), caption
+    assert not found.intersection(other_words), caption
 
 
 @pytest.mark.parametrize(
@@ -38,7 +40,8 @@ def test_a_bad_file_is_a_400_that_names_the_cause(url, data, cause):
 
 def test_a_video_with_an_image_is_refused_and_the_engine_lives(url):
     client = openai.OpenAI(base_url=f"{url}/v1", api_key="none")
-    clip = demo.sample_clip("carphone_pristine.mp4").read_bytes()
+    # A clip of its own: one from the cache never meets the image in the processor.
+    clip = demo.sample_clip("carphone_distorted.mp4").read_bytes()
     image = b"P6 32 32 255 " + bytes(32 * 32 * 3)
     content = [
         {
