@@ -30,6 +30,10 @@ class IndexMismatchError(Exception):
     """The packets do not tell which pictures a decoder will give."""
 
 
+class BrokenPacketError(IndexMismatchError):
+    """A packet or the codec configuration cannot be parsed."""
+
+
 @dataclass(frozen=True)
 class Orientation:
     """Turns a stored picture upright: transpose first, then flip."""

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from vllm.logger import init_logger
 
 from .base import BackendRefusal, DecodedVideo
-from .container import InvalidVideoError
-from .index import IndexMismatchError, VideoIndex, build_index
+from .container import IndexMismatchError, InvalidVideoError
+from .index import VideoIndex, try_index
 from .job import Sampler
 from .pyav import decode_on_cpu
 
@@ -21,12 +21,14 @@ def decode_or_fall_back(
     sampler: Sampler,
     decode: Callable[[VideoIndex], DecodedVideo],
     fallback: bool = True,
-    index: VideoIndex | None = None,
+    index: VideoIndex | IndexMismatchError | None = None,
 ) -> DecodedVideo:
     """Call `decode` with the index. If it refuses, say so and use the CPU."""
+    index = index or try_index(data)
     try:
-        index = index or build_index(data)
-        return decode(index)
+        if isinstance(index, VideoIndex):
+            return decode(index)
+        cause = f"a stream where {index}"
     except BackendRefusal as refusal:
         cause = str(refusal)
     except IndexMismatchError as mismatch:

@@ -11,6 +11,7 @@ import numpy.typing as npt
 
 from vllm.logger import init_logger
 
+from .base import BackendRefusal
 from .bitstream import (
     DECODABLE_LEADING,
     ENTRY,
@@ -23,6 +24,7 @@ from .bitstream import (
 from .bitstream_nal import H264Bitstream, HevcBitstream
 from .bitstream_vpx import Av1Bitstream, Vp8Bitstream, Vp9Bitstream
 from .container import (
+    BrokenPacketError,
     IndexMismatchError,
     InvalidVideoError,
     StreamFormat,
@@ -75,6 +77,11 @@ class VideoIndex:
     def keyframes(self) -> list[int]:
         """The frames that decode on their own."""
         return np.flatnonzero(self.flags[self.frame_packets] & ENTRY).tolist()
+
+    def require_one_format(self) -> None:
+        """For backends that cannot follow a stream whose headers change."""
+        if len(self.bitstream.formats) > 1:
+            raise BackendRefusal("a change of format mid-clip")
 
     def read_packets(self, numbers: Collection[int]) -> dict[int, memoryview]:
         if self.extents is not None:
@@ -163,7 +170,7 @@ def build_index(data: bytes) -> VideoIndex:
             bitstream = kind(stream.codec_context.extradata or b"")
             packets = scan_packets(data, stream, bitstream)
         except BitstreamError as error:
-            raise IndexMismatchError(str(error)) from error
+            raise BrokenPacketError(str(error)) from error
 
         has_false_keyframes = _has_false_keyframes(stream, packets, bitstream)
         may_reorder = bitstream.may_reorder or format_.reorder_depth > 0
@@ -198,3 +205,11 @@ def build_index(data: bytes) -> VideoIndex:
         has_false_keyframes=has_false_keyframes,
         extents=packets.extents,
     )
+
+
+def try_index(data: bytes) -> VideoIndex | IndexMismatchError:
+    """The index, or why there is none: either is handed on, to index only once."""
+    try:
+        return build_index(data)
+    except IndexMismatchError as mismatch:
+        return mismatch.with_traceback(None)

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 DEVICE_INDEX = 0
 # Not VP8: after a call recording changed size, NVDEC silently gave wrong pictures.
 CODECS = {"h264": "H264", "hevc": "HEVC", "vp9": "VP9", "av1": "AV1"}
+# The other codecs do not reorder, and a packet of theirs can hold hidden frames too,
+# so their pictures are counted.
+LABELLED_CODECS = ("h264", "hevc")
 BIT_DEPTHS = {"yuv420p": 8, "yuvj420p": 8, "yuv420p10le": 10}
 
 
@@ -83,8 +86,7 @@ def check_format(index: "VideoIndex") -> None:
     # NVDEC would pad or rescale these in a way of its own.
     if width % 2 or height % 2:
         raise BackendRefusal("an odd width or height")
-    if len(index.bitstream.formats) > 1:
-        raise BackendRefusal("a change of format mid-clip")
+    index.require_one_format()
 
 
 def check_card(format_: "StreamFormat", max_size: tuple[int, int] | None) -> None:

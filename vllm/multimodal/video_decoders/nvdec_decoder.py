@@ -11,7 +11,7 @@ import torch
 
 from .base import BackendRefusal
 from .container import StreamFormat
-from .nvdec_caps import BIT_DEPTHS, CODECS, load_nvdec
+from .nvdec_caps import BIT_DEPTHS, CODECS, LABELLED_CODECS, load_nvdec
 
 
 class NvDecoder:
@@ -20,9 +20,7 @@ class NvDecoder:
     def __init__(self, format_: StreamFormat, stream: torch.cuda.Stream) -> None:
         self._nvc = nvc = load_nvdec()
         self._format = format_
-        # The other codecs do not reorder, and a packet of theirs can hold hidden
-        # frames too, so their pictures are counted.
-        self._has_labels = format_.codec in ("h264", "hevc")
+        self._has_labels = format_.codec in LABELLED_CODECS
         self._decoder = self._call(
             nvc.CreateDecoder,
             gpuid=stream.device.index,

@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 
 from .base import BackendRefusal, DecodedVideo, VideoTargetMetadata
-from .bitstream import BitstreamError
+from .container import BrokenPacketError
 from .fallback import decode_or_fall_back
 from .fit import reserve_frames
 from .fitted_capture import FittedCapture
-from .index import IndexMismatchError, VideoIndex, build_index
+from .index import VideoIndex, try_index
 from .job import make_sampler
 from .limits import check_decode_work
 from .opencv import OpenCVVideoBackendMixin
@@ -65,18 +65,14 @@ def decode_opencv_indexed(
     frame_recovery: bool,
 ) -> DecodedVideo | None:
     """Returns None for a file with broken packets, which OpenCV has a way to skip."""
-    try:
-        index = build_index(data)
-    except IndexMismatchError as mismatch:
-        if isinstance(mismatch.__cause__, BitstreamError):
-            return None
-        index = None
+    index = try_index(data)
+    if isinstance(index, BrokenPacketError):
+        return None
     sampler = make_sampler(loader_cls, target, sampling_kwargs)
 
     def decode(index: VideoIndex) -> DecodedVideo:
         format_ = index.format
-        if len(index.bitstream.formats) > 1:
-            raise BackendRefusal("a change of format mid-clip")
+        index.require_one_format()
         if not index.is_ordered and len(index.frame_packets) < len(index.flags):
             raise BackendRefusal("hidden frames in a stream without display times")
         sample = sampler(index.timeline, index.keyframes)

@@ -18,10 +18,10 @@ from .base import (
     check_frame_pixel_limit,
     discard_sampled_frames,
 )
-from .container import HAS_PYAV_19, decoder_options
+from .container import HAS_PYAV_19, IndexMismatchError, decoder_options
 from .cpu_fit import CpuFitter
 from .cpu_threads import cpu_threads
-from .index import IndexMismatchError, VideoIndex, build_index
+from .index import VideoIndex, try_index
 from .job import Job, Sampler, make_sampler
 from .limits import check_decode_work
 from .plan import Run
@@ -43,17 +43,21 @@ def decode_pyav(
 
 
 def decode_on_cpu(
-    data: bytes, sampler: Sampler, index: VideoIndex | None = None
+    data: bytes, sampler: Sampler, index: VideoIndex | IndexMismatchError | None = None
 ) -> DecodedVideo:
     """Decode by plan, or from the start if the file does not bear its index out."""
     discard_sampled_frames()
+    index = index or try_index(data)
     try:
-        job = Job(index or build_index(data), sampler)
-        frames = np.empty(job.shape, np.uint8)
-        cpu_threads().run(partial(_decode_run, job, frames), job.runs)
-        return job.sample.result(frames, "pyav")
-    except IndexMismatchError as error:
-        logger.info_once("Decoding a video from its start, as %s.", str(error))
+        if isinstance(index, VideoIndex):
+            job = Job(index, sampler)
+            frames = np.empty(job.shape, np.uint8)
+            cpu_threads().run(partial(_decode_run, job, frames), job.runs)
+            return job.sample.result(frames, "pyav")
+        cause = str(index)
+    except IndexMismatchError as mismatch:
+        cause = str(mismatch)
+    logger.info_once("Decoding a video from its start, as %s.", cause)
     discard_sampled_frames()
     return decode_sequentially(data, sampler)
 

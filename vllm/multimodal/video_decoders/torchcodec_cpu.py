@@ -35,8 +35,7 @@ def _check_format(index: VideoIndex) -> None:
         raise BackendRefusal("keyframes that decoding cannot start from")
     if format_.orientation not in _ROTATIONS:
         raise BackendRefusal("a mirrored picture")
-    if len(index.bitstream.formats) > 1:
-        raise BackendRefusal("a change of format mid-clip")
+    index.require_one_format()
     # It reads the range from the pixel format's name alone.
     if format_.color_range == 2 and format_.pix_fmt.startswith("yuv4"):
         raise BackendRefusal(f"full-range {format_.pix_fmt}")

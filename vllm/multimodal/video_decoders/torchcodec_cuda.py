@@ -16,7 +16,7 @@ from .base import BackendRefusal, DecodedVideo
 from .container import StreamFormat
 from .index import VideoIndex
 from .job import Job, Sampler
-from .nvdec_caps import check_format, torchcodec_decoders
+from .nvdec_caps import LABELLED_CODECS, check_format, torchcodec_decoders
 from .nvdec_clip import NvdecClip
 from .nvdec_pool import DecoderPool
 from .picture_colours import with_picture_colours
@@ -37,7 +37,7 @@ class TorchcodecDecoder:
         from torchcodec.decoders import VideoCodecParameters, VideoPacketDecoder
 
         self._format = format_
-        self._has_labels = format_.codec in ("h264", "hevc")
+        self._has_labels = format_.codec in LABELLED_CODECS
         parameters = VideoCodecParameters(
             format_.codec,
             time_base=Fraction(1, 25),
