@@ -3,7 +3,8 @@
 """Derive a `FrameFit` from a Hugging Face video processor."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -11,7 +12,7 @@ from PIL import Image
 
 from vllm.logger import init_logger
 
-from ..video_decoders.fit import Filter, FrameFit, Size
+from ..video_decoders.fit import Filter, FrameFit, FramePacker, Size
 
 if TYPE_CHECKING:
     from .context import BaseProcessingInfo
@@ -39,6 +40,8 @@ def hf_video_frame_fit(
     mm_kwargs: Mapping[str, object],
     *,
     loader_decides_sampling: bool = False,
+    get_packer: Callable[[Any, dict[str, Any], FrameFit], FramePacker | None]
+    | None = None,
 ) -> FrameFit | None:
     """Ask the processor itself for its size, so that no rule is stated twice.
 
@@ -47,6 +50,7 @@ def hf_video_frame_fit(
         mm_kwargs: The options with which the processor will be called.
         loader_decides_sampling: Whether the model replaces the processor's own
             `do_sample_frames` default with the flag in the video's metadata.
+        get_packer: Called with the video processor, its options and the fit.
 
     """
     try:
@@ -78,12 +82,15 @@ def hf_video_frame_fit(
     ):
         return None
 
+    @cache
     def size(num_frames: int, height: int, width: int) -> Size:
         no_videos = torch.empty((0, num_frames, 3, height, width), dtype=torch.uint8)
         *_, height, width = video_processor.resize(no_videos, **arguments).shape
         return height, width
 
-    return FrameFit(size, filter_)
+    fit = FrameFit(size, filter_)
+    packer = get_packer(video_processor, options, fit) if get_packer else None
+    return FrameFit(size, filter_, packer)
 
 
 def _resize_arguments(video_processor: Any, options: dict[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 from av.video.reformatter import VideoReformatter
 
+from ..stages import stage
 from .container import StreamFormat
 from .fit import FrameOutput
 
@@ -23,6 +24,7 @@ class CpuFitter:
         self._frames = frames
         self._reformatter = VideoReformatter()
 
+    @stage("fit")
     def fit(self, frame: av.VideoFrame, rows: list[int]) -> None:
         """Write `frame` into each of these rows of the result."""
         # Bicubic BGR is what OpenCV asks of swscale, and gives the same bytes.

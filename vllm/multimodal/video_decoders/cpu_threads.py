@@ -4,13 +4,17 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import cache
 from typing import TypeVar
 
 from vllm.utils.torch_utils import available_cpu_count
+
+from ..stages import note_wait, stage
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
@@ -40,6 +44,7 @@ class CpuThreads:
                 self._free += share
                 self._changed.notify_all()
 
+    @stage(None)
     def run(
         self, work: Callable[[_Task, int], _Result], tasks: Sequence[_Task]
     ) -> list[_Result]:
@@ -47,19 +52,23 @@ class CpuThreads:
 
         A task gets several threads only while cores outnumber the waiting tasks.
         """
+        submitted, starts = time.perf_counter(), list[float]()
 
         def run_one(task: _Task) -> _Result:
-            with self._share() as threads:
+            with self._share() as threads, stage("decode"):
+                starts.append(time.perf_counter())
                 return work(task, threads)
 
         with self._changed:
             self._waiting_tasks += len(tasks)
-        futures = [self._executor.submit(run_one, task) for task in tasks]
+        submit = self._executor.submit
+        futures = [submit(copy_context().run, run_one, task) for task in tasks]
         _, pending = wait(futures, return_when=FIRST_EXCEPTION)
         with self._changed:
             self._waiting_tasks -= sum(future.cancel() for future in pending)
         started = [future for future in futures if not future.cancelled()]
         wait(started)
+        note_wait(min(starts, default=submitted) - submitted)
         return [future.result() for future in started]
 
 

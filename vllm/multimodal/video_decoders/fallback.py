@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from vllm.logger import init_logger
 
+from ..stages import note_fallback
 from .base import BackendRefusal, DecodedVideo
 from .container import IndexMismatchError, InvalidVideoError
 from .index import VideoIndex, try_index
@@ -37,6 +38,7 @@ def decode_or_fall_back(
     if not fallback:
         raise InvalidVideoError(f"{backend} cannot take {cause}, and fallback is off")
     logger.warning_once("%s cannot take %s. Such videos go to pyav.", backend, cause)
+    note_fallback(backend, cause)
     video = decode_on_cpu(data, sampler, index)
     video.fallback = f"{backend}: {cause}"
     return video

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Protocol, TypeVar, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -30,6 +30,23 @@ Filter = Literal["bilinear", "bicubic", "pillow_bicubic"]
 _Video = TypeVar("_Video", bound=tuple[Any, dict[str, Any]])
 
 
+class DeviceFrames(Protocol):
+    def write(self, row: int, picture: torch.Tensor) -> None:
+        """Take one fitted HWC picture, on the current stream."""
+
+
+class FramePacker(Protocol):
+    """Does what the processor would do after resizing, in the decode threads."""
+
+    def on_device(
+        self, shape: tuple[int, ...], device: torch.device
+    ) -> DeviceFrames | None:
+        """Room for the result on the GPU, if it may stay there."""
+
+    def attach(self, frames: Any, written: DeviceFrames | None) -> Any:
+        """The same frames, carrying the result if they are at their final size."""
+
+
 @dataclass(frozen=True)
 class FrameFit:
     """How a model's processor resizes a video."""
@@ -38,6 +55,8 @@ class FrameFit:
     """A pure function from frame count, height and width to the new size."""
 
     filter: Filter
+
+    packer: FramePacker | None = None
 
     def target(self, num_frames: int, source: Size) -> Size:
         """The size to decode to: the processor's if that is safe, else `source`.
@@ -89,6 +108,8 @@ class _Load:
     fit: FrameFit
     source: Size | None = None
     """The clip's own size, if the decoder resized it."""
+    packed: tuple[DeviceFrames, int] | None = None
+    """What a GPU decoder packed, and the address of the same frames on the host."""
 
 
 _offer: ContextVar[Callable[[], FrameFit | None]] = ContextVar("frame_fit_offer")
@@ -105,15 +126,19 @@ def offering_frame_fit(get_fit: Callable[[], FrameFit | None]) -> Iterator[None]
         _offer.reset(token)
 
 
+def is_built_in(loader: object, *more_methods: str) -> bool:
+    """Whether `loader` loads with vLLM's own code alone."""
+    return all(
+        getattr(getattr(loader, name, None), "__module__", "")
+        == "vllm.multimodal.video"
+        for name in ("load_bytes", "read_frames", *more_methods)
+    )
+
+
 def offered_frame_fit(loader: object) -> FrameFit | None:
     """The fit on offer, unless `loader` has code that may expect full-size frames."""
     get_fit = _offer.get(None)
-    is_built_in = all(
-        getattr(getattr(loader, name, None), "__module__", "")
-        == "vllm.multimodal.video"
-        for name in ("load_bytes", "read_frames")
-    )
-    return get_fit() if get_fit and is_built_in else None
+    return get_fit() if get_fit and is_built_in(loader) else None
 
 
 def load_fitted(fit: FrameFit | None, load: Callable[[], _Video]) -> _Video:
@@ -136,17 +161,35 @@ def load_fitted(fit: FrameFit | None, load: Callable[[], _Video]) -> _Video:
         not metadata["do_sample_frames"]
         and fit.target(len(frames), state.source) == tuple(frames.shape[1:3])
     ):
-        return video
-    del video, frames
+        if fit.packer is None or metadata["do_sample_frames"]:
+            return video
+        packed, address = state.packed or (None, 0)
+        is_same = address == torch.as_tensor(frames).data_ptr()
+        frames = fit.packer.attach(frames, packed if is_same else None)
+        return cast(_Video, (frames, metadata))
+    del video, frames, state
     discard_sampled_frames()
     return load()
+
+
+def device_frames(shape: tuple[int, ...], device: torch.device) -> DeviceFrames | None:
+    """Where a GPU decoder also writes its pictures, so that they can stay there."""
+    state = _load.get()
+    packer = state.fit.packer if state else None
+    return packer.on_device(shape, device) if packer else None
+
+
+def keep_device_frames(packed: DeviceFrames | None, frames: torch.Tensor) -> None:
+    """Call once every row of both has been written."""
+    if packed is not None and (state := _load.get()) is not None:
+        state.packed = (packed, frames.data_ptr())
 
 
 def reserve_frames(num_frames: int, total_frames: int, source: Size) -> FrameOutput:
     """Choose the size of the sampled frames, and charge them to the request."""
     output = FrameOutput(*source)
     if (state := _load.get()) is not None:
-        state.source = None
+        state.source = state.packed = None
         # A processor that is given every frame samples them itself.
         if num_frames != total_frames:
             size = state.fit.target(num_frames, source)

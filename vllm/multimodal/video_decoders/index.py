@@ -11,6 +11,7 @@ import numpy.typing as npt
 
 from vllm.logger import init_logger
 
+from ..stages import stage
 from .base import BackendRefusal
 from .bitstream import (
     DECODABLE_LEADING,
@@ -153,6 +154,7 @@ def _warn_if_cut(stream: Any, packets: Packets, timeline: Timeline) -> None:
         logger.warning("A video is cut short. Using the %d frames it has.", count)
 
 
+@stage("index")
 def build_index(data: bytes) -> VideoIndex:
     """Index `data`.
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ..stages import note_backend, note_packets, stage
+from ..waits import stop_if_cancelled
 from .base import DecodedVideo, VideoSourceMetadata, VideoTargetMetadata
 from .container import StreamFormat
 from .fit import FrameOutput, reserve_frames
@@ -43,6 +45,7 @@ class Sample:
         video = DecodedVideo((frames, self.source, self.frames, valid))
         video.times = {frame: float(self.timeline.times[frame]) for frame in valid}
         video.backend = backend
+        note_backend(backend)
         return video
 
 
@@ -81,6 +84,7 @@ def make_sampler(
 class Job:
     """Constructing it enforces the limits; nothing is decoded before that."""
 
+    @stage("index")
     def __init__(self, index: VideoIndex, sampler: Sampler) -> None:
         self.index = index
         self.sample = sampler(index.timeline, index.keyframes)
@@ -94,10 +98,15 @@ class Job:
         self.shape = (len(self.sample.frames), self.output.height, self.output.width, 3)
         self._packets = index.read_packets(needed)
 
+    def result(self, frames: Any, backend: str) -> DecodedVideo:
+        note_packets(self.work, len(self.index.flags))
+        return self.sample.result(frames, backend)
+
     def payloads(self, run: Run) -> Iterator[tuple[int, bytes]]:
         """Each packet of `run` with its label, the same bytes for every decoder."""
         bitstream = self.index.bitstream
         headers = bitstream.headers_before(run.packets[0])
         for label, number in zip(run.labels, run.packets):
+            stop_if_cancelled()
             yield label, headers + bitstream.payload(self._packets[number])
             headers = b""

@@ -5,22 +5,21 @@
 import threading
 from typing import Any
 
-import torch
-
 from vllm.multimodal import gpu_ipc_memory
 
+from ..stages import note_backend
 from .base import PYNVVIDEOCODEC_VIDEO_BACKEND, DecodedVideo, VideoTargetMetadata
 from .fallback import decode_or_fall_back
 from .index import VideoIndex
 from .job import Job, make_sampler
 from .nvdec_caps import (
-    DEVICE_INDEX,
     check_card,
     check_format,
+    decode_device,
     default_hw_decoders,
     load_nvdec,
 )
-from .nvdec_clip import NvdecClip
+from .nvdec_clip import NvdecClip, pinned_frames
 from .nvdec_decoder import NvDecoder
 from .nvdec_pool import DecoderPool
 from .picture_colours import with_picture_colours
@@ -74,6 +73,7 @@ def decode_nvdec(
     if not use_gpu:
         return decode_on_cpu(data, sampler)
 
+    note_backend(PYNVVIDEOCODEC_VIDEO_BACKEND)
     load_nvdec()
     slot_bytes = get_pynvvideocodec_decoder_gpu_memory_bytes(max_width, max_height)
     pool = _get_pool(hw_decoders, slot_bytes)
@@ -83,10 +83,9 @@ def decode_nvdec(
         check_format(index)
         check_card(index.format, max_size)
         job = Job(with_picture_colours(index), sampler)
-        frames = torch.empty(job.shape, dtype=torch.uint8, pin_memory=True)
-        device = torch.device("cuda", DEVICE_INDEX)
-        NvdecClip(job, pool, NvDecoder, device, frames).decode()
-        return job.sample.result(frames.numpy(), PYNVVIDEOCODEC_VIDEO_BACKEND)
+        frames = pinned_frames(job.shape, decode_device())
+        NvdecClip(job, pool, NvDecoder, decode_device(), frames).decode()
+        return job.result(frames.numpy(), PYNVVIDEOCODEC_VIDEO_BACKEND)
 
     return decode_or_fall_back(
         PYNVVIDEOCODEC_VIDEO_BACKEND, data, sampler, decode, fallback

@@ -6,6 +6,8 @@ import math
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from vllm.platforms import current_platform
 from vllm.utils.mem_constants import MiB_bytes
 
@@ -16,12 +18,29 @@ if TYPE_CHECKING:
     from .index import VideoIndex
 
 DEVICE_INDEX = 0
+"""The GPU that decodes, unless this process has been given another."""
+
 # Not VP8: after a call recording changed size, NVDEC silently gave wrong pictures.
 CODECS = {"h264": "H264", "hevc": "HEVC", "vp9": "VP9", "av1": "AV1"}
 # The other codecs do not reorder, and a packet of theirs can hold hidden frames too,
 # so their pictures are counted.
 LABELLED_CODECS = ("h264", "hevc")
 BIT_DEPTHS = {"yuv420p": 8, "yuvj420p": 8, "yuv420p10le": 10}
+
+
+_device_index: int | None = None
+
+
+def set_decode_device(index: int) -> None:
+    global _device_index
+    _device_index = index
+
+
+def decode_device() -> torch.device:
+    """Where this process decodes. An engine's worker only asks of its own GPU."""
+    if _device_index is None and torch.cuda.is_initialized():
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cuda", _device_index or DEVICE_INDEX)
 
 
 @cache
@@ -36,7 +55,7 @@ def load_nvdec() -> Any:
 def _caps(codec: str, bit_depth: int) -> dict[str, int]:
     nvc = load_nvdec()
     return nvc.GetDecoderCaps(
-        DEVICE_INDEX,
+        decode_device().index,
         getattr(nvc.cudaVideoCodec, CODECS[codec]),
         getattr(nvc.cudaVideoChromaFormat, "420"),
         bit_depth,

@@ -6,15 +6,18 @@ import threading
 import traceback
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextvars import copy_context
 from typing import Any, Protocol
 
 import torch
 
 from vllm.multimodal import gpu_ipc_memory
 
+from ..stages import stage
 from .base import BackendRefusal
 from .container import StreamFormat
+from .fit import DeviceFrames, device_frames, keep_device_frames
 from .gpu_fit import GpuFitter, scratch_bytes
 from .job import Job
 from .nvdec_caps import BIT_DEPTHS, decoder_bytes
@@ -39,6 +42,12 @@ class PacketDecoder(Protocol):
         """The picture's luma rows, then its interleaved chroma rows."""
 
 
+def pinned_frames(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
+    # Pinning makes a CUDA context on the current GPU, which must not be another.
+    with torch.cuda.device(device):
+        return torch.empty(shape, dtype=torch.uint8, pin_memory=True)
+
+
 class NvdecClip:
     def __init__(
         self,
@@ -55,6 +64,7 @@ class NvdecClip:
         self._runs = deque(job.runs)
         self._helpers: list[threading.Thread] = []
         self._errors: list[BaseException] = []
+        self._packed: DeviceFrames | None = None
 
         format_ = job.index.format
         size = (format_.width, format_.height)
@@ -79,11 +89,22 @@ class NvdecClip:
         self._may_replace = (
             slot.key == self._key or self._job.work >= _PACKETS_WORTH_A_NEW_DECODER
         )
-        self._work(slot, self._runs.popleft(), recruits=True)
-        for helper in self._helpers:
-            helper.join()
+        # Always a decoder first, then memory. Who holds a lease never waits.
+        try:
+            self._packed = device_frames(self._job.shape, self._device)
+            memory = self._memory
+            lease = memory.acquire(self._lease_bytes) if memory else nullcontext()
+        except BaseException:
+            self._pool.give_back(slot)
+            raise
+        self._work(slot, lease, self._runs.popleft(), recruits=True)
+        with stage(None):
+            for helper in self._helpers:
+                helper.join()
+        packed, self._packed = self._packed, None
         if self._errors:
             raise self._errors[0]
+        keep_device_frames(packed, self._frames)
 
     def _next_run(self) -> Run | None:
         try:
@@ -92,24 +113,37 @@ class NvdecClip:
             return None
 
     def _recruit(self) -> None:
+        memory = self._memory
         while self._runs:
             slot = self._pool.borrow_spare(self._key, self._may_replace)
             if slot is None:
                 return
-            helper = threading.Thread(
-                target=self._work, args=(slot, self._next_run()), name="nvdec"
-            )
-            try:
+            with ExitStack() as unless_started:
+                unless_started.callback(self._pool.give_back, slot)
+                lease = (
+                    memory.try_acquire(self._lease_bytes) if memory else nullcontext()
+                )
+                if lease is None:
+                    return
+                unless_started.enter_context(lease)
+                helper = threading.Thread(
+                    target=copy_context().run,
+                    args=(self._work, slot, lease, self._next_run()),
+                    name="nvdec",
+                )
                 helper.start()
-            except RuntimeError:
-                self._pool.give_back(slot)
-                raise
+                unless_started.pop_all()
             self._helpers.append(helper)
 
-    def _work(self, slot: Slot, run: Run | None, recruits: bool = False) -> None:
+    @stage("decode")
+    def _work(
+        self,
+        slot: Slot,
+        lease: AbstractContextManager[Any],
+        run: Run | None,
+        recruits: bool = False,
+    ) -> None:
         """Decode `run` and then others until none is left, and return the slot."""
-        memory = self._memory
-        lease = memory.acquire(self._lease_bytes) if memory else nullcontext()
         with lease:
             try:
                 if run is not None:
@@ -122,12 +156,25 @@ class NvdecClip:
             finally:
                 self._pool.give_back(slot)
 
+    def _trim_cache(self) -> None:
+        """Torch keeps freed scratch, which must fit in what nobody has leased."""
+        if self._memory is None or gpu_ipc_memory.frames_stay_on_gpu():
+            return
+        stats = torch.cuda.memory_stats_as_nested_dict(self._device)
+        reserved, allocated = (
+            stats[name]["all"]["current"] if stats else 0
+            for name in ("reserved_bytes", "allocated_bytes")
+        )
+        if reserved - allocated > self._memory.available_bytes:
+            torch.cuda.empty_cache()
+
     def _decode_runs(self, slot: Slot, first: Run, recruits: bool) -> None:
         job = self._job
         if recruits:
             self._recruit()
         slot.stream = slot.stream or torch.cuda.Stream(self._device)
         with torch.cuda.device(self._device), slot.stream:
+            self._trim_cache()
             if slot.key != self._key:
                 slot.clear()
                 slot.decoder = self._decoder_cls(job.index.format, slot.stream)
@@ -138,11 +185,21 @@ class NvdecClip:
                 while run is not None:
                     pictures = slot.decoder.pictures(job.payloads(run))
                     for number, picture in run.pick(pictures):
-                        fitted = fitter.fit(slot.decoder.surface(picture))
-                        for row in job.rows[number]:
-                            self._frames[row].copy_(fitted, non_blocking=True)
+                        surface = slot.decoder.surface(picture)
+                        self._fit(fitter, surface, job.rows[number])
                     run = self._next_run()
                     if recruits:
                         self._recruit()
             finally:
-                slot.stream.synchronize()
+                # A stream's own `synchronize` would spin on a core.
+                done = torch.cuda.Event(blocking=True)
+                done.record(slot.stream)
+                done.synchronize()
+
+    @stage("fit")
+    def _fit(self, fitter: GpuFitter, surface: torch.Tensor, rows: list[int]) -> None:
+        fitted = fitter.fit(surface)
+        for row in rows:
+            self._frames[row].copy_(fitted, non_blocking=True)
+            if self._packed is not None:
+                self._packed.write(row, fitted)

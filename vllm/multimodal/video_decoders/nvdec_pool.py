@@ -3,10 +3,11 @@
 """A process's retained decoders: who may use one, and which stay alive."""
 
 import threading
-from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
+
+from ..waits import FairQueue
 
 
 @dataclass(eq=False)
@@ -29,8 +30,8 @@ class DecoderPool:
         self.slot_bytes = slot_bytes
         """The GPU memory that the engine has set aside for each slot."""
         self._idle = [Slot() for _ in range(size)]
-        self._queue: deque[object] = deque()
         self._changed = threading.Condition()
+        self._queue = FairQueue(self._changed, "gpu_decoder")
 
     def _take(self, key: Hashable, may_replace: bool) -> Slot | None:
         """Prefer a decoder for `key`, then no decoder, then the longest idle."""
@@ -45,12 +46,7 @@ class DecoderPool:
     def borrow(self, key: Hashable) -> Slot:
         """Wait for a slot, first come first served."""
         with self._changed:
-            self._queue.append(ticket := object())
-            try:
-                self._changed.wait_for(lambda: self._idle and self._queue[0] is ticket)
-            finally:
-                self._queue.remove(ticket)
-                self._changed.notify_all()
+            self._queue.wait_turn(lambda: self._idle)
             slot = self._take(key, may_replace=True)
         assert slot is not None
         return slot

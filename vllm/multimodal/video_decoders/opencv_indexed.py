@@ -7,6 +7,8 @@ from typing import Any
 import cv2
 import numpy as np
 
+from ..stages import note_packets, stage
+from ..waits import stop_if_cancelled
 from .base import BackendRefusal, DecodedVideo, VideoTargetMetadata
 from .container import BrokenPacketError
 from .fallback import decode_or_fall_back
@@ -28,6 +30,7 @@ class _UprightCapture(FittedCapture):
         self._position = 0
 
     def grab(self) -> bool:
+        stop_if_cancelled()
         self._position += 1
         return self._capture.grab()
 
@@ -48,6 +51,7 @@ class _UprightCapture(FittedCapture):
             return self._capture.set(name, value)
         return all(self.grab() for _ in range(int(value) - self._position))
 
+    @stage("fit")
     def _fit(self, ok: bool, frame: Any) -> tuple[bool, Any]:
         format_ = self._index.format
         if not ok or frame is None:
@@ -93,6 +97,7 @@ def decode_opencv_indexed(
         # After a lost frame, OpenCV's count of the later ones cannot be trusted.
         if not valid or (len(valid) < len(wanted) and not frame_recovery):
             raise BackendRefusal(f"some frames of codec {format_.codec}")
+        note_packets(work, len(index.flags))
         return sample.result(frames, "opencv", valid)
 
     return decode_or_fall_back("opencv", data, sampler, decode, index=index)

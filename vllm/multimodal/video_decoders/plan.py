@@ -18,7 +18,8 @@ from .bitstream import (
     SKIPPED_AFTER_ENTRY,
     Ints,
 )
-from .index import IndexMismatchError, VideoIndex
+from .container import IndexMismatchError
+from .index import VideoIndex
 
 _Picture = TypeVar("_Picture")
 

@@ -53,7 +53,7 @@ def decode_on_cpu(
             job = Job(index, sampler)
             frames = np.empty(job.shape, np.uint8)
             cpu_threads().run(partial(_decode_run, job, frames), job.runs)
-            return job.sample.result(frames, "pyav")
+            return job.result(frames, "pyav")
         cause = str(index)
     except IndexMismatchError as mismatch:
         cause = str(mismatch)

@@ -16,6 +16,8 @@ import numpy as np
 
 from vllm.logger import init_logger
 
+from ..stages import note_packets
+from ..waits import stop_if_cancelled
 from .base import DecodedVideo, check_frame_pixel_limit
 from .container import (
     InvalidVideoError,
@@ -54,6 +56,7 @@ class _Video:
         # With threads, what damaged packets give can differ from pass to pass.
         context.thread_count = 1
         for packet in chain(demux(stream), [None]):
+            stop_if_cancelled()
             frames = []
             with suppress(av.FFmpegError):
                 frames = context.decode(packet)
@@ -105,4 +108,5 @@ def decode_sequentially(data: bytes, sampler: Sampler) -> DecodedVideo:
             fitter.fit(picture, rows[number])
 
     cpu_threads().run(take, [sample.rows])
+    note_packets(video.packets, video.packets)
     return sample.result(frames, "pyav")

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..stages import note_packets, stage
+from ..waits import stop_if_cancelled
 from .base import BackendRefusal, DecodedVideo
 from .container import Orientation
 from .index import VideoIndex
@@ -59,13 +61,16 @@ def decode_torchcodec_cpu(
         if len(decoder) != len(times):
             raise BackendRefusal("a stream whose frames it miscounts")
         for number, rows in sorted(sample.rows.items()):
+            stop_if_cancelled()
             frame = decoder.get_frame_at(number)
             if frame.data.shape[:2] != format_.upright_size:
                 raise BackendRefusal("a picture of another size than its header's")
             seconds = frame.pts_seconds - index.timeline.start
             if abs(seconds - times[number]) > 1e-3:
                 raise BackendRefusal("a stream in which it seeks to other frames")
-            frames[rows] = output.resize(frame.data.numpy())
+            with stage("fit"):
+                frames[rows] = output.resize(frame.data.numpy())
     except (IndexError, RuntimeError, ValueError):
         raise BackendRefusal(f"some frames of codec {format_.codec}") from None
+    note_packets(min(work, len(index.flags)), len(index.flags))
     return sample.result(torch.from_numpy(frames), "torchcodec")

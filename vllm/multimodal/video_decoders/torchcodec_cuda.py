@@ -16,8 +16,8 @@ from .base import BackendRefusal, DecodedVideo
 from .container import StreamFormat
 from .index import VideoIndex
 from .job import Job, Sampler
-from .nvdec_caps import LABELLED_CODECS, check_format, torchcodec_decoders
-from .nvdec_clip import NvdecClip
+from .nvdec_caps import LABELLED_CODECS, check_format, decode_device, torchcodec_decoders
+from .nvdec_clip import NvdecClip, pinned_frames
 from .nvdec_pool import DecoderPool
 from .picture_colours import with_picture_colours
 from .pynvvideocodec import get_pynvvideocodec_decoder_gpu_memory_bytes
@@ -123,10 +123,14 @@ def _resident_frames(
     return frames
 
 
+def _with_index(device: torch.device) -> torch.device:
+    return decode_device() if device.index is None else device
+
+
 def to_processor_device(frames: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Put frames that the CPU decoded where NVDEC's would have been."""
     stays = gpu_ipc_memory.frames_stay_on_gpu()
-    resident = _resident_frames(frames.shape, device) if stays else None
+    resident = _resident_frames(frames.shape, _with_index(device)) if stays else None
     return frames if resident is None else resident.copy_(frames)
 
 
@@ -135,11 +139,11 @@ def decode_torchcodec_cuda(
 ) -> DecodedVideo:
     check_format(index)
     job = Job(with_picture_colours(index), sampler)
-    device = torch.device("cuda", device.index or 0)
+    device = _with_index(device)
     stays = gpu_ipc_memory.frames_stay_on_gpu()
     frames = _resident_frames(job.shape, device) if stays else None
     if frames is None:
-        frames = torch.empty(job.shape, dtype=torch.uint8, pin_memory=True)
+        frames = pinned_frames(job.shape, device)
     share = 1 - _RESIDENT_SHARE if stays else 1.0
     NvdecClip(job, _get_pool(device), TorchcodecDecoder, device, frames, share).decode()
-    return job.sample.result(frames, "torchcodec")
+    return job.result(frames, "torchcodec")

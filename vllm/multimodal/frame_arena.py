@@ -1,0 +1,217 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""GPU memory in which a front end leaves clips for the engine's encoder.
+
+It is one allocation, so that the engine maps it once: opening and closing a CUDA
+IPC handle for each clip would stall both processes.
+"""
+
+import gc
+import math
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, cast
+
+import torch
+from torch.utils.dlpack import from_dlpack, to_dlpack
+
+from vllm.logger import init_logger
+from vllm.platforms import current_platform
+from vllm.utils.math_utils import round_up
+from vllm.utils.mem_constants import GiB_bytes
+
+from .metrics import media_metrics
+from .patch_layout import PatchPacker
+
+if TYPE_CHECKING:
+    from vllm.config import VllmConfig
+
+    from .inputs import MultiModalFieldElem, MultiModalKwargsItem
+    from .video_decoders.fit import FrameFit
+
+logger = init_logger(__name__)
+
+_ALIGNMENT = 512
+_SWEEP_SECONDS = 5
+_arenas: "weakref.WeakSet[FrameArena]" = weakref.WeakSet()
+
+
+def leased_view(
+    memory: torch.Tensor,
+    offset: int,
+    shape: tuple[int, ...],
+    release: Callable[[], object],
+) -> torch.Tensor:
+    """Part of `memory`. `release` is called when the last view of the part has gone."""
+    # DLPack gives the part a storage of its own, whose end can be watched.
+    part = from_dlpack(to_dlpack(memory[offset : offset + math.prod(shape)]))
+    weakref.finalize(part.untyped_storage(), release).atexit = False
+    return part.view(shape)
+
+
+def wait_for(stream: torch.cuda.Stream) -> None:
+    """Unlike `synchronize`, this does not spin on a core."""
+    done = torch.cuda.Event(blocking=True)
+    with torch.cuda.device(stream.device):
+        done.record(stream)
+        done.synchronize()
+
+
+def move_to_host(elem: "MultiModalFieldElem") -> None:
+    """End its lease, but keep its data: it may have to be encoded or sent again."""
+    tensor = cast(torch.Tensor, elem.data)
+    if tensor.is_cpu:
+        elem.data = tensor.clone()
+        return
+    try:
+        stream = torch.cuda.Stream(tensor.device)
+        with torch.cuda.device(tensor.device), stream:
+            copy = tensor.to("cpu", non_blocking=True)
+        wait_for(stream)
+    except RuntimeError:
+        logger.exception("A clip keeps its GPU lease until its request ends.")
+    else:
+        elem.data = copy
+
+
+class FrameArena:
+    def __init__(self, num_bytes: int) -> None:
+        self.num_bytes = num_bytes
+        self.memory: torch.Tensor | None = None
+        self.has_reader = False
+        """Whether a live engine process can take tensors from it."""
+        self.holders = weakref.WeakValueDictionary[int, "MultiModalFieldElem"]()
+        """By offset, what a request in this process refers to each lease through."""
+        self._leases: dict[int, int] = {}
+        self._lock = threading.Lock()
+        self._used_gauge = media_metrics().pool_used.labels("resident")
+        media_metrics().pool_size.labels("resident").set(num_bytes)
+        _arenas.add(self)
+
+    @property
+    def leased_bytes(self) -> int:
+        return sum(self._leases.copy().values())
+
+    def allocate(
+        self, shape: tuple[int, ...], device: torch.device
+    ) -> torch.Tensor | None:
+        """Room for bytes of this shape. It never waits: the host is the way round."""
+        size = round_up(math.prod(shape), _ALIGNMENT)
+        with self._lock:
+            offset = 0
+            for start, length in sorted(self._leases.copy().items()):
+                if start - offset >= size:
+                    break
+                offset = start + length
+            if not self.has_reader or offset + size > self.num_bytes:
+                return None
+            if self.memory is None:
+                self.memory = torch.empty(
+                    self.num_bytes, dtype=torch.uint8, device=device
+                )
+                arena = weakref.ref(self)
+                threading.Thread(target=_sweep, args=(arena,), daemon=True).start()
+            if self.memory.device != device:
+                return None
+            self._leases[offset] = size
+        self._used_gauge.inc(size)
+        return leased_view(self.memory, offset, shape, lambda: self._release(offset))
+
+    def lend_to(self, fit: "FrameFit | None") -> "FrameFit | None":
+        """The same fit, with its patches written here when there is room."""
+        if fit is None or not isinstance(fit.packer, PatchPacker):
+            return fit
+        return replace(fit, packer=replace(fit.packer, allocate=self.allocate))
+
+    def vacate(self, tensor: torch.Tensor) -> None:
+        """The engine is done with it, but its request here lives on."""
+        offset = self.offset_of(tensor)
+        elem = None if offset is None else self.holders.pop(offset, None)
+        if elem is not None and elem.data is tensor:
+            move_to_host(elem)
+
+    def _release(self, offset: int) -> None:
+        # No lock: the garbage collector may call this from inside `allocate`.
+        self._used_gauge.dec(self._leases.pop(offset))
+
+    def offset_of(self, tensor: object) -> int | None:
+        memory = self.memory
+        if memory is None or not isinstance(tensor, torch.Tensor):
+            return None
+        offset = tensor.data_ptr() - memory.data_ptr()
+        is_inside = tensor.device == memory.device and 0 <= offset < self.num_bytes
+        return offset if is_inside else None
+
+
+def _sweep(arena: "weakref.ref[FrameArena]") -> None:
+    """A failed request can hold its lease through a traceback's reference cycle,
+    and an idle process would never collect that."""
+    before: set[int] = set()
+    while (now := getattr(arena(), "_leases", None)) is not None:
+        if before & now.copy().keys():
+            gc.collect()
+        before = set(now.copy())
+        time.sleep(_SWEEP_SECONDS)
+
+
+def track_leases(item: "MultiModalKwargsItem") -> bool:
+    """Whether `item` lies in an arena, which can then move it out of there.
+
+    Such an item must stay out of every cache, as a cache would never let it go.
+    """
+    is_leased = False
+    for arena in _arenas:
+        for elem in item.values():
+            if (offset := arena.offset_of(elem.data)) is not None:
+                arena.holders[offset], is_leased = elem, True
+    return is_leased
+
+
+def _shares_gpu_with_decoders(config: "VllmConfig") -> bool:
+    """Whether this is an ordinary instance that asks for frames on its GPU."""
+    mm_config = config.model_config and config.model_config.multimodal_config
+    ec_config = config.ec_transfer_config
+    return (
+        mm_config is not None
+        and mm_config.mm_tensor_ipc == "torch_shm"
+        and mm_config.mm_ipc_gpu_memory_gb != 0
+        and current_platform.is_cuda()
+        and mm_config.use_gpu_video_backend()
+        and not (ec_config is not None and ec_config.is_encode_only)
+    )
+
+
+def resolve_frame_transport(config: "VllmConfig") -> None:
+    """Settle what `torch_shm` and a GPU processor mean beside a language model."""
+    if not _shares_gpu_with_decoders(config):
+        return
+    mm_config = config.model_config.get_multimodal_config()
+    if mm_config.get_mm_processor_device_type() == "cuda":
+        # Only leased work may share the GPU. The rest of the processor stays off it.
+        kwargs = dict(mm_config.mm_processor_kwargs or {})
+        del kwargs["device"]
+        mm_config.mm_processor_kwargs = kwargs
+    if config.parallel_config.world_size_across_dp > 1:
+        logger.warning_once("With several GPUs, frames go through the host.")
+        mm_config.mm_tensor_ipc = "direct_rpc"
+
+
+def keeps_frames_on_gpu(config: "VllmConfig") -> bool:
+    if not _shares_gpu_with_decoders(config):
+        return False
+    mm_config = config.model_config.get_multimodal_config()
+    # Any other executor would copy the tensors on to its worker process.
+    is_one_process = config.parallel_config.distributed_executor_backend == "uni"
+    return is_one_process and mm_config.get_mm_processor_device_type() != "cpu"
+
+
+def split_budget(config: "VllmConfig") -> tuple[float, FrameArena | None]:
+    """The GiB that are left for decoding, and this API process's arena."""
+    budget = float(config.model_config.get_multimodal_config().mm_ipc_gpu_memory_gb)
+    if not keeps_frames_on_gpu(config):
+        return budget, None
+    processes = config.parallel_config._api_process_count
+    return budget / 2, FrameArena(int(budget / 2 * GiB_bytes) // processes)

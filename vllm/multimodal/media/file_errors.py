@@ -1,0 +1,36 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""A local file that cannot be read is the request's fault, not the server's."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from vllm.exceptions import VLLMClientError
+
+
+class MediaFileError(VLLMClientError):
+    """Each is also the kind of `OSError` that it stands for."""
+
+    metric_cause = "unreadable_file"
+
+    def __str__(self) -> str:
+        return f"Cannot read the media file: {getattr(self, 'strerror', None)}."
+
+
+@cache
+def _client_kind(kind: type[OSError]) -> type[OSError]:
+    return type(kind.__name__, (MediaFileError, kind), {})
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        # Only errors about this file: others, such as a library's, are the server's.
+        if error.filename is None or Path(error.filename) != path:
+            raise
+        kind = _client_kind(type(error))
+        raise kind(error.errno, error.strerror, error.filename) from None

@@ -1,0 +1,114 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Load and try the configured decoder before the server reports itself healthy."""
+
+import ctypes
+import importlib.util
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import av
+import numpy as np
+import torch
+
+from vllm.logger import init_logger
+from vllm.platforms import current_platform
+
+from ..video import VideoBackend
+from . import _BACKEND_OPTION_DEFAULTS
+from .fit import FrameFit, load_fitted
+from .nvdec_caps import decode_device
+
+logger = init_logger(__name__)
+
+_PACKAGES = {
+    "pynvvideocodec": "PyNvVideoCodec",
+    "torchcodec": "torchcodec",
+    "deepstream": "nvidia.deepstream_videodecode",
+}
+_CAPABILITY = (
+    "It needs the driver's libnvcuvid.so.1 and libnvidia-encode.so.1. In a "
+    "container, NVIDIA_DRIVER_CAPABILITIES must include 'video'."
+)
+_CU_DEVICE_ATTRIBUTE_MPS_ENABLED = 133
+
+
+def _needs_gpu(backend: str, options: Mapping[str, Any]) -> bool:
+    if backend == "torchcodec":
+        return str(options.get("device")).startswith("cuda")
+    return backend in _PACKAGES
+
+
+def check_installed(backend: str, options: Mapping[str, Any]) -> None:
+    """What can be known before the engine starts, when CUDA must not be touched."""
+    if _needs_gpu(backend, options) and not current_platform.is_cuda():
+        raise ValueError(
+            f"The video backend {backend!r} needs an NVIDIA GPU, and none is "
+            "visible. 'auto' uses the CPU where there is none."
+        )
+    if package := _PACKAGES.get(backend):
+        try:
+            is_installed = importlib.util.find_spec(package) is not None
+        except ModuleNotFoundError:
+            is_installed = False
+        if not is_installed:
+            raise ValueError(f"The video backend {backend!r} needs {package}.")
+
+
+def _clip(codec: str, pix_fmt: str) -> bytes:
+    file = io.BytesIO()
+    with av.open(file, "w", "mp4") as container:
+        stream: Any = container.add_stream(codec, 25)
+        stream.width, stream.height, stream.pix_fmt = 320, 256, pix_fmt
+        stream.options = {"preset": "ultrafast", "x265-params": "log-level=none"}
+        for level in range(4):
+            picture = np.full((256, 320, 3), 60 * level, np.uint8)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))
+        container.mux(stream.encode(None))
+    return file.getvalue()
+
+
+def _decoder_of(clip: bytes, backend: str, options: Mapping[str, Any]) -> str:
+    """Decode `clip`, resizing it so that every kernel is compiled."""
+    fit = FrameFit(lambda *_: (128, 160), "bicubic")
+    load: Any = VideoBackend.load_bytes
+    _, metadata = load_fitted(fit, lambda: load(clip, 2, backend=backend, **options))
+    return metadata["video_backend"]
+
+
+def _has_mps(device: torch.device) -> bool | None:
+    value = ctypes.c_int()
+    failure = ctypes.CDLL("libcuda.so.1").cuDeviceGetAttribute(
+        ctypes.byref(value), _CU_DEVICE_ATTRIBUTE_MPS_ENABLED, device.index
+    )
+    return None if failure else bool(value.value)
+
+
+def warm_up(backend: str, options: Mapping[str, Any]) -> None:
+    """Raises `ValueError` if the backend that was asked for cannot work here."""
+    known = _BACKEND_OPTION_DEFAULTS[backend]
+    options = {n: v for n, v in options.items() if n in known and n != "fallback"}
+    needs_gpu = _needs_gpu(backend, options)
+    hint = f" {_CAPABILITY}" if needs_gpu else ""
+    try:
+        if backend == "deepstream":
+            importlib.import_module(_PACKAGES[backend])
+            return
+        decoder = _decoder_of(_clip("libx264", "yuv420p"), backend, options)
+    except (ImportError, OSError, RuntimeError) as error:
+        raise ValueError(
+            f"The video backend {backend!r} cannot load: {error}.{hint}"
+        ) from error
+    # A refusal for size comes from the operator's own settings, and is logged.
+    if needs_gpu and "fallback" in decoder and "a size" not in decoder:
+        raise ValueError(f"The video backend {backend!r} cannot use NVDEC.{hint}")
+    if not needs_gpu and decoder != "pynvvideocodec":
+        return
+
+    if _has_mps(decode_device()) is False:
+        logger.warning(
+            "Decoding video on the GPU without CUDA MPS: the decoders and the engine "
+            "will take turns on it. Start `nvidia-cuda-mps-control -d` first."
+        )
+    _decoder_of(_clip("libx265", "yuv420p10le"), backend, options)
