@@ -84,7 +84,9 @@ class Server:
     def processes(self) -> tuple[list[psutil.Process], list[psutil.Process]]:
         """The API processes, and all others."""
         root = psutil.Process(self._process.pid)
-        children = root.children(recursive=True)
-        front = [p for p in children if "apiserver" in " ".join(p.cmdline()).lower()]
-        front = front or [root]
-        return front, [p for p in (root, *children) if p not in front]
+        commands = {}
+        for child in root.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                commands[child] = " ".join(child.cmdline()).lower()
+        front = [p for p in commands if "apiserver" in commands[p]] or [root]
+        return front, [p for p in (root, *commands) if p not in front]

@@ -70,6 +70,8 @@ def serve(
         *options,
     ]
     os.environ["VLLM_MAX_VIDEO_FILESIZE_MB"] = str(MAX_FILE_MB)
+    # Compiling the sampler mid-run would show as growing memory.
+    os.environ["TORCH_COMPILE_DISABLE"] = "1"
     return Server(command, log)
 
 

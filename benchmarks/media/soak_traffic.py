@@ -29,6 +29,10 @@ KINDS = {
     "oversized": 1,
     "cancelled": 3,
 }
+ENCODER_OPTIONS = {
+    "libx264": {"preset": "ultrafast", "x264-params": "ref=4:bframes=3:scenecut=0"},
+    "libx265": {"preset": "ultrafast", "x265-params": "log-level=none"},
+}
 Signature = dict[str, float]
 
 
@@ -37,13 +41,9 @@ def write_clip(path: Path, size: tuple[int, int], codec: str, seeds: list[int]) 
     name, _, pix_fmt = codec.partition(":")
     with av.open(path, "w") as container:
         stream: Any = container.add_stream(name, 25)
-        (stream.width, stream.height), stream.pix_fmt = size, pix_fmt or "yuv420p"
-        stream.options = {
-            "preset": "ultrafast",
-            "g": "12",
-            "x264-params": "ref=4:bframes=3:scenecut=0",
-            "x265-params": "log-level=none",
-        }
+        context = stream.codec_context
+        (context.width, context.height), context.pix_fmt = size, pix_fmt or "yuv420p"
+        context.options = {"g": "12", **ENCODER_OPTIONS.get(name, {})}
         for seed in seeds:
             blocks = np.random.default_rng(seed).integers(0, 256, (2, 2, 3), np.uint8)
             picture = Image.fromarray(blocks).resize(size, Image.Resampling.NEAREST)

@@ -27,7 +27,13 @@ def _client_kind(kind: type[OSError]) -> type[OSError]:
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     try:
-        yield
+        try:
+            yield
+        except ValueError:
+            # A library that is given the path may call an unreadable file damaged.
+            if not path.is_fifo():
+                path.open("rb").close()
+            raise
     except OSError as error:
         # Only errors about this file: others, such as a library's, are the server's.
         if error.filename is None or Path(error.filename) != path:

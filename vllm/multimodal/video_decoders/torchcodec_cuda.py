@@ -16,7 +16,12 @@ from .base import BackendRefusal, DecodedVideo
 from .container import StreamFormat
 from .index import VideoIndex
 from .job import Job, Sampler
-from .nvdec_caps import LABELLED_CODECS, check_format, decode_device, torchcodec_decoders
+from .nvdec_caps import (
+    LABELLED_CODECS,
+    check_format,
+    decode_device,
+    torchcodec_decoders,
+)
 from .nvdec_clip import NvdecClip, pinned_frames
 from .nvdec_pool import DecoderPool
 from .picture_colours import with_picture_colours

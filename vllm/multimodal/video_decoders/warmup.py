@@ -60,8 +60,11 @@ def _clip(codec: str, pix_fmt: str) -> bytes:
     file = io.BytesIO()
     with av.open(file, "w", "mp4") as container:
         stream: Any = container.add_stream(codec, 25)
-        stream.width, stream.height, stream.pix_fmt = 320, 256, pix_fmt
-        stream.options = {"preset": "ultrafast", "x265-params": "log-level=none"}
+        context = stream.codec_context
+        context.width, context.height, context.pix_fmt = 320, 256, pix_fmt
+        context.options = (
+            {"x265-params": "log-level=none"} if codec == "libx265" else {}
+        )
         for level in range(4):
             picture = np.full((256, 320, 3), 60 * level, np.uint8)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))
