@@ -22,6 +22,7 @@ from typing import Any
 from prometheus_client.parser import text_string_to_metric_families
 from soak_traffic import MAX_FILE_MB, SAMPLED, Traffic
 
+from vllm.benchmarks.media_measure import GpuMemory
 from vllm.platforms import current_platform
 from vllm.utils.import_utils import import_pynvml
 
@@ -71,20 +72,22 @@ def serve(
     ]
     os.environ["VLLM_MAX_VIDEO_FILESIZE_MB"] = str(MAX_FILE_MB)
     # Compiling the sampler mid-run would show as growing memory.
-    os.environ["TORCH_COMPILE_DISABLE"] = "1"
+    os.environ["TORCHDYNAMO_DISABLE"] = "1"
     return Server(command, log)
 
 
 def memory_mib(server: Server) -> dict[str, int]:
     front, others = server.processes()
-    used = {"host": sum(p.memory_info().rss for p in (*front, *others))}
+    used = {"host": sum(p.memory_info().rss for p in (*front, *others)) >> 20}
     if current_platform.is_cuda():
-        nvml = import_pynvml()
-        nvml.nvmlInit()
-        index = current_platform.device_id_to_physical_device_id(0)
-        card = nvml.nvmlDeviceGetHandleByIndex(index)
-        used["gpu"] = nvml.nvmlDeviceGetMemoryInfo(card).used
-    return {name: value >> 20 for name, value in used.items()}
+        for name, processes in (("front_end_gpu", front), ("engine_gpu", others)):
+            own, _ = GpuMemory([process.pid for process in processes]).sample()
+            used[name] = round(own)
+        if not used["front_end_gpu"]:  # NVML names no process here.
+            card = import_pynvml().nvmlDeviceGetHandleByIndex(0)
+            card_mib = import_pynvml().nvmlDeviceGetMemoryInfo(card).used >> 20
+            return {"host": used["host"], "card": card_mib}
+    return used
 
 
 async def soak(

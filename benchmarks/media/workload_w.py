@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Run workload W against the base release and against this one, on one GPU.
 
-Both servers start together and take the load in turn. docs/benchmarking/video.md
+The servers start together and take the load in turn. docs/benchmarking/video.md
 describes the workload.
 """
 
@@ -21,6 +21,7 @@ from typing import Any
 
 import aiohttp
 import psutil
+from requests import Session
 
 from vllm.benchmarks.media_clips import generate_clip
 from vllm.platforms import current_platform
@@ -31,6 +32,7 @@ sys.path.insert(0, str(HERE.parents[1] / "tools"))
 from servers import VLLM, Server, mps, set_affinity  # noqa: E402
 
 API_PROCESSES = 4
+SERVERS = ["stock", "ours", "resident"]
 VIDEO = {"backend": "pynvvideocodec", "min_frames": 16, "max_frames": 16}
 OPTIONS: dict[str, object] = {
     "load-format": "dummy",
@@ -45,11 +47,27 @@ OPTIONS: dict[str, object] = {
     "media-io-kwargs": json.dumps({"video": {**VIDEO, "hw_decoders": 2}}),
     "mm-processor-kwargs": '{"size":{"shortest_edge":65536,"longest_edge":9437184}}',
     "compilation-config": '{"mode":0,"cudagraph_mode":"FULL_DECODE_ONLY"}',
-    # Two servers share the card, so the KV cache's size is given, not profiled.
+    # The servers share the card, so the KV cache's size is given, not profiled.
     "gpu-memory-utilization": 0.2,
 }
 FLAGS = "--async-scheduling --no-enable-extensible-kv-cache --trust-request-mm-kwargs"
+# What the server named `resident` adds: its clips stay on the GPU.
+RESIDENT = ["--mm-tensor-ipc=torch_shm", "--mm-ipc-gpu-memory-gb=auto"]
 Row = dict[str, Any]
+
+
+def request_for(clip: Path, video: Row, tokens: int = 150) -> Row:
+    content = [
+        {"type": "video_url", "video_url": {"url": clip.as_uri()}},
+        {"type": "text", "text": "Describe this video."},
+    ]
+    return {
+        "model": "w",
+        "messages": [{"role": "user", "content": content}],
+        "max_tokens": tokens,
+        "ignore_eos": True,
+        **({"media_io_kwargs": {"video": video}} if video else {}),
+    }
 
 
 async def caption_all(
@@ -61,22 +79,39 @@ async def caption_all(
     async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
 
         async def caption(clip: Path) -> Row:
-            content = [
-                {"type": "video_url", "video_url": {"url": clip.as_uri()}},
-                {"type": "text", "text": "Describe this video."},
-            ]
-            body = {
-                "model": "w",
-                "messages": [{"role": "user", "content": content}],
-                "max_tokens": 150,
-                "ignore_eos": True,
-                **({"media_io_kwargs": {"video": video}} if video else {}),
-            }
             url = f"{server.url}/v1/chat/completions"
-            async with session.post(url, json=body) as reply:
+            async with session.post(url, json=request_for(clip, video)) as reply:
                 return await reply.json()
 
         return await asyncio.gather(*map(caption, clips))
+
+
+def distinct_copy(clip: Path, folder: str) -> Path:
+    """A trailing `free` box defeats the caches and changes no frame."""
+    copy = Path(folder, f"{uuid.uuid4()}.mp4")
+    copy.write_bytes(clip.read_bytes() + b"\0\0\0\x18free" + uuid.uuid4().bytes)
+    return copy
+
+
+def cpu_seconds(processes: list[psutil.Process]) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
+def measure_repeats(server: Server, clip: Path, count: int, video: Row) -> Row:
+    """Ask for each of `count` clips twice, on one connection and so of one process."""
+    (front, _), spent = server.processes(), [0.0, 0.0]
+    url = f"{server.url}/v1/chat/completions"
+    with tempfile.TemporaryDirectory(dir=clip.parent) as folder, Session() as session:
+        for number in range(-1, count):
+            body = request_for(distinct_copy(clip, folder), video, tokens=1)
+            for turn in range(2):
+                before = cpu_seconds(front)
+                if not (reply := session.post(url, json=body)).ok:
+                    return {"clip": clip.name, "error": reply.text[:200]}
+                # The first clip builds the decoders.
+                spent[turn] += (cpu_seconds(front) - before) * (number >= 0)
+    first, repeat = (round(seconds * 1e3 / count) for seconds in spent)
+    return {"clip": clip.name, "first_cpu_ms": first, "repeat_cpu_ms": repeat}
 
 
 def measure(
@@ -90,20 +125,11 @@ def measure(
     for process in (*others, psutil.Process()):
         set_affinity(process, usable[cores:] or usable)
 
-    def cpu_seconds() -> float:
-        return sum(sum(process.cpu_times()[:2]) for process in front)
-
     with tempfile.TemporaryDirectory(dir=clip.parent) as folder:
-        data, copies = (
-            clip.read_bytes(),
-            [Path(folder, f"{n}.mp4") for n in range(count)],
-        )
-        for copy in copies:
-            # A trailing `free` box defeats the caches and changes no frame.
-            copy.write_bytes(data + b"\0\0\0\x18free" + uuid.uuid4().bytes)
-        start, cpu_start = time.perf_counter(), cpu_seconds()
+        copies = [distinct_copy(clip, folder) for _ in range(count)]
+        start, cpu_start = time.perf_counter(), cpu_seconds(front)
         replies = asyncio.run(caption_all(server, copies, concurrency, video))
-        wall, cpu = time.perf_counter() - start, cpu_seconds() - cpu_start
+        wall, cpu = time.perf_counter() - start, cpu_seconds(front) - cpu_start
     set_affinity(psutil.Process(), usable)
 
     row = {"clip": clip.name, "cores": min(cores, len(usable)), "requests": count}
@@ -144,12 +170,12 @@ def run(args: argparse.Namespace, scratch: Path, stack: ExitStack) -> list[Row]:
     servers = {
         name: stack.enter_context(
             Server(
-                command,
+                command + (RESIDENT if name == "resident" else []),
                 args.output.with_suffix(f".{name}.log"),
                 [*first, scratch, HERE],
             )
         )
-        for name, first in (("stock", [args.stock.resolve()]), ("ours", []))
+        for name, first in zip(SERVERS, ([args.stock.resolve()], [], []))
         if name in args.servers
     }
     clip, rows = generate_clip("1080p", args.clip_dir), []
@@ -164,7 +190,9 @@ def run(args: argparse.Namespace, scratch: Path, stack: ExitStack) -> list[Row]:
     for name, server in servers.items():
         measure(server, clip, 48, 48, everything, {})
         for cores in args.cores:
-            record(name, "W", clip, args.requests, args.concurrency, cores, {})
+            # Stock does not come near the GPU's limit on few cores: fewer clips do.
+            count = args.requests // (4 if name == "stock" and cores <= 2 else 1)
+            record(name, "W", clip, count, args.concurrency, cores, {})
         if name == "stock":
             ready = {"video_backend": "ready_made"}
             record(
@@ -176,6 +204,12 @@ def run(args: argparse.Namespace, scratch: Path, stack: ExitStack) -> list[Row]:
                 everything,
                 ready,
             )
+        if args.repeats and name != "stock":
+            for backend in ("pynvvideocodec", "pyav"):
+                large = generate_clip("4k", args.clip_dir)
+                row = measure_repeats(server, large, args.repeats, {"backend": backend})
+                rows.append({"server": name, "arm": f"repeat, {backend}"} | row)
+                print(json.dumps(rows[-1]), flush=True)
         if args.large_clips:
             large, long = (
                 generate_clip(n, args.clip_dir) for n in ("4k", "1080p_100s")
@@ -192,13 +226,14 @@ def main() -> None:
     add("--stock", type=Path, required=True, help="a folder from make_stock.py")
     add("--output", type=Path, required=True, help="JSON; logs are written beside it")
     add("--model", choices=["tiny", "2b", "8b"], default="2b")
-    add("--servers", nargs="+", choices=["stock", "ours"], default=["stock", "ours"])
-    add("--cores", nargs="+", type=int, default=[16, 2], help="for the front end")
+    add("--servers", nargs="+", choices=SERVERS, default=SERVERS)
+    add("--cores", nargs="+", type=int, default=[16, 2, 1], help="for the front end")
     add("--requests", type=int, default=256)
     add("--concurrency", type=int, default=64)
     add("--kv-cache-gib", type=int, default=46, help="each server's, with reservations")
     add("--clip-dir", type=Path, default=HERE.parents[1] / ".build/clips")
     add("--large-clips", action="store_true", help="also send 4K and 100 s clips")
+    add("--repeats", type=int, default=0, help="4K clips to ask for twice")
     args = parser.parse_args()
     args.clip_dir = args.clip_dir.resolve()
     args.clip_dir.mkdir(parents=True, exist_ok=True)

@@ -2,10 +2,11 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Time one loader on one file: alone, and then under load."""
 
+import os
 import statistics
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -58,23 +59,32 @@ def time_loader(load: Callable[[], object], concurrency: int, seconds: float) ->
 
 
 class GpuMemory:
-    """The first GPU's used memory, by NVML, above its level at construction.
+    """The first GPU's memory that some processes use, by NVML. By default, this one.
 
-    NVML cannot name a container's processes, so other users of the card count too.
+    In some containers NVML cannot name processes. It is then the card's rise since
+    construction, so other users of the card count too.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, pids: Collection[int] = ()) -> None:
         self.peak_mib: float | None = None
+        self._pids = set(pids) or {os.getpid()}
         self._device = None
         if current_platform.is_cuda():
             self._nvml = import_pynvml()
             self._nvml.nvmlInit()
             physical = current_platform.device_id_to_physical_device_id(0)
             self._device = self._nvml.nvmlDeviceGetHandleByIndex(physical)
-            self._floor = self._used_mib()
+            self._floor = self._nvml.nvmlDeviceGetMemoryInfo(self._device).used
 
-    def _used_mib(self) -> float:
-        return self._nvml.nvmlDeviceGetMemoryInfo(self._device).used / MiB_bytes
+    def sample(self) -> tuple[float, float]:
+        """MiB of the processes, or 0 if none is named; and MiB of the card's rise."""
+        running = [
+            *self._nvml.nvmlDeviceGetComputeRunningProcesses(self._device),
+            *self._nvml.nvmlDeviceGetMPSComputeRunningProcesses(self._device),
+        ]
+        named = {p.pid: p.usedGpuMemory or 0 for p in running if p.pid in self._pids}
+        rise = self._nvml.nvmlDeviceGetMemoryInfo(self._device).used - self._floor
+        return sum(named.values()) / MiB_bytes, rise / MiB_bytes
 
     @contextmanager
     def watch(self) -> Iterator[None]:
@@ -82,11 +92,11 @@ class GpuMemory:
         if self._device is None:
             yield
             return
-        done, seen = threading.Event(), [self._used_mib()]
+        done, seen = threading.Event(), [self.sample()]
 
         def poll() -> None:
             while not done.wait(0.05):
-                seen.append(self._used_mib())
+                seen.append(self.sample())
 
         thread = threading.Thread(target=poll)
         thread.start()
@@ -95,4 +105,4 @@ class GpuMemory:
         finally:
             done.set()
             thread.join()
-            self.peak_mib = max(seen) - self._floor
+            self.peak_mib = max(own for own, _ in seen) or max(r for _, r in seen)

@@ -157,17 +157,21 @@ def _sweep(arena: "weakref.ref[FrameArena]") -> None:
         time.sleep(_SWEEP_SECONDS)
 
 
+def is_leased(tensor: torch.Tensor) -> bool:
+    return any(arena.offset_of(tensor) is not None for arena in _arenas)
+
+
 def track_leases(item: "MultiModalKwargsItem") -> bool:
     """Whether `item` lies in an arena, which can then move it out of there.
 
     Such an item must stay out of every cache, as a cache would never let it go.
     """
-    is_leased = False
+    is_inside = False
     for arena in _arenas:
         for elem in item.values():
             if (offset := arena.offset_of(elem.data)) is not None:
-                arena.holders[offset], is_leased = elem, True
-    return is_leased
+                arena.holders[offset], is_inside = elem, True
+    return is_inside
 
 
 def _shares_gpu_with_decoders(config: "VllmConfig") -> bool:
@@ -179,7 +183,7 @@ def _shares_gpu_with_decoders(config: "VllmConfig") -> bool:
         and mm_config.mm_tensor_ipc == "torch_shm"
         and mm_config.mm_ipc_gpu_memory_gb != 0
         and current_platform.is_cuda()
-        and mm_config.use_gpu_video_backend()
+        and mm_config.decodes_on_gpu()
         and not (ec_config is not None and ec_config.is_encode_only)
     )
 

@@ -19,7 +19,9 @@ logger = init_logger(__name__)
 
 # With more clips than this waiting for the encoder, the rest go through the host.
 _RESIDENT_CLIPS = 64
-_MAX_RESIDENT_BYTES = 4 * GiB_bytes
+_MAX_RESIDENT_BYTES = 2 * GiB_bytes
+# One image of the largest size that nvJPEG is given, or two of 12 megapixels.
+_IMAGE_BYTES = 512 * MiB_bytes
 
 
 def _output(
@@ -41,57 +43,58 @@ def _output(
     return FrameOutput(*size(fewest)), most * math.prod(size(most)) * 3
 
 
-def _auto_budget_gb(config: "VllmConfig", frames_stay_on_gpu: bool) -> float:
-    """Enough for every decoder to work on the largest source at once."""
-    mm_config = config.model_config.get_multimodal_config()
-    if not mm_config.use_gpu_video_backend():
-        logger.info_once("--mm-ipc-gpu-memory-gb auto is 0: video decodes on the CPU.")
-        return 0
-
+def _video_terms(config: "VllmConfig", processes: int) -> tuple[dict[str, int], int]:
+    """Enough for every decoder to work on the largest source; and a clip's bytes."""
     from .video_decoders.gpu_fit import scratch_bytes
     from .video_decoders.nvdec_caps import decoder_bytes, torchcodec_decoders
 
+    mm_config = config.model_config.get_multimodal_config()
     options = mm_config.media_io_kwargs.get("video", {})
     source = (options.get("max_height") or 2160, options.get("max_width") or 3840)
     output, clip_bytes = _output(config, options, source)
-    processes = max(1, config.parallel_config._api_process_count)
+    if options.get("backend") == "deepstream":
+        return {"2 clips": 2 * options.get("num_frames", 32) * math.prod(source) * 3}, 0
     # Counting NVDEC's engines would start CUDA in this process, so assume the most.
     decoders = options.get("hw_decoders") or torchcodec_decoders(
         max(1, processes // mm_config.mm_decode_gpu_count)
     )
-    scratch = scratch_bytes(source, output)
+    sizes = f"{source[1]}x{source[0]} to {output.width}x{output.height}"
     # A 10-bit decoder is larger than what is set aside for one, and leases the rest.
     deep = decoder_bytes(*source, bit_depth=10) - decoder_bytes(*source)
-    if options.get("backend") == "deepstream":
-        decoders, scratch, deep = 2, clip_bytes, 0
-    decoding = processes * (decoders * scratch + deep)
-    resident = 0
+    return {
+        f"{decoders} decoders fitting {sizes}": decoders
+        * scratch_bytes(source, output),
+        "10-bit video": deep,
+    }, clip_bytes
+
+
+def _auto_budget_gb(config: "VllmConfig", frames_stay_on_gpu: bool) -> float:
+    mm_config = config.model_config.get_multimodal_config()
+    processes = max(1, config.parallel_config._api_process_count)
+    terms, item_bytes = dict[str, int](), 0
+    if mm_config.use_gpu_video_backend():
+        terms, item_bytes = _video_terms(config, processes)
+    if mm_config.use_gpu_image_backend():
+        terms["images"], item_bytes = _IMAGE_BYTES, item_bytes or _MAX_RESIDENT_BYTES
     if frames_stay_on_gpu:
-        # They get half of the pool.
-        resident = min(_RESIDENT_CLIPS * clip_bytes, _MAX_RESIDENT_BYTES)
-        decoding = resident = max(decoding, resident)
-    total = math.ceil((decoding + resident) / processes / MiB_bytes) * processes
+        resident = min(_RESIDENT_CLIPS * item_bytes, _MAX_RESIDENT_BYTES) // processes
+        # What waits for the encoder gets half of the pool.
+        decoding = sum(terms.values())
+        terms["the encoder's queue"] = 2 * max(resident, decoding) - decoding
+    mib = math.ceil(sum(terms.values()) / MiB_bytes)
     logger.info_once(
-        "--mm-ipc-gpu-memory-gb auto is %.2f GiB: %d API process(es) x (%d decoders "
-        "x %d MiB to fit %dx%d to %dx%d + %d MiB for 10-bit video)%s.",
-        total * MiB_bytes / GiB_bytes,
+        "--mm-ipc-gpu-memory-gb auto is %.2f GiB: %d API process(es) x (%s).",
+        processes * mib / 1024,
         processes,
-        decoders,
-        math.ceil(scratch / MiB_bytes),
-        *source[::-1],
-        output.width,
-        output.height,
-        math.ceil(deep / MiB_bytes),
-        f", raised so that half holds {resident // clip_bytes} clips for the encoder"
-        if resident
-        else "",
+        " + ".join(f"{n / MiB_bytes:.0f} MiB for {name}" for name, n in terms.items())
+        or "nothing, as no media is decoded on the GPU",
     )
-    return total * MiB_bytes / GiB_bytes
+    return processes * mib / 1024
 
 
 def resolve_gpu_budget(config: "VllmConfig", frames_stay_on_gpu: bool = False) -> None:
     mm_config = config.model_config.get_multimodal_config()
-    if mm_config.use_gpu_video_backend():
+    if mm_config.decodes_on_gpu():
         gpus = count_decode_gpus(config.parallel_config)
         mm_config.mm_decode_gpu_count = max(gpus, mm_config.mm_decode_gpu_count)
     if mm_config.mm_ipc_gpu_memory_gb == "auto":

@@ -72,7 +72,7 @@ def place_decoders(config: "VllmConfig") -> int | None:
     """Give this API process its GPU, and return how many processes share that."""
     from .video_decoders.nvdec_caps import set_decode_device
 
-    if not config.model_config.get_multimodal_config().use_gpu_video_backend():
+    if not config.model_config.get_multimodal_config().decodes_on_gpu():
         return None
     set_decode_device(decode_device_index(config))
     process = max(0, config.parallel_config._api_process_rank)

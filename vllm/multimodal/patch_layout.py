@@ -28,6 +28,19 @@ class PatchLayout:
     merge: int
     temporal: int
 
+    @classmethod
+    def of(cls, options: dict[str, Any]) -> "PatchLayout | None":
+        """None unless patches are all that is left to do: the model normalises them."""
+        if options["do_rescale"] or options["do_normalize"]:
+            return None
+        sizes = [
+            options[f"{name}_size"] for name in ("patch", "merge", "temporal_patch")
+        ]
+        # A request may set these, so they are bounded before anything is allocated.
+        limits = zip(sizes, (32, 4, 4))
+        is_usual = all(isinstance(n, int) and 0 < n <= most for n, most in limits)
+        return cls(*sizes) if is_usual else None
+
     def grid(self, shape: tuple[int, ...]) -> tuple[int, int, int]:
         frames, height, width, _ = shape
         return -(-frames // self.temporal), height // self.patch, width // self.patch
@@ -80,8 +93,10 @@ class DevicePatches:
 class PackedFrames(np.ndarray):
     """Ordinary frames that carry their patches. A slice or a copy carries none."""
 
-    packed: tuple[PatchLayout, torch.Tensor] | None = None
-    plain: npt.NDArray[np.uint8] | None = None
+    layout: PatchLayout | None = None
+    patches: torch.Tensor | None = None
+    """If None, they are made when they are needed."""
+    plain: "PackedFrames | None" = None
     """The same frames, for keeping without the patches."""
 
 
@@ -117,51 +132,57 @@ class PatchPacker:
             patches = written.patches.flatten(5).flatten(0, 4)
         else:
             patches = self.layout.pack(plain)
-        result = plain.view(PackedFrames)
-        result.packed, result.plain = (self.layout, patches), plain
+        result, kept = plain.view(PackedFrames), plain.view(PackedFrames)
+        result.layout = kept.layout = self.layout
+        result.patches, result.plain = patches, kept
         return result
 
 
-@cache
-def _agrees(video_processor_cls: Any, layout: PatchLayout) -> bool:
+def _agrees(processor_cls: Any, layout: PatchLayout, count: int | None) -> bool:
     """Whether this version of Transformers lays patches out as we do."""
     side = layout.patch * layout.merge
-    shape = (layout.temporal + 1, 2 * side, 3 * side, 3)
+    shape = (count or 1, 2 * side, 3 * side, 3)
     frames = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-    video = torch.from_numpy(frames).permute(0, 3, 1, 2).contiguous()[None]
+    batch = torch.from_numpy(frames).permute(0, 3, 1, 2).contiguous()
     try:
-        patches, *_ = video_processor_cls().patchify(
-            video, layout.patch, layout.merge, layout.temporal
+        patches, *_ = processor_cls().patchify(
+            batch[None] if count else batch, layout.patch, layout.merge, layout.temporal
         )
     except (AttributeError, TypeError, ValueError):
         return False
     return torch.equal(patches[0], layout.pack(frames))
 
 
+@cache
+def agrees_on_videos(processor_cls: Any, layout: PatchLayout) -> bool:
+    return _agrees(processor_cls, layout, layout.temporal + 1)
+
+
+@cache
+def agrees_on_images(processor_cls: Any, layout: PatchLayout) -> bool:
+    return _agrees(processor_cls, layout, None)
+
+
 def get_patch_packer(
     video_processor: Any, options: dict[str, Any], fit: FrameFit
 ) -> PatchPacker | None:
-    """None unless patches are all that is left to do: the model normalises them."""
-    if options["do_rescale"] or options["do_normalize"]:
-        return None
-    sizes = [options.get(f"{n}_size") for n in ("patch", "merge", "temporal_patch")]
-    # A request may set these, so they are bounded before anything is allocated.
-    if not all(isinstance(size, int) and 0 < size <= 32 for size in sizes):
-        return None
-    layout = PatchLayout(*sizes)  # type: ignore[arg-type]
-    return PatchPacker(layout, fit) if _agrees(type(video_processor), layout) else None
+    layout = PatchLayout.of(options)
+    is_sure = layout is not None and agrees_on_videos(type(video_processor), layout)
+    return PatchPacker(layout, fit) if layout and is_sure else None
 
 
 def take_patches(
     frames: object, layout: PatchLayout, shape: tuple[int, ...], may_be_on_gpu: bool
 ) -> dict[str, torch.Tensor] | None:
     """The processor's output, if `frames` carries it at this `shape` and `layout`."""
-    if not isinstance(frames, PackedFrames) or frames.packed is None:
+    if not isinstance(frames, PackedFrames):
         return None
-    # The frames live as long as their request, which must not keep a GPU lease.
-    (packed_layout, patches), frames.packed = frames.packed, None
-    if (packed_layout, frames.shape) != (layout, shape):
+    # The frames may live as long as their request, which must not keep a GPU lease.
+    patches, frames.patches = frames.patches, None
+    if (frames.layout, frames.shape) != (layout, shape):
         return None
+    if patches is None:
+        patches = layout.pack(np.asarray(frames))
     return {
         "pixel_values_videos": patches if may_be_on_gpu else patches.cpu(),
         "video_grid_thw": torch.tensor([layout.grid(shape)]),

@@ -162,7 +162,7 @@ def test_deepstreams_frames_are_leased(monkeypatch):
 @pytest.mark.parametrize("backend", ["pynvvideocodec", "torchcodec"])
 @pytest.mark.parametrize("processes", [1, 4])
 def test_mixed_load_stays_inside_the_reservation(backend, processes):
-    """NVML counts the whole card, so run this with nothing else on it."""
+    """Where NVML names no process, run this with nothing else on the card."""
     assert current_platform.is_cuda()
     done = subprocess.run(
         [sys.executable, "-m", gpu_memory_load.__name__, backend, str(processes)],

@@ -52,10 +52,11 @@ def packed(size=SHAPE[1:3]):
     return packer.attach(noise(SHAPE), None)
 
 
-def test_patches_are_taken_once_and_the_frames_stay_whole():
+def test_taken_patches_are_let_go_and_can_be_made_again():
     frames = packed()
-    assert take_patches(frames, LAYOUT, SHAPE, True) is not None
-    assert take_patches(frames, LAYOUT, SHAPE, True) is None
+    first = take_patches(frames, LAYOUT, SHAPE, True)
+    assert frames.patches is frames.plain.patches is None
+    torch.testing.assert_close(take_patches(frames.plain, LAYOUT, SHAPE, True), first)
     np.testing.assert_array_equal(frames, noise(SHAPE))
 
 

@@ -87,7 +87,7 @@ def test_the_table_of_sampler_options_is_true(name):
     settings = [
         {"num_frames": 40, "frame_sample_mode": "uniform_last_frame"},
         {"num_frames": 40, "frame_sample_mode": "fps", "max_frames": 6},
-        {"num_frames": 40, "frame_sample_mode": "fps", "fps": 0.5},
+        {"num_frames": 40, "frame_sample_mode": "fps", "max_fps": 25, "fps": 30},
     ]
     assert option_checks.SAMPLER_OPTIONS[name] == {
         option

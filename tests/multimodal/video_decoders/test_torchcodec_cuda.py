@@ -118,7 +118,7 @@ def test_frames_go_through_the_host_when_the_pool_is_half_full():
 
 @gpu
 def test_sixteen_4k_requests_stay_inside_the_reservation():
-    """NVML counts the whole card, so run this with nothing else on it."""
+    """Where NVML names no process, run this with nothing else on the card."""
     gpu_ipc_memory.maybe_init_mm_gpu_ipc_pool(0.5)
     data = encode(frames=24, size=(3840, 2160), preset="superfast", g=12)
     loader, memory = video_io(frames=16, **CUDA), GpuMemory()

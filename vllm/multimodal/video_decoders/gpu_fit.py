@@ -136,6 +136,32 @@ def scratch_bytes(source: Size, output: FrameOutput) -> int:
     return sum(height * width * 3 for height, width in _stage_sizes(source, output))
 
 
+def _resize(source: torch.Tensor, target: torch.Tensor, is_cubic: bool) -> None:
+    axis = 0 if source.shape[1] == target.shape[1] else 1
+    old, new = source.shape[axis], target.shape[axis]
+    taps = math.ceil((4 if is_cubic else 2) * max(old / new, 1))
+    _resample[(math.ceil(target.numel() / _BLOCK),)](
+        source,
+        target,
+        target.numel(),
+        old,
+        new,
+        source.stride(axis),
+        taps,
+        int(is_cubic),
+        BLOCK=_BLOCK,
+    )
+
+
+def resize_picture(picture: torch.Tensor, output: FrameOutput) -> torch.Tensor:
+    """Resize contiguous HWC RGB, on the current stream."""
+    for size in _stage_sizes((picture.shape[0], picture.shape[1]), output)[1:]:
+        source, picture = picture, picture.new_empty((*size, 3))
+        with _launching:
+            _resize(source, picture, output.filter != "bilinear")
+    return picture
+
+
 class GpuFitter:
     """Fits pictures one at a time, on the current stream."""
 
@@ -181,21 +207,5 @@ class GpuFitter:
                 BLOCK=_BLOCK,
             )
             for source, target in zip(self._stages, self._stages[1:]):
-                self._resize(source, target)
+                _resize(source, target, self._is_cubic)
         return self._stages[-1]
-
-    def _resize(self, source: torch.Tensor, target: torch.Tensor) -> None:
-        axis = 0 if source.shape[1] == target.shape[1] else 1
-        old, new = source.shape[axis], target.shape[axis]
-        taps = math.ceil((4 if self._is_cubic else 2) * max(old / new, 1))
-        _resample[(math.ceil(target.numel() / _BLOCK),)](
-            source,
-            target,
-            target.numel(),
-            old,
-            new,
-            source.stride(axis),
-            taps,
-            int(self._is_cubic),
-            BLOCK=_BLOCK,
-        )

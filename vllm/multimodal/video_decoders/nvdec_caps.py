@@ -25,6 +25,9 @@ CODECS = {"h264": "H264", "hevc": "HEVC", "vp9": "VP9", "av1": "AV1"}
 # The other codecs do not reorder, and a packet of theirs can hold hidden frames too,
 # so their pictures are counted.
 LABELLED_CODECS = ("h264", "hevc")
+# nvJPEG keeps buffers for the largest picture that it has decoded.
+MAX_JPEG_PIXELS = 26_000_000
+JPEG_DECODER_BYTES = 256 * MiB_bytes
 BIT_DEPTHS = {"yuv420p": 8, "yuvj420p": 8, "yuv420p10le": 10}
 
 

@@ -48,6 +48,18 @@ def pinned_frames(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
         return torch.empty(shape, dtype=torch.uint8, pin_memory=True)
 
 
+def trim_cache(device: torch.device) -> None:
+    """Torch keeps freed scratch, which must fit in what nobody has leased."""
+    memory = gpu_ipc_memory.get_mm_gpu_ipc_pool()
+    if memory is None or gpu_ipc_memory.frames_stay_on_gpu():
+        return
+    if stats := torch.cuda.memory_stats_as_nested_dict(device):
+        reserved = stats["reserved_bytes"]["all"]["current"]
+        allocated = stats["allocated_bytes"]["all"]["current"]
+        if reserved - allocated > memory.available_bytes:
+            torch.cuda.empty_cache()
+
+
 class NvdecClip:
     def __init__(
         self,
@@ -156,25 +168,13 @@ class NvdecClip:
             finally:
                 self._pool.give_back(slot)
 
-    def _trim_cache(self) -> None:
-        """Torch keeps freed scratch, which must fit in what nobody has leased."""
-        if self._memory is None or gpu_ipc_memory.frames_stay_on_gpu():
-            return
-        stats = torch.cuda.memory_stats_as_nested_dict(self._device)
-        reserved, allocated = (
-            stats[name]["all"]["current"] if stats else 0
-            for name in ("reserved_bytes", "allocated_bytes")
-        )
-        if reserved - allocated > self._memory.available_bytes:
-            torch.cuda.empty_cache()
-
     def _decode_runs(self, slot: Slot, first: Run, recruits: bool) -> None:
         job = self._job
         if recruits:
             self._recruit()
         slot.stream = slot.stream or torch.cuda.Stream(self._device)
         with torch.cuda.device(self._device), slot.stream:
-            self._trim_cache()
+            trim_cache(self._device)
             if slot.key != self._key:
                 slot.clear()
                 slot.decoder = self._decoder_cls(job.index.format, slot.stream)

@@ -1,0 +1,150 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""`image_backend: nvjpeg`: decode an ordinary JPEG and resize it on the GPU."""
+
+import io
+import threading
+from contextlib import nullcontext, suppress
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from vllm.platforms import current_platform
+
+from .. import gpu_ipc_memory
+from ..frame_arena import is_leased, wait_for
+from ..image import normalize_image
+from ..prepared_image import ImageOffer
+from ..stages import note_backend, stage
+from ..video_decoders.base import BackendRefusal
+from ..video_decoders.container import Orientation
+from ..video_decoders.fit import FrameOutput, Size
+from ..video_decoders.gpu_fit import resize_picture, scratch_bytes
+from ..video_decoders.nvdec_caps import MAX_JPEG_PIXELS, decode_device
+from ..video_decoders.nvdec_clip import trim_cache
+
+# The engine sets aside the buffers of one nvJPEG decoder.
+_decoding = threading.Lock()
+_streams = threading.local()
+
+
+def check_file(header: Any, data: bytes) -> None:
+    """Raise `BackendRefusal` unless nvJPEG reads the file as Pillow does."""
+    if header.format not in ("JPEG", "MPO"):
+        raise BackendRefusal(f"format {header.format}")
+    if header.mode != "RGB":
+        raise BackendRefusal(f"mode {header.mode}")
+    if header.info.get("progressive"):
+        raise BackendRefusal("a progressive JPEG")
+    names = bytes(layer[0] for layer in header.layer)
+    if header.info.get("adobe_transform", 1) != 1 or names == b"RGB":
+        raise BackendRefusal("a JPEG that is not YCbCr")
+    if header.width * header.height > MAX_JPEG_PIXELS:
+        raise BackendRefusal("a size over its limit")
+    # Pillow has read up to the scan. nvJPEG would make up what a cut file lacks.
+    if data.find(b"\xff\xd9", header.fp.tell()) < 0:
+        raise BackendRefusal("a JPEG that is cut short")
+
+
+def orientation_of(header: Image.Image) -> Orientation:
+    """Whatever Pillow's way makes of the file's metadata, even if it is damaged."""
+    stored = np.arange(6, dtype=np.uint8).reshape(2, 3)
+    probe = Image.fromarray(stored)
+    probe.info = dict(header.info)
+    upright = np.asarray(normalize_image(probe))
+    transpose = upright.shape != stored.shape
+    first = (stored.T if transpose else stored) == upright[0, 0]
+    ((row, column),) = np.argwhere(first)
+    return Orientation(transpose, flip_x=bool(column), flip_y=bool(row))
+
+
+def _decode(data: bytes, device: torch.device) -> torch.Tensor:
+    from torchcodec.decoders import decode_jpeg
+
+    with _decoding, suppress(RuntimeError):
+        picture = decode_jpeg(data, device=device)
+        wait_for(torch.cuda.current_stream())
+        return picture
+    raise BackendRefusal("a decoding error")
+
+
+def _upright(planes: torch.Tensor, turn: Orientation) -> torch.Tensor:
+    picture = planes.permute(2, 1, 0) if turn.transpose else planes.permute(1, 2, 0)
+    if axes := [axis for axis, flip in enumerate((turn.flip_y, turn.flip_x)) if flip]:
+        picture = picture.flip(axes)
+    return picture.contiguous()
+
+
+def lease_bytes(source: Size, outputs: list[FrameOutput], bytes_per_pixel: int) -> int:
+    """The picture as decoded, flipped and interleaved; then each stage of each size."""
+    decoded = 3 * source[0] * source[1]
+    return 3 * decoded + sum(
+        scratch_bytes(source, o) - decoded + o.height * o.width * bytes_per_pixel
+        for o in outputs
+    )
+
+
+def _to_pixels(
+    data: bytes,
+    turn: Orientation,
+    source: Size,
+    offer: ImageOffer | None,
+    device: torch.device,
+) -> torch.Tensor:
+    pixels = _upright(_decode(data, device), turn)
+    if pixels.shape != (*source, 3):
+        raise BackendRefusal("a picture of another size than its header's")
+    if offer is not None:
+        with stage("fit"):
+            recipe = offer.recipe
+            outputs = [FrameOutput(*s, recipe.filter) for s in recipe.sizes(source)]
+            pictures = [resize_picture(pixels, output) for output in outputs]
+            pixels = recipe.assemble(pictures, offer.allocate)
+    return pixels if is_leased(pixels) else pixels.to("cpu", non_blocking=True)
+
+
+def decode_jpeg(
+    header: Image.Image, data: bytes, offer: ImageOffer | None
+) -> tuple[torch.Tensor, Size]:
+    """The processor's output, or without `offer` the HWC picture; and its size."""
+    check_file(header, data)
+    turn = orientation_of(header)
+    source = header.size if turn.transpose else header.size[::-1]
+    sizes = offer.recipe.sizes(source) if offer else []
+    per_pixel = offer.recipe.bytes_per_pixel() if offer else 0
+    needed = lease_bytes(source, [FrameOutput(*size) for size in sizes], per_pixel)
+    memory = gpu_ipc_memory.get_mm_gpu_ipc_pool()
+    if memory is not None and needed > memory.total_bytes:
+        raise BackendRefusal("a size too large for --mm-ipc-gpu-memory-gb")
+
+    note_backend("nvjpeg")
+    device = decode_device()
+    if not hasattr(_streams, "stream"):
+        _streams.stream = torch.cuda.Stream(device)
+    lease = memory.acquire(needed) if memory else nullcontext()
+    with lease, torch.cuda.device(device), _streams.stream:
+        trim_cache(device)
+        try:
+            return _to_pixels(data, turn, source, offer, device), source
+        finally:
+            wait_for(_streams.stream)
+
+
+def warm_up() -> None:
+    """Raises `ValueError` if nvJPEG cannot work here."""
+    if not current_platform.is_cuda():
+        raise ValueError("The image backend 'nvjpeg' needs an NVIDIA GPU.")
+    from torchcodec.decoders import decode_jpeg
+
+    Image.new("RGB", (256, 256)).save(file := io.BytesIO(), "JPEG")
+    device = decode_device()
+    try:
+        with torch.cuda.device(device):
+            picture = _upright(
+                decode_jpeg(file.getvalue(), device=device), Orientation()
+            )
+            resize_picture(picture, FrameOutput(64, 64, "bicubic"))
+    except RuntimeError as error:
+        raise ValueError(f"The image backend 'nvjpeg' cannot load: {error}") from error
