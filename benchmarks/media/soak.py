@@ -71,8 +71,9 @@ def serve(
         *options,
     ]
     os.environ["VLLM_MAX_VIDEO_FILESIZE_MB"] = str(MAX_FILE_MB)
-    # Compiling the sampler mid-run would show as growing memory.
-    os.environ["TORCHDYNAMO_DISABLE"] = "1"
+    if not on_gpu:
+        # Compiling the sampler takes minutes there.
+        os.environ["TORCHDYNAMO_DISABLE"] = "1"
     return Server(command, log)
 
 

@@ -77,7 +77,8 @@ def encode(
                 a, b, c, d = (value << 16 for value in matrix)
                 stream.set_display_matrix([a, b, 0, c, d, 0, 0, 0, 1 << 30])
             for number in range(len(times) if times else frames):
-                rgb = picture(number, *size) * (not blank)
+                shape = (size[1], size[0], 3)
+                rgb = np.zeros(shape, np.uint8) if blank else picture(number, *size)
                 frame = av.VideoFrame.from_ndarray(rgb, "rgb24")
                 frame.pts = times[number] if times else number
                 output.mux(stream.encode(frame))

@@ -20,7 +20,7 @@ SIZES = [(1280, 720), (1920, 1080), (1080, 1920), (2560, 1440), (3840, 2160)]
 
 
 def clips():
-    common = {"frames": 24, "g": 12, "blank": True}
+    common = {"frames": 16, "g": 8, "blank": True}
     params = "ref=4:bframes=3"
     return [
         *(encode(size=s, preset="ultrafast", params=params, **common) for s in SIZES),

@@ -4,6 +4,7 @@
 
 import asyncio
 import base64
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import cache
 
@@ -19,6 +20,7 @@ from vllm.multimodal.video import VIDEO_LOADER_REGISTRY, VideoBackend
 from vllm.multimodal.video_decoders import fit
 from vllm.multimodal.video_decoders.fit import FrameFit, offering_frame_fit
 from vllm.renderers import ChatParams, renderer_from_config
+from vllm.utils.torch_utils import set_default_torch_num_threads
 
 from .clips import assert_close, encode
 from .tiny_models import write_model
@@ -203,3 +205,12 @@ def test_two_sizes_never_share_a_cache_key():
 
     assert key(32, 64) == key(32, 64)
     assert len({key(32, 64), key(64, 32), key(64, 64)}) == 3
+
+
+def test_decode_threads_run_torch_alone_and_leave_other_threads_be(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    with set_default_torch_num_threads(3):
+        with fit.single_threaded(), ThreadPoolExecutor(1) as other:
+            assert torch.get_num_threads() == 1
+            assert other.submit(torch.get_num_threads).result() == 3
+        assert torch.get_num_threads() == 3

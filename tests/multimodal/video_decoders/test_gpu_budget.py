@@ -21,6 +21,7 @@ from vllm.multimodal.video_decoders.deepstream import DeepStreamVideoBackendMixi
 from vllm.platforms import current_platform
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.utils.mem_constants import GiB_bytes, MiB_bytes
+from vllm.v1.worker.gpu.mm.encoder_sizing import fullest_batch_ratio
 
 from . import gpu_memory_load
 from .tiny_models import write_model
@@ -139,6 +140,17 @@ def test_placement_respects_the_chosen_gpus(monkeypatch, visible, options, expec
 def test_a_clip_goes_to_its_gpu_unless_that_is_the_busiest(running, engine):
     loads = [[10, 10, 0.5], [0, running, 0.5]]
     assert gpu_placement.home_engine(deployment(2, 2), loads, 1) == engine
+
+
+@pytest.mark.parametrize(
+    ("item_tokens", "items", "ratio"),
+    [(9216, 3, 32768 / 27648), (8192, 4, 1), (9216, 2, 1), (40000, 1, 1)],
+)
+def test_the_encoders_headroom_is_for_a_full_budget(item_tokens, items, ratio):
+    budget = SimpleNamespace(
+        mm_max_toks_per_item={"image": item_tokens}, get_encoder_budget=lambda: 32768
+    )
+    assert fullest_batch_ratio(budget, "image", items) == ratio
 
 
 def test_deepstreams_frames_are_leased(monkeypatch):

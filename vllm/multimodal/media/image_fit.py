@@ -13,7 +13,7 @@ from ..image_recipes import ImageRecipe
 from ..prepared_image import ImageOffer, PreparedImage
 from ..stages import note_fallback, stage
 from ..video_decoders.base import BackendRefusal
-from ..video_decoders.fit import FrameOutput, Size
+from ..video_decoders.fit import FrameOutput, Size, single_threaded
 from .base import MediaWithBytes
 from .decoded_cache import load_once
 
@@ -31,6 +31,7 @@ def _is_modest(recipe: ImageRecipe, size: Size) -> bool:
 
 
 @stage("fit")
+@single_threaded()
 def _prepare_on_cpu(image: Image.Image, recipe: ImageRecipe) -> torch.Tensor:
     sizes = recipe.sizes((image.height, image.width))
     if recipe.filter == "pillow_bicubic":

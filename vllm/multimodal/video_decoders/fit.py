@@ -8,10 +8,13 @@ size to produce. It travels in context variables, so a request cannot set it and
 custom connectors and loaders keep their signatures.
 """
 
+import ctypes
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal, Protocol, TypeVar, cast
 
 import numpy as np
@@ -28,6 +31,29 @@ Filter = Literal["bilinear", "bicubic", "pillow_bicubic"]
 """Antialiased filters: torchvision's two, and Pillow's, which rounds differently."""
 
 _Video = TypeVar("_Video", bound=tuple[Any, dict[str, Any]])
+
+
+@cache
+def _set_openmp_threads() -> Callable[[int], None] | None:
+    return getattr(ctypes.CDLL(torch._C.__file__), "omp_set_num_threads", None)
+
+
+@contextmanager
+def single_threaded() -> Iterator[None]:
+    """Run torch on this thread alone, as the processor does, unless told otherwise.
+
+    Each decode thread would else start a team as large as the machine, which spins.
+    `torch.set_num_threads` is no use here, as it changes other threads too.
+    """
+    set_threads, before = _set_openmp_threads(), torch.get_num_threads()
+    if set_threads is None or "OMP_NUM_THREADS" in os.environ:
+        yield
+        return
+    set_threads(1)
+    try:
+        yield
+    finally:
+        set_threads(before)
 
 
 class DeviceFrames(Protocol):
@@ -83,6 +109,7 @@ class FrameOutput:
     filter: Filter | None = None
     """None when frames keep their own size."""
 
+    @single_threaded()
     def resize(self, picture: npt.NDArray[np.uint8]) -> npt.NDArray[np.uint8]:
         """Resize one HWC picture to the very bytes that the processor would."""
         if self.filter is None:

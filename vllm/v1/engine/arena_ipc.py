@@ -58,9 +58,12 @@ class ArenaSender(TensorIpcSender):
 
     def __call__(self, tensor: torch.Tensor) -> dict[str, Any] | None:
         arena = self._arena
-        if arena is None or (offset := arena.offset_of(tensor)) is None:
+        if arena is None:
             return super().__call__(tensor)
-        if not (arena.has_reader and tensor.is_contiguous()):
+        offset = arena.offset_of(tensor)
+        if offset is None or not (arena.has_reader and tensor.is_contiguous()):
+            # The socket sends without a copy; shared memory would need one, made on
+            # the event loop.
             return None
         if not self._last_ticket:
             self._link(arena)
