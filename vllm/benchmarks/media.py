@@ -5,6 +5,7 @@
 import argparse
 import json
 import multiprocessing
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import nullcontext
 from dataclasses import asdict
@@ -15,18 +16,22 @@ import torch
 
 from vllm import envs
 from vllm.logger import init_logger
+from vllm.multimodal.audio import AudioResampler
 from vllm.multimodal.gpu_ipc_memory import maybe_init_mm_gpu_ipc_pool
-from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
+from vllm.multimodal.media import AudioMediaIO, ImageMediaIO, VideoMediaIO
 from vllm.platforms import current_platform
 from vllm.utils.torch_utils import available_cpu_count
 from vllm.version import __version__
 
-from .media_clips import RECIPES, generate_clip
+from .media_clips import RECIPES, TRACK, generate_clip
 from .media_measure import GpuMemory, time_loader
 
 logger = init_logger(__name__)
 
 Row = dict[str, Any]
+Load = Callable[[], Row]
+# A modality's clip and backends.
+_DEFAULTS = {"video": ("1080p", ["opencv", "auto"]), "audio": (TRACK, ["pyav", "auto"])}
 _COLUMNS = {
     "clips_per_s": ("clips/s", ".1f"),
     "alone_ms": ("alone ms", ".0f"),
@@ -58,12 +63,13 @@ def _positive(text: str) -> int:
 def add_cli_args(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="*", type=Path, help="Files to load.")
+    add("--modality", choices=_DEFAULTS, default="video", help="What to load of them.")
     add(
         "--generate",
         nargs="+",
-        choices=RECIPES,
+        choices=[*RECIPES, TRACK],
         default=[],
-        help="Synthetic clips to load too. Without files, the default is 1080p.",
+        help=f"Synthetic clips to load too. Without files: 1080p, or {TRACK}.",
     )
     add(
         "--clip-dir",
@@ -75,8 +81,14 @@ def add_cli_args(parser: argparse.ArgumentParser) -> None:
         "--backends",
         nargs="+",
         type=_backend,
-        default=["opencv", "auto"],
-        help="Backend names, or JSON objects of video `--media-io-kwargs`.",
+        help="Backend names, or JSON objects of the modality's `--media-io-kwargs`. "
+        "Default: opencv and auto, or for audio pyav and auto.",
+    )
+    add(
+        "--sample-rate",
+        type=_positive,
+        default=16000,
+        help="The rate that a model would have audio resampled to.",
     )
     add("--num-frames", type=_positive, default=16, help="Frames sampled per clip.")
     add(
@@ -103,16 +115,38 @@ def _video_io(options: Row, args: argparse.Namespace) -> VideoMediaIO:
         )
 
 
-def _measure(backend: str, path: Path, args: argparse.Namespace) -> Row:
-    options = json.loads(backend) if backend.startswith("{") else {"backend": backend}
-    video_io, data = _video_io(options, args), path.read_bytes()
+def _options(backend: str, key: str) -> Row:
+    return json.loads(backend) if backend.startswith("{") else {key: backend}
 
-    def load() -> Any:
+
+def _audio_load(backend: str, data: bytes, args: argparse.Namespace) -> Load:
+    options = _options(backend, "audio_backend")
+    audio_io, resampler = AudioMediaIO(**options), AudioResampler(args.sample_rate)
+
+    def load() -> Row:
+        samples, rate = audio_io.load_bytes(data)
+        samples = resampler.resample(samples, orig_sr=rate)
+        decoder = options.get("audio_backend", "default")
+        return {"decoder": decoder, "shape": list(samples.shape)}
+
+    return load
+
+
+def _video_load(backend: str, data: bytes, args: argparse.Namespace) -> Load:
+    video_io = _video_io(_options(backend, "backend"), args)
+
+    def load() -> Row:
         frames, metadata = video_io.load_bytes(data)
         if isinstance(frames, torch.Tensor) and frames.is_cuda:
             torch.accelerator.synchronize(frames.device)
         return {"decoder": metadata["video_backend"], "shape": list(frames.shape)}
 
+    return load
+
+
+def _measure(backend: str, path: Path, args: argparse.Namespace) -> Row:
+    is_audio = getattr(args, "modality", "video") == "audio"
+    load = (_audio_load if is_audio else _video_load)(backend, path.read_bytes(), args)
     return load() | asdict(time_loader(load, args.concurrency, args.seconds))
 
 
@@ -157,7 +191,9 @@ def format_table(rows: list[Row]) -> str:
 def main(args: argparse.Namespace) -> None:
     if missing := [str(path) for path in args.files if not path.is_file()]:
         raise SystemExit(f"No such file: {', '.join(missing)}")
-    names = args.generate or ([] if args.files else ["1080p"])
+    clip, backends = _DEFAULTS[getattr(args, "modality", "video")]
+    names = args.generate or ([] if args.files else [clip])
+    backends = args.backends or backends
     files = [*args.files, *(generate_clip(name, args.clip_dir) for name in names)]
     options = argparse.Namespace(
         **{key: value for key, value in vars(args).items() if not callable(value)}
@@ -166,9 +202,9 @@ def main(args: argparse.Namespace) -> None:
     # A process each, so that a backend's memory and threads are its own. They
     # import together, and then run one at a time.
     spawn = multiprocessing.get_context("spawn")
-    processes = [ProcessPoolExecutor(1, spawn) for _ in args.backends]
+    processes = [ProcessPoolExecutor(1, spawn) for _ in backends]
     wait([process.submit(_prepare_process) for process in processes])
-    for backend, process in zip(args.backends, processes):
+    for backend, process in zip(backends, processes):
         with process:
             rows += process.submit(_run_backend, backend, files, options).result()
 

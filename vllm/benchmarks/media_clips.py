@@ -3,14 +3,18 @@
 """Synthetic clips for `vllm bench media`, made with PyAV's own encoders."""
 
 from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import av
+import numpy as np
 from av.filter import Graph
 
 _FPS = 30
 _SECONDS = 10
+TRACK = "aac_5min"
 
 
 @dataclass(frozen=True)
@@ -65,12 +69,36 @@ def _write(recipe: Recipe, path: Path) -> None:
                 output.mux(copy)
 
 
+def _write_track(path: Path) -> None:
+    """Five minutes of stereo AAC at 44.1 kHz: half a minute of noise, repeated."""
+    rate, length = 44100, 1024
+    random = np.random.default_rng(0)
+    with av.open(path, "w", "ipod") as output:
+        stream: Any = output.add_stream("aac", rate, {"aac_coder": "fast"})
+        stream.bit_rate = 128_000
+        packets = []
+        for _ in range(30 * rate // length):
+            noise = random.uniform(-0.2, 0.2, (2, length)).astype(np.float32)
+            frame = av.AudioFrame.from_ndarray(noise, "fltp", "stereo")
+            frame.sample_rate = rate
+            packets += stream.encode(frame)
+        for number, packet in zip(range(300 * rate // length), cycle(packets)):
+            copy: Any = av.Packet(bytes(packet))
+            copy.pts = copy.dts = number * length
+            copy.duration, copy.time_base = length, Fraction(1, rate)
+            copy.stream = stream
+            output.mux(copy)
+
+
 def generate_clip(name: str, folder: Path) -> Path:
     """The clip `name` in `folder`, written only if it is not there."""
-    path = folder / f"{name}.mp4"
+    path = folder / f"{name}.{'m4a' if name == TRACK else 'mp4'}"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(".partial")
-        _write(RECIPES[name], partial)
+        if name == TRACK:
+            _write_track(partial)
+        else:
+            _write(RECIPES[name], partial)
         partial.rename(path)
     return path
