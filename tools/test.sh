@@ -46,6 +46,7 @@ base() (
 
 ours() (
   prepare_tests
+  need espeak-ng command -v espeak-ng
   use_cpu_engine
   pytest -q -m 'not gpu' "$@"
 )

@@ -42,6 +42,17 @@ def test_each_backend_and_file_gets_a_row(tmp_path, monkeypatch, capsys):
     assert media.format_table(rows) in capsys.readouterr().out
 
 
+def test_audio_is_decoded_and_resampled(tmp_path):
+    output = tmp_path / "results.json"
+    run(
+        *("--modality=audio", "--backends=auto", "--clip-dir", tmp_path),
+        *("--seconds=0", "--concurrency=1", "--output-json", output),
+    )
+    (row,) = json.loads(output.read_text())["results"]
+    assert row["file"] == "aac_5min.m4a"
+    assert row["shape"] == [pytest.approx(300 * 16000, abs=1000)]
+
+
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(SystemExit, match="No such file: .*absent.mp4"):
         run(tmp_path / "absent.mp4")

@@ -24,6 +24,10 @@ vp9_full_range.webm vp9_10bit.webm vp9_two_pass.webm rotate_90.mp4 mirrored.mp4
 cropped.mp4 vfr.mkv edit_list.mp4 segment.ts joined_late.ts stream.flv camera.h264
 h264.avi open_gop.ts spliced.ts trimmed_hevc.mp4 truncated.mp4 wrapped.mp4
 """
+BEYOND_LIBSNDFILE = """
+alac.m4a memo.m4a surround.m4a radio.aac browser.webm video_aac.mp4 video_pcm.mov
+segment_0s.ts segment_599s.ts segment_3600s.ts streamed.mp3 joined.mp3
+"""
 
 
 @pytest.fixture(scope="session")
@@ -85,6 +89,23 @@ def test_video_on_the_gpu(corpus, monkeypatch, options, decoder):
     assert not wrong
     decoders = {name: results[name].decoder for name in MUST_NOT_FALL_BACK.split()}
     assert decoders == dict.fromkeys(decoders, decoder)
+
+
+@pytest.mark.parametrize("backend", ["auto", "torchcodec", "pyav"])
+def test_audio(corpus, backend):
+    results, wrong = judge(corpus, "audio", {"audio_backend": backend})
+    assert len(results) == 31
+    assert not wrong
+
+
+def test_soundfile_is_right_or_suggests_another_backend(corpus):
+    _, wrong = judge(corpus, "audio", {"audio_backend": "soundfile"})
+    assert sorted(Path(verdict.file).name for verdict in wrong) == sorted(
+        BEYOND_LIBSNDFILE.split()
+    )
+    for verdict in wrong:
+        assert verdict.outcome == check_corpus.REFUSED
+        assert "try the torchcodec or pyav backend" in verdict.detail
 
 
 def test_the_judge_notices_planted_faults(corpus):

@@ -77,7 +77,8 @@ def resample_in_windows(resampler: Any, audio: torch.Tensor) -> torch.Tensor:
     # Each `stride` samples in give `phases` samples out.
     stride = resampler.orig_freq // resampler.gcd
     phases = resampler.new_freq // resampler.gcd
-    window = max(_UNFOLDED_SAMPLES // resampler.kernel.shape[-1] // 64, 1) * 64
+    unfolded = resampler.kernel.shape[-1] * max(audio.shape[:-1].numel(), 1)
+    window = max(_UNFOLDED_SAMPLES // unfolded // 64, 1) * 64
     margin = -(-resampler.width // stride)
     length = audio.shape[-1]
     if length <= 2 * window * stride:

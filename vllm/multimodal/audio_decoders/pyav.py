@@ -11,9 +11,9 @@ import io
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from itertools import chain, groupby
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import numpy as np
 
@@ -57,17 +57,20 @@ def _open(encoded: Encoded) -> Iterator[Any]:
         yield stream
 
 
-def _as_file(encoded: Encoded, stack: ExitStack) -> BinaryIO:
+@contextmanager
+def _as_file(encoded: Encoded) -> Iterator[IO[bytes]]:
     if isinstance(encoded, str):
-        return stack.enter_context(open(encoded, "rb"))
-    file: BinaryIO = stack.enter_context(
+        with open(encoded, "rb") as named:
+            yield named
+        return
+    with (
         open(os.memfd_create("audio"), "w+b")
         if hasattr(os, "memfd_create")
         else tempfile.TemporaryFile()
-    )
-    file.write(encoded)
-    file.seek(0)
-    return file
+    ) as file:
+        file.write(encoded)
+        file.seek(0)
+        yield file
 
 
 def _samples(frame: Any) -> Samples:
@@ -79,8 +82,7 @@ def _blocks_by_filter(
     encoded: Encoded, stream: Any, block_size: int
 ) -> Iterator[Block]:
     length = block_size // max(stream.codec_context.channels, 1) + 1
-    with ExitStack() as stack:
-        file = _as_file(encoded, stack)
+    with _as_file(encoded) as file:
         graph = av.filter.Graph()
         graph.threads = 1
         graph.link_nodes(

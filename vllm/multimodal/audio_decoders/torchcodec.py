@@ -61,8 +61,8 @@ def _decode_block(
         elif draining:
             done = True
         else:
-            packet, draining, _stream = torch.ops.torchcodec_ns._blocks_demuxer_next_packet(
-                demuxer
+            packet, draining, _stream = (
+                torch.ops.torchcodec_ns._blocks_demuxer_next_packet(demuxer)
             )
             if draining:
                 torch.ops.torchcodec_ns._blocks_packet_decoder_send_eof(decoder)

@@ -1,0 +1,204 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Each backend gives the right samples, or names what is wrong with the file."""
+
+import os
+import re
+from pathlib import Path
+from unittest.mock import Mock
+
+import av
+import numpy as np
+import pytest
+import soundfile
+from torchcodec.decoders import AudioDecoder
+
+from vllm.multimodal.audio_decoders import pyav
+from vllm.multimodal.media.audio import load_audio
+
+from .tracks import (
+    AMPLITUDE,
+    BACKENDS,
+    FFMPEG_BACKENDS,
+    amplitude,
+    encode,
+    load,
+    run_fresh,
+)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("sr", [None, 16000, 48000])
+@pytest.mark.parametrize(
+    ("codec", "channels"), [("u8", 2), ("s16le", 2), ("s24le", 8), ("f64le", 3)]
+)
+def test_channels_keep_their_order_and_scale(backend, sr, codec, channels):
+    data = encode("wav", f"-c:a pcm_{codec}", channels=channels)
+    audio, rate = load(data, backend, sr, mono=False)
+    assert (rate, audio.shape) == (sr or 44100, (channels, 2 * rate))
+    assert audio.dtype == np.float32 and audio.flags.c_contiguous
+    heard = [[amplitude(row, rate, c) for c in range(channels)] for row in audio]
+    np.testing.assert_allclose(heard, AMPLITUDE * np.eye(channels), atol=0.005)
+    np.testing.assert_array_equal(load(data, backend, sr)[0], audio.mean(0))
+
+
+@pytest.mark.parametrize("sr", [None, 16000])
+@pytest.mark.parametrize("muxer", ["ipod", "mp3", "flac", "ogg", "wav", "mpegts"])
+def test_torchcodec_agrees_with_its_own_whole_file_decoder(muxer, sr):
+    data = encode(muxer, "-c:a aac" * (muxer == "mpegts"))
+    whole = AudioDecoder(data, sample_rate=sr).get_all_samples().data.numpy()
+    # A low limit makes small blocks.
+    audio, _ = load(data, "torchcodec", sr, mono=False, max_decode_bytes=1 << 20)
+    np.testing.assert_array_equal(audio, whole)
+
+
+@pytest.mark.parametrize("muxer", ["ipod", "mp3", "flac", "ogg", "wav", "webm"])
+def test_pyav_reads_a_sound_file_without_its_python_loop(muxer, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delattr(pyav, "_blocks_by_packet")
+        by_filter, _ = load(encode(muxer), "pyav", mono=False)
+    monkeypatch.setattr(pyav, "_as_file", Mock(side_effect=OSError))
+    np.testing.assert_array_equal(load(encode(muxer), "pyav", mono=False)[0], by_filter)
+
+
+@pytest.mark.parametrize("backend", ["auto", *FFMPEG_BACKENDS])
+@pytest.mark.parametrize("muxer", ["mp3", "adts"])
+def test_a_change_of_rate_and_channels_keeps_time_and_pitch(backend, muxer):
+    data = encode(muxer) + encode(muxer, rate=32000, channels=1)
+    audio, rate = load(data, backend)
+    assert rate in (44100, 32000)
+    assert len(audio) / rate == pytest.approx(4, abs=0.15)
+    assert amplitude(audio[:rate], rate, 0) == pytest.approx(AMPLITUDE / 2, rel=0.1)
+    assert amplitude(audio[-rate:], rate, 0) == pytest.approx(AMPLITUDE, rel=0.1)
+    with pytest.raises(ValueError, match="channel count changes"):
+        load(data, backend, mono=False)
+
+
+@pytest.mark.parametrize(
+    ("muxer", "options", "live", "copies"),
+    [("mp3", "", False, 2), ("mp3", "-q:a 4", True, 1), ("ogg", "", False, 2)],
+)
+def test_soundfile_refuses_what_it_would_cut_short(muxer, options, live, copies):
+    data = encode(muxer, options, live=live) * copies
+    with pytest.raises(ValueError, match="try the torchcodec or pyav backend"):
+        load(data, "soundfile")
+    for backend in FFMPEG_BACKENDS:
+        audio, rate = load(data, backend)
+        assert len(audio) / rate == pytest.approx(2 * copies, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "options", ["-write_xing 0", "-write_id3v1 1 -metadata title=a"]
+)
+def test_soundfile_reads_a_whole_mp3(options):
+    audio, rate = load(encode("mp3", options), "soundfile")
+    assert len(audio) / rate == pytest.approx(2, abs=0.06)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_few_samples_can_be_resampled(backend):
+    data = encode("wav", "-af atrim=end_sample=10")
+    assert load(data, backend, 16000)[0].shape == (4,)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_tag_need_not_be_utf8(backend):
+    data = encode("wav", "-metadata title=cafe").replace(b"cafe", b"caf\xe9")
+    assert load(data, backend)[0].shape == (88200,)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_each_kind_of_source(backend, tmp_path):
+    (path := tmp_path / "it's: a,b.flac").write_bytes(encode("flac"))
+    expected, _ = soundfile.read(path, dtype="float32")
+    with path.open("rb") as file:
+        for source in (path, str(path), file):
+            audio, _ = load_audio(source, sr=None, mono=False, backend=backend)
+            np.testing.assert_array_equal(audio.T, expected)
+    with pytest.raises(ValueError, match="no such file"):
+        load_audio(tmp_path / "absent.wav", backend=backend)
+
+
+def scrambled():
+    """A sound container whose packets are noise, as an encrypted file's are."""
+    data = encode("ipod", "-movflags +faststart")
+    start = data.index(b"mdat") + 2000
+    return data[:start] + np.random.default_rng(0).bytes(len(data) - start)
+
+
+@pytest.mark.parametrize("backend", ["auto", *FFMPEG_BACKENDS])
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: b"", "it is empty"),
+        (lambda: b"<!DOCTYPE html><html>", "web page"),
+        (lambda: b"ffconcat version 1.0\nfile other.wav\n", "playlist"),
+        (lambda: b"plain words " * 50, "format is unknown"),
+        (lambda: encode("wav", "-af atrim=end_sample=0"), "no audio samples"),
+        (lambda: encode("ipod")[:5000], "moov"),
+        (lambda: encode("mp4", "-f lavfi -i color=d=1 -an"), "no audio stream"),
+        (scrambled, "packets cannot be decoded"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(backend, make, cause):
+    with pytest.raises(ValueError, match=cause):
+        load(make(), backend)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("muxer", ["ipod", "mp3", "flac", "ogg", "wav", "webm"])
+def test_damage_gives_samples_or_a_value_error(backend, muxer):
+    random = np.random.default_rng(0)
+    for _ in range(15 * int(os.environ.get("VLLM_TEST_FUZZ_SCALE", "1"))):
+        data = np.frombuffer(encode(muxer, seconds=0.5), np.uint8).copy()
+        reach = random.choice([64, 600, len(data)])
+        data[random.integers(-reach, reach, 4)] = random.integers(0, 256, 4)
+        try:
+            audio, rate = load(data.tobytes(), backend, 16000, max_duration_s=10)
+        except ValueError as error:
+            assert re.match("Invalid or corrupted|Audio exceeds", str(error))
+        else:
+            assert rate == 16000 and audio.ndim == 1 and 0 < len(audio) <= 160000
+
+
+def test_torchcodec_needs_neither_pyav_nor_soundfile(tmp_path):
+    (path := tmp_path / "a.m4a").write_bytes(encode("ipod"))
+    script = """
+import sys
+sys.modules["av"] = sys.modules["soundfile"] = None
+import numpy
+from vllm.multimodal.media.audio import load_audio
+audio, rate = load_audio(sys.argv[1], sr=16000, backend="torchcodec")
+numpy.save(sys.argv[2], audio)
+"""
+    run_fresh(script, path, tmp_path / "out.npy")
+    audio = np.load(tmp_path / "out.npy")
+    assert len(audio) == pytest.approx(32000, abs=400)
+    assert amplitude(audio, 16000, 1) == pytest.approx(AMPLITUDE / 2, rel=0.05)
+
+
+def test_torchcodec_and_pyav_are_bit_exact_on_one_ffmpeg(tmp_path):
+    bundled = Path(av.__file__).parent.with_name("av.libs")
+    if not bundled.is_dir():
+        pytest.skip("needs the FFmpeg of a Linux PyAV wheel")
+    for library in bundled.iterdir():
+        if match := re.match(r"(lib(av|sw)\w+)-\w+(\.so\.\d+)", library.name):
+            (tmp_path / (match[1] + match[3])).symlink_to(library)
+    files = []
+    for muxer, codec in [("ipod", "aac"), ("adts", "aac"), ("ogg", "libvorbis")]:
+        for channels in (1, 2):
+            files.append(tmp_path / f"{channels}.{muxer}")
+            files[-1].write_bytes(encode(muxer, f"-c:a {codec}", channels=channels))
+    script = """
+import sys, numpy
+from vllm.multimodal.media.audio import load_audio
+for path in sys.argv[1:]:
+    for mono in (False, True):
+        one, other = (
+            load_audio(path, sr=None, mono=mono, backend=backend)[0]
+            for backend in ("torchcodec", "pyav")
+        )
+        assert one.shape[-1] >= 88200 and numpy.array_equal(one, other), path
+"""
+    env = os.environ | {"LD_LIBRARY_PATH": f"{tmp_path}:{bundled}"}
+    run_fresh(script, *files, env=env)

@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Speech from espeak-ng, transcribed by whisper-tiny through each audio backend."""
+
+import base64
+import json
+import re
+import subprocess
+
+import demo
+import openai
+import pytest
+
+MODEL = "openai/whisper-tiny"
+SENTENCE = "the weather is very nice today"
+
+
+@pytest.fixture(scope="module")
+def speech(tmp_path_factory):
+    """The sentence in stereo at 44.1 kHz, by file suffix."""
+    folder = tmp_path_factory.mktemp("speech")
+    spoken = folder / "spoken.wav"
+    command = ["espeak-ng", "-v", "en-us", "-s", "140", "-w", spoken, SENTENCE]
+    subprocess.run(command, check=True)
+    files = {kind: folder / f"speech.{kind}" for kind in ("wav", "m4a", "ts")}
+    for kind, path in files.items():
+        options = f"-ar 44100 -ac 2 -output_ts_offset {3600 * (kind == 'ts')}"
+        command = ["ffmpeg", "-v", "error", "-i", spoken, *options.split(), path]
+        subprocess.run(command, check=True)
+    return {kind: path.read_bytes() for kind, path in files.items()}
+
+
+def words(text):
+    return " ".join(re.findall("[a-z]+", text.lower()))
+
+
+def choose(backend):
+    return f"--media-io-kwargs={json.dumps({'audio': {'audio_backend': backend}})}"
+
+
+@pytest.mark.parametrize("backend", ["auto", "torchcodec", "pyav", "soundfile"])
+def test_each_backend_transcribes_and_translates(
+    backend, speech, tmp_path, monkeypatch
+):
+    # The option must override this, which would refuse the M4A.
+    monkeypatch.setenv("VLLM_AUDIO_LOADER_BACKEND", "soundfile")
+    arguments = [MODEL] + [choose(backend)] * (backend != "soundfile")
+    with demo.serve(arguments, tmp_path / "log") as server:
+        server.wait_until_ready()
+        audio = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none").audio
+        for endpoint in (audio.transcriptions, audio.translations):
+            for kind, data in speech.items():
+                request = {"model": MODEL, "file": data, "temperature": 0}
+                request["extra_body"] = {"language": "en"}
+                if backend == "soundfile" and kind != "wav":
+                    with pytest.raises(openai.BadRequestError, match="try the torch"):
+                        endpoint.create(**request)
+                else:
+                    assert words(endpoint.create(**request).text) == SENTENCE
+
+
+def test_a_batch_uses_the_chosen_backend(speech, tmp_path):
+    requests, results = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
+    with requests.open("w") as file:
+        for kind in ("wav", "m4a"):
+            url = f"data:audio/{kind};base64,{base64.b64encode(speech[kind]).decode()}"
+            body = {"model": MODEL, "file_url": url, "language": "en", "temperature": 0}
+            request = {"method": "POST", "url": "/v1/audio/transcriptions"}
+            print(json.dumps(request | {"custom_id": kind, "body": body}), file=file)
+    command = [demo.ROOT / "tools/run.sh", "run-batch", "--model", MODEL]
+    command += ["-i", requests, "-o", results, choose("soundfile")]
+    subprocess.run(command, check=True, timeout=900)
+    rows = map(json.loads, results.read_text().splitlines())
+    by_kind = {row["custom_id"]: row for row in rows}
+    assert words(by_kind["wav"]["response"]["body"]["text"]) == SENTENCE
+    assert "the soundfile backend cannot read it" in str(by_kind["m4a"]["error"])
