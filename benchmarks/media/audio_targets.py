@@ -104,7 +104,7 @@ def time_server(server: Server, backend: str, tracks: list[Path], clients: int) 
             {"type": "audio_url", "audio_url": {"url": track.as_uri()}},
             {"type": "text", "text": "What is this?"},
         ]
-        body = {
+        body: Row = {
             "model": "a",
             "messages": [{"role": "user", "content": content}],
             "max_tokens": 1,
