@@ -7,7 +7,7 @@ request's reach. The processor then finds the rate right, and skips that step.
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -18,24 +18,25 @@ import torch
 # torch's convolution copies each input sample once for each window that holds it.
 _UNFOLDED_SAMPLES = 1 << 21
 
-_processor: ContextVar[Any] = ContextVar("audio_fit_processor", default=None)
+_offer: ContextVar[Callable[[], Any] | None] = ContextVar("audio_fit", default=None)
 
 
 @contextmanager
-def offering_audio_fit(processor: Any) -> Iterator[None]:
-    """Fit the audio fetched in this context to `processor`, which may be None."""
-    token = _processor.set(processor)
+def offering_audio_fit(get_processor: Callable[[], Any]) -> Iterator[None]:
+    """Fit the audio fetched in this context to the processor, if there is one."""
+    token = _offer.set(get_processor)
     try:
         yield
     finally:
-        _processor.reset(token)
+        _offer.reset(token)
 
 
 class AudioFit:
     """The fit on offer where this is built: decode threads inherit no context."""
 
     def __init__(self) -> None:
-        processor = _processor.get()
+        get_processor = _offer.get()
+        processor = get_processor() if get_processor else None
         parser = processor and processor.info.data_parser
         self._resampler = getattr(parser, "audio_resampler", None)
 

@@ -2,6 +2,8 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The encoded audio that a backend is given, and how a backend refuses it."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -26,14 +28,14 @@ class UnreadableAudioError(ValueError):
 
 def read_source(source: AudioSource) -> Encoded:
     """Take a file object's bytes at once: each read from C would need the GIL."""
+    if isinstance(source, (str, os.PathLike)):
+        return os.fspath(source)
     if isinstance(source, bytes):
         data = source
-    elif hasattr(source, "read"):
-        if source.seekable():
+    else:
+        with suppress(OSError):  # A pipe cannot seek.
             source.seek(0)
         data = source.read()
-    else:
-        return str(source)
 
     if not data:
         raise UnreadableAudioError("it is empty")
