@@ -17,6 +17,7 @@ import torch
 
 # torch's convolution copies each input sample once for each window that holds it.
 _UNFOLDED_SAMPLES = 1 << 21
+_SHORT_SAMPLES = 1 << 17
 
 _offer: ContextVar[Callable[[], Any] | None] = ContextVar("audio_fit", default=None)
 
@@ -75,15 +76,16 @@ without_onednn = _WithoutOneDNN()
 
 def resample_in_windows(resampler: Any, audio: torch.Tensor) -> torch.Tensor:
     """What torchaudio's `resampler` makes of `audio`, in bounded memory."""
+    if audio.numel() <= _SHORT_SAMPLES:
+        return resampler(audio)
+
     # Each `stride` samples in give `phases` samples out.
     stride = resampler.orig_freq // resampler.gcd
     phases = resampler.new_freq // resampler.gcd
-    unfolded = resampler.kernel.shape[-1] * max(audio.shape[:-1].numel(), 1)
+    unfolded = resampler.kernel.shape[-1] * audio.shape[:-1].numel()
     window = max(_UNFOLDED_SAMPLES // unfolded // 64, 1) * 64
     margin = -(-resampler.width // stride)
     length = audio.shape[-1]
-    if length <= 2 * window * stride:
-        return resampler(audio)
 
     # torchaudio rounds the length to float32 before it rounds it up.
     total = int(torch.as_tensor(phases * length / stride).ceil())
@@ -92,6 +94,7 @@ def resample_in_windows(resampler: Any, audio: torch.Tensor) -> torch.Tensor:
     for first in range(0, -(-total // phases), window):
         lead = min(first, margin)
         start, stop = (first - lead) * stride, (first + window + margin) * stride
+        stop = min(stop, length + stride)
         piece = audio[..., start:stop]
         if stop > length:
             piece = torch.nn.functional.pad(piece, (0, stop - length))
