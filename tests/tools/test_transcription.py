@@ -11,7 +11,8 @@ import openai
 import pytest
 
 MODEL = "openai/whisper-tiny"
-SENTENCE = "the weather is very nice today"
+# whisper-tiny mishears most of what espeak-ng says, but not numbers.
+SENTENCE = "one two three four five"
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,8 @@ def speech(tmp_path_factory):
 
 
 def words(text):
-    return " ".join(re.findall("[a-z]+", text.lower()))
+    spelled = dict(zip("12345", SENTENCE.split()))
+    return " ".join(spelled.get(w, w) for w in re.findall(r"[a-z]+|\d", text.lower()))
 
 
 def choose(backend):
