@@ -81,9 +81,11 @@ def _samples(frame: Any) -> Samples:
 def _blocks_by_filter(
     encoded: Encoded, stream: Any, block_size: int
 ) -> Iterator[Block]:
+    from av.filter import Graph
+
     length = block_size // max(stream.codec_context.channels, 1) + 1
     with _as_file(encoded) as file:
-        graph = av.filter.Graph()
+        graph = Graph()
         graph.threads = 1
         graph.link_nodes(
             graph.add(
