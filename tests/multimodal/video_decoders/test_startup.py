@@ -25,6 +25,7 @@ from .tiny_models import write_model
         ({"vidoe": {}}, "modality 'vidoe'. Did you mean 'video'"),
         ({"video": {"num_frmaes": 4}}, "Did you mean 'num_frames'"),
         ({"image": {"image_mod": "L"}}, "Did you mean 'image_mode'"),
+        ({"audio": {"backend": "pyav"}}, "Did you mean 'audio_backend'"),
         ({"image": {"image_backend": "x"}}, "Unknown image_backend"),
         ({"video": {"video_backend": "torchcodec"}}, '"backend": "torchcodec"'),
         ({"video": {"video_backend": "qwen3vl"}}, "Did you mean 'qwen3_vl'"),

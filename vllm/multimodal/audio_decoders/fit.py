@@ -15,6 +15,8 @@ from typing import Any
 import numpy.typing as npt
 import torch
 
+from ..stages import stage
+
 # torch's convolution copies each input sample once for each window that holds it.
 _UNFOLDED_SAMPLES = 1 << 21
 _SHORT_SAMPLES = 1 << 17
@@ -33,7 +35,7 @@ def offering_audio_fit(get_processor: Callable[[], Any]) -> Iterator[None]:
 
 
 class AudioFit:
-    """The fit on offer where this is built: decode threads inherit no context."""
+    """The fit on offer where this is built, whichever thread then calls it."""
 
     def __init__(self) -> None:
         get_processor = _offer.get()
@@ -41,6 +43,7 @@ class AudioFit:
         parser = processor and processor.info.data_parser
         self._resampler = getattr(parser, "audio_resampler", None)
 
+    @stage("fit")
     def __call__(self, audio: tuple[npt.NDArray, float]) -> tuple[npt.NDArray, float]:
         if self._resampler is None or self._resampler.target_sr is None:
             return audio

@@ -108,6 +108,8 @@ def check_media_io_kwargs(
         _check_video(kwargs.get("video", {}), models_loader)
         for name in kwargs.get("image", {}):
             require_known(name, _IMAGE_OPTIONS, "image option")
+        for name in kwargs.get("audio", {}):
+            require_known(name, {"audio_backend"}, "audio option")
         ImageMediaIO(**kwargs.get("image", {}))
     except ValueError as error:
         raise ValueError(f"Invalid --media-io-kwargs: {error}") from None

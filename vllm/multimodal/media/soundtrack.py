@@ -2,13 +2,14 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Load a video's audio from the bytes that were fetched for its frames."""
 
-import asyncio
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy.typing as npt
 
+from ..metrics import measuring
+from ..waits import run_cancellably
 from .audio import AudioMediaIO
 from .base import MediaWithBytes
 from .connector import MediaConnector, global_thread_pool
@@ -31,14 +32,16 @@ def _decoder(connector: Any, method: str, video: object) -> Callable[[], Audio] 
 
 def load_soundtrack(connector: MediaConnector, url: str, video: object) -> Audio:
     """The audio of `video`, which `connector` fetched from `url`."""
-    decode = _decoder(connector, "fetch_audio", video)
-    return decode() if decode else connector.fetch_audio(url)
+    if decode := _decoder(connector, "fetch_audio", video):
+        with measuring("audio"):
+            return decode()
+    return connector.fetch_audio(url)
 
 
 async def load_soundtrack_async(
     connector: MediaConnector, url: str, video: object
 ) -> Audio:
     if decode := _decoder(connector, "fetch_audio_async", video):
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(global_thread_pool, decode)
+        with measuring("audio"):
+            return await run_cancellably(global_thread_pool, decode)
     return await connector.fetch_audio_async(url)
