@@ -79,7 +79,10 @@ def serve(
 
 def memory_mib(server: Server) -> dict[str, int]:
     front, others = server.processes()
-    used = {"host": sum(p.memory_info().rss for p in (*front, *others)) >> 20}
+    used = {
+        name: sum(process.memory_info().rss for process in processes) >> 20
+        for name, processes in (("front_end_host", front), ("engine_host", others))
+    }
     if current_platform.is_cuda():
         for name, processes in (("front_end_gpu", front), ("engine_gpu", others)):
             own, _ = GpuMemory([process.pid for process in processes]).sample()
@@ -87,7 +90,7 @@ def memory_mib(server: Server) -> dict[str, int]:
         if not used["front_end_gpu"]:  # NVML names no process here.
             card = import_pynvml().nvmlDeviceGetHandleByIndex(0)
             card_mib = import_pynvml().nvmlDeviceGetMemoryInfo(card).used >> 20
-            return {"host": used["host"], "card": card_mib}
+            used = {k: v for k, v in used.items() if "host" in k} | {"card": card_mib}
     return used
 
 

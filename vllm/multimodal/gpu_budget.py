@@ -46,7 +46,12 @@ def _output(
 def _video_terms(config: "VllmConfig", processes: int) -> tuple[dict[str, int], int]:
     """Enough for every decoder to work on the largest source; and a clip's bytes."""
     from .video_decoders.gpu_fit import scratch_bytes
-    from .video_decoders.nvdec_caps import decoder_bytes, torchcodec_decoders
+    from .video_decoders.nvdec_caps import (
+        TORCHCODEC_COPIES,
+        decoder_bytes,
+        torchcodec_decoders,
+        working_bytes,
+    )
 
     mm_config = config.model_config.get_multimodal_config()
     options = mm_config.media_io_kwargs.get("video", {})
@@ -59,12 +64,14 @@ def _video_terms(config: "VllmConfig", processes: int) -> tuple[dict[str, int], 
         max(1, processes // mm_config.mm_decode_gpu_count)
     )
     sizes = f"{source[1]}x{source[0]} to {output.width}x{output.height}"
+    scratch = scratch_bytes(source, output)
+    copies = TORCHCODEC_COPIES if mm_config.use_torchcodec_on_gpu() else 0
+    usual = working_bytes(scratch, source, 8, 0, copies)
     # A 10-bit decoder is larger than what is set aside for one, and leases the rest.
-    deep = decoder_bytes(*source, bit_depth=10) - decoder_bytes(*source)
+    excess = decoder_bytes(*source, bit_depth=10) - decoder_bytes(*source)
     return {
-        f"{decoders} decoders fitting {sizes}": decoders
-        * scratch_bytes(source, output),
-        "10-bit video": deep,
+        f"{decoders} decoders fitting {sizes}": decoders * usual,
+        "10-bit video": working_bytes(scratch, source, 10, excess, copies) - usual,
     }, clip_bytes
 
 

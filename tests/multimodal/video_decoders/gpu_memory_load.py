@@ -26,6 +26,7 @@ def clips():
         *(encode(size=s, preset="ultrafast", params=params, **common) for s in SIZES),
         encode("hevc", size=SIZES[-1], **common),
         encode("hevc", size=SIZES[-1], pix_fmt="yuv420p10le", **common),
+        encode(size=SIZES[-1], preset="ultrafast", params="ref=16", **common),
     ]
 
 
@@ -33,7 +34,8 @@ def measure(backend, processes, mixed):
     video = {"backend": backend}
     video |= {"device": "cuda"} if backend == "torchcodec" else {}
     # As small as `auto` makes it.
-    budget = processes * (torchcodec_decoders(processes) * 32 + 214) / 1024
+    usual, deep = (145, 322) if backend == "torchcodec" else (45, 222)
+    budget = processes * (torchcodec_decoders(processes) * usual + deep) / 1024
     pool = gpu_ipc_memory.maybe_init_mm_gpu_ipc_pool(budget, processes)
     with offering_frame_fit(lambda: FrameFit(lambda *_: (576, 1024), "bicubic")):
         loader = VideoMediaIO(ImageMediaIO(), 8, **video)

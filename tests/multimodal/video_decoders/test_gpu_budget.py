@@ -71,9 +71,10 @@ def test_the_option_takes_a_number_or_auto(text, value):
 @pytest.mark.parametrize(
     ("video", "stays", "mib"),
     [
-        # 3840x2160, 1024x2160 and 1024x576 in RGB are 31.75 MiB; 10 bits cost 213.6.
-        (W, False, 4 * 278),
-        (W | {"max_width": 1920, "max_height": 1080}, False, 4 * 75),
+        # 3840x2160, 1024x2160 and 1024x576 in RGB are 31.75 MiB, and a 10-bit decoder
+        # is 201.7 MiB larger: 2 x 1.4 x 31.75 + 1.1 x 201.7.
+        (W, False, 4 * 311),
+        (W | {"max_width": 1920, "max_height": 1080}, False, 4 * 86),
         # Twice 64 clips of 27 MiB.
         (W, True, 3456),
         ({"backend": "pyav"}, False, 0),

@@ -4,8 +4,13 @@
 
 import base64
 import io
+import json
+import os
+import subprocess
+import sys
 from contextlib import nullcontext
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +20,7 @@ from PIL import Image, ImageOps
 from vllm.config import ModelConfig, VllmConfig
 from vllm.multimodal import gpu_ipc_memory, prepared_image
 from vllm.multimodal.media import ImageMediaIO, nvjpeg
+from vllm.multimodal.stages import tracing
 from vllm.multimodal.video_decoders.base import BackendRefusal
 from vllm.renderers import ChatParams, renderer_from_config
 
@@ -42,6 +48,7 @@ def image_file(kind="JPEG", mode="RGB", size=(1500, 810), turn=None, **options):
 ORDINARY = {
     "plain": {},
     "4:4:4": {"subsampling": 0},
+    "4:2:2": {"subsampling": 1},
     "odd size": {"size": (333, 211)},
     **{f"orientation {turn}": {"turn": turn} for turn in range(2, 9)},
 }
@@ -163,8 +170,7 @@ def test_whoever_looks_at_a_prepared_image_sees_the_real_one():
 def test_orientation_is_read_as_pillow_does(turn):
     header = Image.open(io.BytesIO(image_file(size=(40, 24), turn=turn)))
     orientation = nvjpeg.orientation_of(header)
-    planes = torch.from_numpy(np.array(header)).permute(2, 0, 1)
-    upright = nvjpeg._upright(planes, orientation)
+    upright = nvjpeg._upright(torch.from_numpy(np.array(header)), orientation)
     np.testing.assert_array_equal(upright, ImageOps.exif_transpose(header))
 
 
@@ -174,6 +180,21 @@ def test_unusual_files_are_kept_from_nvjpeg(kind):
     data = data[: len(data) // 2] if kind == "cut" else data
     with pytest.raises(BackendRefusal):
         nvjpeg.check_file(Image.open(io.BytesIO(data)), data)
+
+
+def test_chroma_is_smoothed_as_libjpeg_does():
+    done = subprocess.run(
+        [sys.executable, "-m", f"{__package__}.jpeg_chroma_cases"],
+        cwd=Path(__file__).parents[__package__.count(".") + 1],
+        env={**os.environ, "TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    full, *subsampled = json.loads(done.stdout.splitlines()[-1])
+    assert full[0] == full[1]
+    for before, after in subsampled:
+        assert after < 0.75 < 2 < before
 
 
 def test_a_request_cannot_switch_on_the_gpu():
@@ -189,13 +210,17 @@ def test_nvjpeg_stays_within_one_level(render, family):
     scale = 255 * 0.229 if family == "InternVL" else 1
     for kind, options in ORDINARY.items():
         data = image_file(**options)
+        with tracing() as trace:
+            ImageMediaIO(image_backend="nvjpeg").load_bytes(data)
+        assert (trace.backend, trace.fallbacks) == ("nvjpeg", [])
         tokens, _, (actual,), was_used = render(family, data, backend="nvjpeg")
         expected_tokens, _, (expected,), _ = render(family, data, early=False)
         assert was_used and tokens == expected_tokens
         (key,) = (key for key in actual if key.startswith("pixel_values"))
         error = (actual[key].float() - expected[key].float()).abs().mean() * scale
         print(family, kind, float(error))
-        assert 0 < error <= 1.0, kind
+        assert error <= 1.0, kind
+        assert error > 0 or kind == "4:4:4", "Pillow decoded it."
     for options in UNUSUAL.values():
         assert_identical(render, family, image_file(**options), backend="nvjpeg")
 
@@ -206,7 +231,7 @@ def test_nvjpeg_for_any_model_returns_the_picture_and_its_lease(monkeypatch):
     monkeypatch.setattr(gpu_ipc_memory, "_GLOBAL_POOL", pool)
     nvjpeg.warm_up()
     data, on_gpu = (
-        image_file(turn=6, subsampling=0),
+        image_file(turn=6),
         ImageMediaIO(image_backend="nvjpeg"),
     )
     actual, expected = on_gpu.load_bytes(data), ImageMediaIO().load_bytes(data)

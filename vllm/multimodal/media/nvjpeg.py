@@ -4,7 +4,7 @@
 
 import io
 import threading
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -24,10 +24,13 @@ from ..video_decoders.fit import FrameOutput, Size
 from ..video_decoders.gpu_fit import resize_picture, scratch_bytes
 from ..video_decoders.nvdec_caps import MAX_JPEG_PIXELS, decode_device
 from ..video_decoders.nvdec_clip import trim_cache
+from .jpeg_chroma import smooth_chroma
 
 # The engine sets aside the buffers of one nvJPEG decoder.
 _decoding = threading.Lock()
 _streams = threading.local()
+# 4:4:4, 4:2:2 and 4:2:0
+_SAMPLINGS = [[luma, (1, 1), (1, 1)] for luma in [(1, 1), (2, 1), (2, 2)]]
 
 
 def check_file(header: Any, data: bytes) -> None:
@@ -41,6 +44,8 @@ def check_file(header: Any, data: bytes) -> None:
     names = bytes(layer[0] for layer in header.layer)
     if header.info.get("adobe_transform", 1) != 1 or names == b"RGB":
         raise BackendRefusal("a JPEG that is not YCbCr")
+    if [layer[1:3] for layer in header.layer] not in _SAMPLINGS:
+        raise BackendRefusal("an unusual chroma subsampling")
     if header.width * header.height > MAX_JPEG_PIXELS:
         raise BackendRefusal("a size over its limit")
     # Pillow has read up to the scan. nvJPEG would make up what a cut file lacks.
@@ -60,25 +65,28 @@ def orientation_of(header: Image.Image) -> Orientation:
     return Orientation(transpose, flip_x=bool(column), flip_y=bool(row))
 
 
-def _decode(data: bytes, device: torch.device) -> torch.Tensor:
+def _decode(header: Any, data: bytes, device: torch.device) -> torch.Tensor:
     from torchcodec.decoders import decode_jpeg
 
-    with _decoding, suppress(RuntimeError):
-        picture = decode_jpeg(data, device=device)
+    with _decoding:
+        try:
+            planes = decode_jpeg(data, device=device)
+        except RuntimeError as error:
+            raise BackendRefusal("a decoding error") from error
         wait_for(torch.cuda.current_stream())
-        return picture
-    raise BackendRefusal("a decoding error")
+    _, across, down, _ = header.layer[0]
+    return smooth_chroma(planes, across == 2, down == 2)
 
 
-def _upright(planes: torch.Tensor, turn: Orientation) -> torch.Tensor:
-    picture = planes.permute(2, 1, 0) if turn.transpose else planes.permute(1, 2, 0)
+def _upright(picture: torch.Tensor, turn: Orientation) -> torch.Tensor:
+    picture = picture.transpose(0, 1) if turn.transpose else picture
     if axes := [axis for axis, flip in enumerate((turn.flip_y, turn.flip_x)) if flip]:
         picture = picture.flip(axes)
     return picture.contiguous()
 
 
 def lease_bytes(source: Size, outputs: list[FrameOutput], bytes_per_pixel: int) -> int:
-    """The picture as decoded, flipped and interleaved; then each stage of each size."""
+    """The picture as decoded, flipped and transposed; then each stage of each size."""
     decoded = 3 * source[0] * source[1]
     return 3 * decoded + sum(
         scratch_bytes(source, o) - decoded + o.height * o.width * bytes_per_pixel
@@ -87,13 +95,14 @@ def lease_bytes(source: Size, outputs: list[FrameOutput], bytes_per_pixel: int) 
 
 
 def _to_pixels(
+    header: Image.Image,
     data: bytes,
     turn: Orientation,
     source: Size,
     offer: ImageOffer | None,
     device: torch.device,
 ) -> torch.Tensor:
-    pixels = _upright(_decode(data, device), turn)
+    pixels = _upright(_decode(header, data, device), turn)
     if pixels.shape != (*source, 3):
         raise BackendRefusal("a picture of another size than its header's")
     if offer is not None:
@@ -127,7 +136,7 @@ def decode_jpeg(
     with lease, torch.cuda.device(device), _streams.stream:
         trim_cache(device)
         try:
-            return _to_pixels(data, turn, source, offer, device), source
+            return _to_pixels(header, data, turn, source, offer, device), source
         finally:
             wait_for(_streams.stream)
 
@@ -136,15 +145,13 @@ def warm_up() -> None:
     """Raises `ValueError` if nvJPEG cannot work here."""
     if not current_platform.is_cuda():
         raise ValueError("The image backend 'nvjpeg' needs an NVIDIA GPU.")
-    from torchcodec.decoders import decode_jpeg
-
     Image.new("RGB", (256, 256)).save(file := io.BytesIO(), "JPEG")
     device = decode_device()
     try:
         with torch.cuda.device(device):
-            picture = _upright(
-                decode_jpeg(file.getvalue(), device=device), Orientation()
-            )
-            resize_picture(picture, FrameOutput(64, 64, "bicubic"))
-    except RuntimeError as error:
-        raise ValueError(f"The image backend 'nvjpeg' cannot load: {error}") from error
+            picture = _decode(Image.open(file), file.getvalue(), device)
+    except (BackendRefusal, ImportError) as error:
+        cause = error.__cause__ or error
+        raise ValueError(f"The image backend 'nvjpeg' cannot load: {cause}") from error
+    with torch.cuda.device(device):
+        resize_picture(picture, FrameOutput(64, 64, "bicubic"))

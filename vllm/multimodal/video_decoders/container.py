@@ -81,6 +81,7 @@ class StreamFormat:
     reorder_depth: int
     codec_tag: str
     bits_per_coded_sample: int
+    level: int = 0
 
     @classmethod
     def of(cls, stream: Any, data: bytes) -> "StreamFormat":
@@ -104,6 +105,7 @@ class StreamFormat:
             reorder_depth=context.reorder_depth,
             codec_tag=tag,
             bits_per_coded_sample=context.bits_per_coded_sample,
+            level=context.level,
         )
 
     @property

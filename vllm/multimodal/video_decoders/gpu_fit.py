@@ -19,7 +19,7 @@ from .picture_colours import LUMA_WEIGHTS
 
 _BLOCK = 1024
 # Triton compiles a kernel on first use, and not safely from several threads.
-_launching = threading.Lock()
+launching = threading.Lock()
 
 
 @triton.jit
@@ -157,7 +157,7 @@ def resize_picture(picture: torch.Tensor, output: FrameOutput) -> torch.Tensor:
     """Resize contiguous HWC RGB, on the current stream."""
     for size in _stage_sizes((picture.shape[0], picture.shape[1]), output)[1:]:
         source, picture = picture, picture.new_empty((*size, 3))
-        with _launching:
+        with launching:
             _resize(source, picture, output.filter != "bilinear")
     return picture
 
@@ -193,7 +193,7 @@ class GpuFitter:
     def fit(self, surface: torch.Tensor) -> torch.Tensor:
         """An NV12 or P016 surface as HWC RGB, which the next call overwrites."""
         format_, turn = self._format, self._format.orientation
-        with _launching:
+        with launching:
             _convert[(math.ceil(format_.height * format_.width / _BLOCK),)](
                 surface,
                 self._stages[0],

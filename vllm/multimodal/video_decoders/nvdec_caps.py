@@ -28,6 +28,10 @@ LABELLED_CODECS = ("h264", "hevc")
 # nvJPEG keeps buffers for the largest picture that it has decoded.
 MAX_JPEG_PIXELS = 26_000_000
 JPEG_DECODER_BYTES = 256 * MiB_bytes
+# torchcodec copies pictures out of the decoder, and a flush returns several at once.
+TORCHCODEC_COPIES = 6
+# What a process's CUDA context grows by once it runs torch's own kernels.
+TORCH_KERNELS_BYTES = 96 * MiB_bytes
 BIT_DEPTHS = {"yuv420p": 8, "yuvj420p": 8, "yuv420p10le": 10}
 
 
@@ -88,13 +92,32 @@ def torchcodec_decoders(api_process_count: int = 1) -> int:
     return max(PYNVVIDEOCODEC_DEFAULT_HW_DECODERS, 8 // max(1, api_process_count))
 
 
-def decoder_bytes(width: int, height: int, bit_depth: int = 8) -> int:
+def _picture_bytes(width: int, height: int, bit_depth: int) -> int:
+    return width * height * 3 // 2 * math.ceil(bit_depth / 8)
+
+
+def decoder_bytes(
+    width: int, height: int, bit_depth: int = 8, is_level_6: bool = False
+) -> int:
     """An estimate of one decoder's reference and output surfaces.
 
-    With four references, H.264 took 68 MiB at 1080p and 198 MiB at 4K on an H100.
+    At 4K on an H200, H.264 took 208 MiB, VP9 246, HEVC 256 and 10-bit HEVC 480. Only
+    level 6 allows 16 references at that size, with which H.264 took 376.
     """
-    picture = width * height * 3 // 2 * math.ceil(bit_depth / 8)
-    return 32 * MiB_bytes + 18 * picture
+    pictures = 28 if is_level_6 else 17
+    return 64 * MiB_bytes + pictures * _picture_bytes(width, height, bit_depth)
+
+
+def working_bytes(
+    scratch: int, size: tuple[int, int], bit_depth: int, excess: int, copies: int
+) -> int:
+    """What a decoder leases while it works, with room for the allocators' rounding.
+
+    `excess` is what it takes beyond the bytes set aside for a decoder, and `copies`
+    how many pictures its library holds outside it.
+    """
+    held = scratch + copies * _picture_bytes(*size, bit_depth)
+    return math.ceil(1.4 * held + 1.1 * max(0, excess))
 
 
 def check_format(index: "VideoIndex") -> None:

@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Decode one clip's runs on as many decoders as are idle."""
 
+import math
 import threading
 import traceback
 from collections import deque
@@ -20,12 +21,13 @@ from .container import StreamFormat
 from .fit import DeviceFrames, device_frames, keep_device_frames
 from .gpu_fit import GpuFitter, scratch_bytes
 from .job import Job
-from .nvdec_caps import BIT_DEPTHS, decoder_bytes
+from .nvdec_caps import BIT_DEPTHS, decoder_bytes, working_bytes
 from .nvdec_pool import DecoderPool, Slot
 from .plan import Run
 
 # Replacing a decoder takes about as long as decoding 60 packets of 1080p.
 _PACKETS_WORTH_A_NEW_DECODER = 300
+_LEVEL_6 = {"h264": 60, "hevc": 180}
 
 
 class PacketDecoder(Protocol):
@@ -84,11 +86,18 @@ class NvdecClip:
         # sequence starts, so only an identical sequence header may reuse it.
         headers = frozenset(job.index.bitstream.formats)
         self._key = (format_.codec, format_.pix_fmt, size, headers)
-        self._decoder_bytes = decoder_bytes(*size, BIT_DEPTHS[format_.pix_fmt])
+        depth = BIT_DEPTHS[format_.pix_fmt]
+        is_level_6 = format_.level >= _LEVEL_6.get(format_.codec, math.inf)
+        self._decoder_bytes = decoder_bytes(*size, depth, is_level_6)
 
         self._memory = gpu_ipc_memory.get_mm_gpu_ipc_pool()
-        self._lease_bytes = scratch_bytes(format_.upright_size, job.output)
-        self._lease_bytes += max(0, self._decoder_bytes - pool.slot_bytes)
+        self._lease_bytes = working_bytes(
+            scratch_bytes(format_.upright_size, job.output),
+            size,
+            depth,
+            excess=self._decoder_bytes - pool.slot_bytes,
+            copies=getattr(decoder_cls, "copies", 0),
+        )
         if (
             self._memory
             and self._lease_bytes > self._memory.total_bytes * max_lease_share

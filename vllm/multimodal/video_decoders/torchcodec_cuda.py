@@ -18,6 +18,7 @@ from .index import VideoIndex
 from .job import Job, Sampler
 from .nvdec_caps import (
     LABELLED_CODECS,
+    TORCHCODEC_COPIES,
     check_format,
     decode_device,
     torchcodec_decoders,
@@ -37,6 +38,8 @@ _pools_lock = threading.Lock()
 
 class TorchcodecDecoder:
     """A `PacketDecoder`. It takes YUV, as torchcodec's RGB is not the CPU's."""
+
+    copies = TORCHCODEC_COPIES
 
     def __init__(self, format_: StreamFormat, stream: torch.cuda.Stream) -> None:
         from torchcodec.decoders import VideoCodecParameters, VideoPacketDecoder
