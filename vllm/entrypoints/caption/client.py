@@ -1,0 +1,148 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Caption clips through a server, whatever becomes of either."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any
+
+import aiohttp
+
+from vllm import envs
+
+from .budget import ByteBudget
+from .endpoint import NETWORK_ERRORS, Endpoint
+from .job import CaptionError, Clip, Job, local_file
+from .record import Record
+from .request import ClipError, error_message, file_size, read_reply, request_body
+
+_ATTEMPTS = 3
+_PAUSE_SECONDS = 1.0
+_BUSY_PATIENCE_SECONDS = 900
+_BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
+# No clip would fare better than the one that met these.
+_FATAL = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What may be in flight for each engine."""
+
+    clips: int
+    bytes: int
+
+
+class _Busy(Exception):
+    def __init__(self, message: str, retry_after: str) -> None:
+        super().__init__(message)
+        self.seconds = _PAUSE_SECONDS
+        if retry_after.isdecimal():
+            self.seconds = min(max(int(retry_after), _PAUSE_SECONDS / 10), 60)
+
+
+class Client:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        job: Job,
+        served_name: str,
+        limits: Limits,
+        engines: int,
+        send_paths: bool,
+    ) -> None:
+        self._endpoint, self._job = endpoint, job
+        self._served_name, self._send_paths = served_name, send_paths
+        self._width = limits.clips * engines
+        self._slots = asyncio.Semaphore(self._width)
+        self._budget = ByteBudget(limits.bytes * engines)
+
+    async def caption_all(
+        self, clips: Iterator[Clip], write: Callable[[Record], None]
+    ) -> None:
+        async def work() -> None:
+            for clip in clips:
+                write(await self.caption(clip))
+
+        workers = [asyncio.create_task(work()) for _ in range(self._width)]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for worker in workers:
+                worker.cancel()
+            await asyncio.gather(*workers, return_exceptions=True)
+
+    async def caption(self, clip: Clip) -> Record:
+        """Raises `CaptionError` only for what is not the clip's fault."""
+        async with self._slots:
+            try:
+                outcome = await self._persist(clip, await self._size(clip))
+            except ClipError as error:
+                outcome = {"error": str(error)}
+        return Record.of(self._job, clip, **outcome)
+
+    async def _size(self, clip: Clip) -> int:
+        if file := local_file(clip.path):
+            return await asyncio.to_thread(file_size, file)
+        # A signed URL allows GET but not HEAD. Only the headers are read.
+        with suppress(*NETWORK_ERRORS, ValueError):
+            async with aiohttp.request(
+                "GET",
+                clip.path,
+                headers={"Range": "bytes=0-0"},
+                allow_redirects=envs.VLLM_MEDIA_URL_ALLOW_REDIRECTS,
+                timeout=aiohttp.ClientTimeout(total=5),
+            ) as reply:
+                length = reply.headers.get("Content-Length", "")
+                return int(reply.headers.get("Content-Range", length).split("/")[-1])
+        return envs.VLLM_MAX_MEDIA_DOWNLOAD_SIZE_MB << 20
+
+    async def _persist(self, clip: Clip, size: int) -> dict[str, Any]:
+        """Retry. A clip that saw two crashes goes alone, to see if it causes them."""
+        endpoint = self._endpoint
+        crashes = faults = 0
+        waited = 0.0
+        while True:
+            is_alone = crashes == _ATTEMPTS - 1
+            async with self._budget.hold(self._budget.size if is_alone else size):
+                await endpoint.ready()
+                outages = endpoint.outages
+                try:
+                    return await self._ask(clip)
+                except _Busy as busy:
+                    if (waited := waited + busy.seconds) > _BUSY_PATIENCE_SECONDS:
+                        raise ClipError(f"The server stayed busy: {busy}") from None
+                    await asyncio.sleep(busy.seconds)
+                    continue
+                except (*NETWORK_ERRORS, OSError) as error:
+                    fault = str(error) or "it did not answer in time"
+                # A dying server may still pass its health check for a moment.
+                await asyncio.sleep(_PAUSE_SECONDS * 2**faults)
+                await endpoint.recover()
+            if endpoint.outages == outages:
+                if (faults := faults + 1) == _ATTEMPTS:
+                    raise ClipError(f"The server failed: {fault}")
+            elif (crashes := crashes + 1) == _ATTEMPTS:
+                raise ClipError("The server stopped each time it was given this clip")
+
+    async def _ask(self, clip: Clip) -> dict[str, Any]:
+        async with self._endpoint.session.post(
+            f"{self._endpoint.url}/v1/chat/completions",
+            data=request_body(self._job, clip, self._served_name, self._send_paths),
+            headers={"Content-Type": "application/json"},
+        ) as reply:
+            status, content = reply.status, await reply.read()
+        if status == HTTPStatus.OK:
+            outcome = read_reply(self._job, content)
+            self._endpoint.note_success()
+            return outcome
+        message = error_message(status, content)
+        if status in _BUSY:
+            raise _Busy(message, reply.headers.get("Retry-After", ""))
+        if status in _FATAL:
+            raise CaptionError(f"The server refuses the job: {message}")
+        if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+            raise ConnectionError(message)
+        raise ClipError(message)

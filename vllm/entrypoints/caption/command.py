@@ -1,0 +1,110 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""`vllm caption`, from parsed arguments to an exit status."""
+
+import argparse
+import os
+import signal
+import sqlite3
+from contextlib import ExitStack, closing
+from itertools import chain
+from pathlib import Path
+
+from vllm.entrypoints.launchers.utils.signals import exit_on_signals
+
+from .client import Limits
+from .inputs import ClipFinder
+from .job import CaptionError, Job
+from .ledger import Ledger
+from .output import Output
+from .progress import Progress, say, summarise, tell_skipped
+from .record import Record
+from .runners import LocalRunner, Runner, ServerRunner
+
+
+def run(args: argparse.Namespace) -> int:
+    """0 if every clip has a caption, 1 if some failed, 2 if the run could not end."""
+    try:
+        with exit_on_signals(signal.SIGINT, signal.SIGTERM), ExitStack() as stack:
+            return _run(args, stack)
+    except CaptionError as error:
+        say(f"error: {error}")
+    except sqlite3.OperationalError as error:
+        say(f"error: Cannot keep the list of clips in the temporary folder: {error}")
+    return 2
+
+
+def _run(args: argparse.Namespace, stack: ExitStack) -> int:
+    _check(args)
+    finder = ClipFinder(args.output)
+    clips = chain.from_iterable(map(finder.find, args.words))
+    ledger = stack.enter_context(closing(Ledger(clips)))
+    tell_skipped(finder.skipped)
+
+    output = stack.enter_context(closing(Output(args.output)))
+    runner = _runner(args)
+    job = Job(
+        runner.model, args.prompt, args.max_tokens, args.json_schema, args.extra_body
+    )
+    ledger.resume(job, output, args.retry_failed)
+    try:
+        if pending := ledger.counts()[2]:
+            say(f"Clips to caption: {pending}, with {job.model}")
+            if isinstance(runner, LocalRunner):
+                say(f"Starting the engine. Its log is {_log(args)}")
+            _caption(runner, job, ledger, output)
+    finally:
+        summarise(ledger, output.path)
+
+    if args.report:
+        from .report import write_report
+
+        write_report(args.report, output.path.name, output.records(), args.report_clips)
+        say(f"Report: {args.report}")
+    _, failed, pending = ledger.counts()
+    return 2 if pending else 1 if failed else 0
+
+
+def _caption(runner: Runner, job: Job, ledger: Ledger, output: Output) -> None:
+    with closing(Progress(ledger)) as progress:
+
+        def write(record: Record) -> None:
+            if ledger.is_pending(record.id):
+                output.append(record)
+                ledger.tick(record)
+                progress.add(record)
+
+        runner.run(job, ledger.pending(), write)
+
+
+def _check(args: argparse.Namespace) -> None:
+    if not args.words:
+        raise CaptionError("Name a video, a folder, a glob, a URL or a manifest")
+    if args.report and args.report.resolve() == args.output.resolve():
+        raise CaptionError("--report would overwrite the output")
+    if args.server and args.serve_options:
+        name = next(iter(args.serve_options)).replace("_", "-")
+        raise CaptionError(f"--{name} is an engine's option. Give it to the server")
+    if not args.server and (args.send_paths or args.api_key):
+        raise CaptionError("--send-paths and --api-key need --server")
+
+
+def _log(args: argparse.Namespace) -> Path:
+    return args.output.with_name(f"{args.output.name}.log")
+
+
+def _runner(args: argparse.Namespace) -> Runner:
+    limits = Limits(args.max_inflight, args.max_inflight_mb << 20)
+    if args.server:
+        url = args.server if "://" in args.server else f"http://{args.server}"
+        key = args.api_key or os.getenv("VLLM_API_KEY")
+        return ServerRunner(url, key, args.model, limits, args.send_paths)
+    given = args.serve_options | ({"model": args.model} if args.model else {})
+    given.pop("api_key", None)
+    if not args.ray:
+        return LocalRunner(given, limits, _log(args))
+    try:
+        from .ray_runner import RayRunner
+    except ImportError as error:
+        raise CaptionError(f"--ray needs the extra vllm[ray]: {error}") from None
+    return RayRunner(args.ray, given, limits)

@@ -1,0 +1,130 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The output file: locked, appended to line by line, and mended after a crash."""
+
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from .job import CaptionError
+from .record import LINE_START, Record
+
+
+class Output:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._real = Path(os.path.realpath(path))
+        if path.exists() and not path.is_file():
+            raise CaptionError(f"The output, {path}, must be a regular file")
+        with self._explaining():
+            self._real.parent.mkdir(parents=True, exist_ok=True)
+            self._file = self._lock(self._real)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except BlockingIOError:
+            raise CaptionError(f"Another run is writing to {self.path}") from None
+        except OSError as error:
+            raise CaptionError(f"Cannot write {self.path}: {error.strerror}") from None
+
+    @staticmethod
+    def _lock(path: Path) -> BinaryIO:
+        while True:
+            file = path.open("a+b", buffering=0)
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # The last holder may have replaced the file since it was opened.
+                if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                    return file
+            except OSError:
+                file.close()
+                raise
+            file.close()
+
+    def close(self) -> None:
+        with self._explaining(), self._file:
+            os.fsync(self._file.fileno())
+
+    def _lines(self) -> Iterator[tuple[bytes, Record | None]]:
+        """Each line, with its record unless it is blank or was cut short."""
+        with open(self._file.fileno(), "rb", closefd=False) as file:
+            file.seek(0)
+            for number, line in enumerate(file, 1):
+                try:
+                    record = Record.from_line(line)
+                except ValueError as error:
+                    if line.strip() and not _is_torn(line):
+                        message = f"{self.path}, line {number}: {error}"
+                        raise CaptionError(message) from None
+                    record = None
+                yield line, record
+
+    def records(self) -> Iterator[Record]:
+        return (record for _, record in self._lines() if record)
+
+    def mend(self) -> None:
+        """Drop a last line that was cut short, or end one that is whole."""
+        with self._explaining():
+            end = self._file.seek(0, os.SEEK_END)
+            if not end or os.pread(self._file.fileno(), 1, end - 1) == b"\n":
+                return
+            for line, record in self._lines():
+                if not line.endswith(b"\n") and record is None:
+                    self._file.truncate(end - len(line))
+                    return
+            self._file.write(b"\n")
+
+    def append(self, record: Record) -> None:
+        line = record.to_line()
+        with self._explaining():
+            end = self._file.seek(0, os.SEEK_END)
+            try:
+                while line:
+                    line = line[self._file.write(line) :]
+            except OSError:
+                with suppress(OSError):
+                    self._file.truncate(end)
+                raise
+
+    def remove(self, is_unwanted: Callable[[Record], bool]) -> None:
+        """Replace the file in one step, so that a crash leaves the old or the new."""
+        copy = self._real.with_name(f".{self._real.name[:50]}.rewrite")
+        with self._explaining():
+            new = self._lock(copy)
+            try:
+                new.truncate(0)
+                with open(new.fileno(), "ab", closefd=False) as buffered:
+                    for line, record in self._lines():
+                        if record and not is_unwanted(record):
+                            buffered.write(line)
+                os.fsync(new.fileno())
+                shutil.copymode(self._real, copy)
+                copy.replace(self._real)
+            except BaseException:
+                copy.unlink(missing_ok=True)
+                new.close()
+                raise
+            self._file.close()
+            self._file = new
+
+
+def _is_torn(line: bytes) -> bool:
+    # After a power cut, some file systems show unwritten data as zeros.
+    text = line.rstrip(b"\0")
+    is_ours = text.startswith(LINE_START) or LINE_START.startswith(text)
+    return is_ours and not line.endswith(b"\n") and not _is_json(line)
+
+
+def _is_json(line: bytes) -> bool:
+    try:
+        json.loads(line)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What a run tells its user: a progress bar, and a summary at the end."""
+
+import sys
+from collections import Counter
+from itertools import islice
+from pathlib import Path
+
+from tqdm import tqdm
+
+from .ledger import Ledger
+from .record import Record
+
+_CAUSES_SHOWN = 10
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def tell_skipped(skipped: Counter[str]) -> None:
+    if skipped:
+        kinds = ", ".join(f"{kind}: {n}" for kind, n in skipped.most_common(5))
+        say(f"Skipped as not named like videos: {skipped.total()} ({kinds})")
+
+
+class Progress:
+    """The bar appears with the first result, so the engine's start is not timed."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        captioned, self._failed, pending = ledger.counts()
+        self._done = captioned + self._failed
+        self._total = self._done + pending
+        self._bar: tqdm | None = None
+
+    def add(self, record: Record) -> None:
+        if self._bar is None:
+            self._bar = tqdm(
+                total=self._total,
+                initial=self._done + 1,
+                unit="clip",
+                smoothing=0.02,
+                dynamic_ncols=True,
+                mininterval=0.5 if sys.stderr.isatty() else 30,
+                maxinterval=60,
+            )
+        else:
+            self._bar.update()
+        self._failed += record.error is not None
+        if self._failed:
+            self._bar.set_postfix_str(f"{self._failed} failed", refresh=False)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+def summarise(ledger: Ledger, output: Path) -> None:
+    captioned, failed, pending = ledger.counts()
+    left = f", {pending} to go" if pending else ""
+    say(f"{output}: {captioned} captioned, {failed} failed{left}")
+    for cause in islice(ledger.causes(), _CAUSES_SHOWN):
+        failed -= cause.clips
+        say(f"{cause.clips:>8}  {cause.text}\n{'':>8}  e.g. {cause.example}")
+    if failed:
+        say(f"{failed:>8}  of other causes")
+    if pending:
+        say("Run the same command to go on.")
+    elif ledger.counts()[1]:
+        say("Add --retry-failed to try the failures again.")

@@ -1,0 +1,81 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""One line of the output. docs/features/captioning.md describes the format.
+
+Every release must read every earlier version. A field may be added, with a
+default; any other change needs a new `FORMAT_VERSION`.
+"""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from .job import Clip, Job
+
+FORMAT_VERSION = 1
+LINE_START = b'{"format_version": '
+# JSON allows these in a string, but some readers take them for line ends.
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+
+def schema_digest(schema: dict[str, Any] | None) -> str | None:
+    if schema is None:
+        return None
+    text = json.dumps(schema, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    id: str
+    path: str
+    caption: str | None = None
+    error: str | None = None
+    labels: Any = None
+    finish_reason: str | None = None
+    timestamps: list[float] | None = None
+    duration: float | None = None
+    decoder: str | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    model: str
+    prompt: str
+    prompt_source: str
+    schema_sha256: str | None = None
+
+    @classmethod
+    def of(cls, job: Job, clip: Clip, **outcome: Any) -> "Record":
+        return cls(
+            id=clip.id,
+            path=clip.path,
+            model=job.model,
+            prompt=job.prompt_for(clip),
+            prompt_source="manifest" if clip.prompt else "command",
+            schema_sha256=schema_digest(job.json_schema),
+            **outcome,
+        )
+
+    def to_line(self) -> bytes:
+        values = {"format_version": FORMAT_VERSION, **asdict(self)}
+        del values["error" if self.error is None else "caption"]
+        text = json.dumps(values, ensure_ascii=False).translate(_LINE_BREAKS)
+        return text.encode(errors="replace") + b"\n"
+
+    @classmethod
+    def from_line(cls, line: bytes) -> "Record":
+        """Raises `ValueError`, saying what is wrong with the line."""
+        try:
+            values = json.loads(line)
+        except ValueError:
+            raise ValueError("it is not JSON") from None
+        version = values.get("format_version") if isinstance(values, dict) else None
+        if type(version) is not int or version < 1:
+            raise ValueError("it was not written by `vllm caption`")
+        if version > FORMAT_VERSION:
+            raise ValueError(f"its format, version {version}, needs a newer vLLM")
+        outcome = "caption" if values.get("error") is None else "error"
+        for name in ("id", "path", "model", "prompt", "prompt_source", outcome):
+            if not isinstance(values.get(name), str):
+                raise ValueError(f"it has no {name}")
+        return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})

@@ -1,0 +1,111 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""A clip's chat request, and the reading of its reply."""
+
+import asyncio
+import json
+import os
+import stat
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import pybase64
+
+from vllm import envs
+
+from .job import Clip, Job, is_unicode, local_file
+
+_CHUNK_BYTES = 3 << 18  # A multiple of 3, so the chunks' base64 can be joined.
+
+
+class ClipError(Exception):
+    """This clip fails, and the run goes on."""
+
+
+def file_size(file: Path) -> int:
+    """The size of a file that a server could be given."""
+    try:
+        status = file.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise ClipError("Cannot read the file: it is not a regular file")
+        file.open("rb").close()
+    except OSError as error:
+        raise ClipError(f"Cannot read the file: {error.strerror}") from None
+    if 0 < (limit := envs.VLLM_MAX_VIDEO_FILESIZE_MB) << 20 < status.st_size:
+        raise ClipError(f"The video is larger than VLLM_MAX_VIDEO_FILESIZE_MB={limit}.")
+    return status.st_size
+
+
+def request_body(
+    job: Job, clip: Clip, served_name: str, send_path: bool
+) -> bytes | AsyncIterator[bytes]:
+    fields: dict[str, Any] = {
+        "max_tokens": job.max_tokens,
+        "temperature": 0,
+        "return_video_info": True,
+        **job.extra_body,
+        "model": served_name,
+    }
+    if job.json_schema is not None:
+        schema = {"name": "labels", "schema": job.json_schema}
+        fields["response_format"] = {"type": "json_schema", "json_schema": schema}
+
+    def body(url: str) -> bytes:
+        content = [
+            {"type": "video_url", "video_url": {"url": url}},
+            {"type": "text", "text": job.prompt_for(clip)},
+        ]
+        messages = [{"role": "user", "content": content}]
+        return json.dumps({"messages": messages, **fields}).encode()
+
+    if (file := local_file(clip.path)) is None:
+        return body(clip.path)
+    # A server cannot open a `file:` URL that is not UTF-8.
+    if send_path and is_unicode(os.fspath(file)):
+        return body(file.as_uri())
+    head, marker, tail = body("data:video/mp4;base64,").partition(b";base64,")
+    return _upload(head + marker, file, tail)
+
+
+async def _upload(head: bytes, file: Path, tail: bytes) -> AsyncIterator[bytes]:
+    yield head
+    with file.open("rb") as source:
+        while chunk := await asyncio.to_thread(source.read, _CHUNK_BYTES):
+            yield pybase64.b64encode(chunk)
+    yield tail
+
+
+def error_message(status: int, reply: bytes) -> str:
+    try:
+        return str(json.loads(reply)["error"]["message"]) or f"HTTP {status}"
+    except (ValueError, LookupError, TypeError):
+        return f"The server answered HTTP {status}"
+
+
+def read_reply(job: Job, reply: bytes) -> dict[str, Any]:
+    """The fields that a completion gives to a `Record`."""
+    try:
+        completion = json.loads(reply)
+        choice, usage = completion["choices"][0], completion.get("usage") or {}
+        video = (completion.get("video_info") or [{}])[0]
+        text = (choice["message"]["content"] or "").strip()
+        reason = choice.get("finish_reason")
+        outcome = {
+            "finish_reason": reason,
+            **{key: video.get(key) for key in ("timestamps", "duration", "decoder")},
+            **{key: usage.get(key) for key in ("prompt_tokens", "completion_tokens")},
+        }
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise ConnectionError("its reply is not a chat completion") from None
+    # A server that is shutting down returns what it has so far.
+    if reason in ("abort", "error"):
+        raise ConnectionError("it cut the caption short")
+    if job.json_schema is None:
+        return outcome | {"caption": text}
+    if reason == "length":
+        return outcome | {"error": "The labels were cut short. Raise --max-tokens"}
+    try:
+        return outcome | {"caption": text, "labels": json.loads(text)}
+    except ValueError:
+        return outcome | {"error": "The model's answer is not JSON"}

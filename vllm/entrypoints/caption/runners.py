@@ -1,0 +1,122 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Where a job runs: on an engine of its own, or on someone's server."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from vllm.entrypoints.launchers.private_server import PrivateServer
+from vllm.entrypoints.launchers.utils.mps import cuda_mps
+from vllm.entrypoints.launchers.video_defaults import (
+    Machine,
+    ServeOptions,
+    default_model,
+    gpus_per_server,
+    with_video_defaults,
+)
+
+from .client import Client, Limits
+from .endpoint import Endpoint
+from .job import CaptionError, Clip, Job
+from .record import Record
+
+
+class Runner(Protocol):
+    model: str
+    """The model's name in the output."""
+
+    def run(
+        self, job: Job, clips: Iterator[Clip], write: Callable[[Record], None]
+    ) -> None: ...
+
+
+def model_name(model: str, revision: str | None = None) -> str:
+    name = os.path.abspath(model) if os.path.exists(model) else model
+    return f"{name}@{revision}" if revision else name
+
+
+@asynccontextmanager
+async def own_engine(
+    given: ServeOptions, machine: Machine, job: Job, limits: Limits, log: Path
+) -> AsyncIterator[Client]:
+    options = with_video_defaults(given, machine)
+    options.setdefault("allowed_local_media_path", "/")
+    options.setdefault("disable_uvicorn_access_log", True)
+    with cuda_mps(machine.gpus[: gpus_per_server(given)]) as mps:
+        server = PrivateServer(options, machine.env | mps | {"VLLM_API_KEY": ""}, log)
+        try:
+            endpoint = Endpoint(server, None)
+            async with endpoint.session:
+                name = (await endpoint.connect())[0]["id"]
+                engines = given.get("data_parallel_size", 1)
+                yield Client(endpoint, job, name, limits, engines, send_paths=True)
+        finally:
+            server.close()
+
+
+class LocalRunner:
+    def __init__(self, given: ServeOptions, limits: Limits, log: Path) -> None:
+        self._machine, self._limits, self._log = Machine.detect(), limits, log
+        self._given = {"model": default_model(self._machine.is_cpu)} | given
+        self.model = model_name(self._given["model"], given.get("revision"))
+
+    def run(
+        self, job: Job, clips: Iterator[Clip], write: Callable[[Record], None]
+    ) -> None:
+        async def run() -> None:
+            async with own_engine(
+                self._given, self._machine, job, self._limits, self._log
+            ) as client:
+                await client.caption_all(clips, write)
+
+        asyncio.run(run())
+
+
+@dataclass
+class ServerRunner:
+    url: str
+    api_key: str | None
+    wanted_model: str | None
+    limits: Limits
+    send_paths: bool
+
+    def __post_init__(self) -> None:
+        cards, self._engines = asyncio.run(self._ask())
+        fitting = [
+            card
+            for card in cards
+            if self.wanted_model in (None, card["id"], card.get("root"))
+        ]
+        if not fitting:
+            names = ", ".join(card["id"] for card in cards)
+            raise CaptionError(f"{self.url} serves {names}, not {self.wanted_model}")
+        self._served_name = fitting[0]["id"]
+        # An alias could be given to another model tomorrow.
+        self.model = fitting[0].get("root") or self._served_name
+
+    async def _ask(self) -> tuple[list[dict[str, Any]], int]:
+        endpoint = Endpoint(self.url, self.api_key)
+        async with endpoint.session:
+            return await endpoint.connect(), endpoint.replicas or 1
+
+    def run(
+        self, job: Job, clips: Iterator[Clip], write: Callable[[Record], None]
+    ) -> None:
+        async def run() -> None:
+            endpoint = Endpoint(self.url, self.api_key)
+            async with endpoint.session:
+                await Client(
+                    endpoint,
+                    job,
+                    self._served_name,
+                    self.limits,
+                    self._engines,
+                    self.send_paths,
+                ).caption_all(clips, write)
+
+        asyncio.run(run())

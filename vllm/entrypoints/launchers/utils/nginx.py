@@ -1,0 +1,87 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""nginx in front of replicas, with a configuration and a folder of its own."""
+
+import os
+import pwd
+import resource
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from vllm import envs
+
+_TEMPORARY = ("client_body", "proxy", "fastcgi", "scgi", "uwsgi")
+_CONFIG = """\
+daemon off;
+{user}
+pid {pid};
+error_log stderr warn;
+worker_processes 2;
+worker_rlimit_nofile {files};
+events {{ worker_connections {connections}; }}
+http {{
+    access_log off;
+    {temporary}
+    upstream replicas {{
+        zone replicas 1m;
+        least_conn;
+        {servers}
+    }}
+    server {{
+        listen {address};
+        client_max_body_size {body_mb}m;
+        # `vllm caption` keeps as many clips in flight as this calls for.
+        add_header X-vLLM-Replicas {replicas} always;
+        location / {{
+            proxy_pass http://replicas;
+            proxy_http_version 1.1;
+            proxy_set_header Host $http_host;
+            proxy_set_header Upgrade $http_upgrade;
+            proxy_set_header Connection $connection_header;
+            proxy_buffering off;
+            proxy_read_timeout 1h;
+            proxy_send_timeout 1h;
+            proxy_next_upstream error non_idempotent;
+            # No more, or a request that crashes a replica would crash them all.
+            proxy_next_upstream_tries 2;
+        }}
+    }}
+    map $http_upgrade $connection_header {{
+        default upgrade;
+        "" close;
+    }}
+}}
+"""
+
+
+def find_nginx() -> str | None:
+    # Debian leaves /usr/sbin off an ordinary user's PATH.
+    return shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
+
+
+def _quoted(text: object) -> str:
+    return '"' + str(text).replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def nginx_config(address: str, sockets: Sequence[Path], pid_file: Path) -> str:
+    """Its other files go beside `pid_file`, which appears once it listens."""
+    files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 65536)
+    largest = envs.VLLM_MAX_VIDEO_FILESIZE_MB
+    return _CONFIG.format(
+        # Root's workers would run as nobody, who cannot reach the sockets.
+        user=f"user {pwd.getpwuid(0).pw_name};" if os.geteuid() == 0 else "",
+        pid=_quoted(pid_file),
+        files=files,
+        connections=files // 2,
+        temporary="\n    ".join(
+            f"{kind}_temp_path {_quoted(pid_file.with_name(kind))};"
+            for kind in _TEMPORARY
+        ),
+        servers="\n        ".join(
+            f"server {_quoted(f'unix:{socket}')} fail_timeout=2s;" for socket in sockets
+        ),
+        address=_quoted(address),
+        body_mb=largest * 4 // 3 + 16 if largest > 0 else 0,
+        replicas=len(sockets),
+    )

@@ -1,0 +1,102 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The `vllm serve` options with which a machine captions video untuned."""
+
+import math
+import os
+from dataclasses import dataclass
+from typing import Any
+
+ServeOptions = dict[str, Any]
+"""Parsed `vllm serve` options, by attribute name. The rest keep their defaults."""
+
+_GPU_MODEL = "Qwen/Qwen3-VL-2B-Instruct"
+_CPU_MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What one server may use."""
+
+    cores: int
+    gpus: tuple[str, ...] = ()
+    """NVIDIA GPUs, by UUID."""
+
+    gpu_bytes: int = 0
+    is_cpu: bool = True
+    """Whether the model runs on the CPU, not on any kind of accelerator."""
+
+    @classmethod
+    def detect(cls) -> "Machine":
+        from vllm.platforms import current_platform as platform
+        from vllm.utils.torch_utils import available_cpu_count
+
+        cores = available_cpu_count()
+        if not platform.is_cuda():
+            return cls(cores, is_cpu=platform.is_cpu() or platform.is_unspecified())
+        numbers = range(platform.device_count())
+        if not numbers:
+            return cls(cores)
+        gpus = tuple(map(platform.get_device_uuid, numbers))
+        return cls(
+            cores, gpus, min(map(platform.get_device_total_memory, numbers)), False
+        )
+
+    @property
+    def env(self) -> dict[str, str]:
+        if not self.is_cpu:
+            return {}
+        # With a visible GPU, or an empty value, Triton would get CPU tensors.
+        return {
+            "VLLM_TARGET_DEVICE": "cpu",
+            "CUDA_VISIBLE_DEVICES": "-1",
+            "VLLM_CPU_OMP_THREADS_BIND": os.getenv(
+                "VLLM_CPU_OMP_THREADS_BIND", "nobind"
+            ),
+        }
+
+
+def default_model(is_cpu: bool) -> str:
+    return _CPU_MODEL if is_cpu else _GPU_MODEL
+
+
+def gpus_per_server(given: ServeOptions) -> int:
+    kinds = ("tensor", "pipeline", "data", "prefill_context")
+    return math.prod(given.get(f"{kind}_parallel_size", 1) for kind in kinds)
+
+
+def with_video_defaults(given: ServeOptions, machine: Machine) -> ServeOptions:
+    """Complete `given`, which names a model. Whatever it sets stays."""
+    video: dict[str, Any] = {"backend": "auto"}
+    given_media = given.get("media_io_kwargs", {})
+    given_video = given_media.get("video", {})
+    # Each clip comes once, so a cache of them would only grow.
+    options: ServeOptions = {"mm_processor_cache_gb": 0}
+
+    name = given["model"].lower()
+    if "smolvlm2" in name:
+        options |= {"model_impl": "transformers", "max_model_len": 4096}
+        if "fps" not in given_video:
+            video["num_frames"] = 4
+    elif "qwen3-vl" in name:
+        options["max_model_len"] = 32768
+
+    if machine.is_cpu:
+        options |= {"enforce_eager": True, "dtype": "float32"}
+        if not os.getenv("VLLM_CPU_KVCACHE_SPACE"):
+            options["kv_cache_memory_bytes"] = 10**9
+    elif machine.gpus:
+        engines = given.get("data_parallel_size", 1)
+        # An API process keeps about a core busy, and takes over 2 GiB of the GPU.
+        each = min(4, machine.cores // engines // 2, machine.gpu_bytes // (10 << 30))
+        options |= {
+            "api_server_count": engines * max(1, each),
+            "enable_extensible_kv_cache": False,
+            "mm_ipc_gpu_memory_gb": "auto",
+        }
+
+    # A loader that the user names chooses its own decoder.
+    if "video_backend" in given_video or os.getenv("VLLM_VIDEO_LOADER_BACKEND"):
+        del video["backend"]
+    media = given_media | {"video": video | given_video}
+    return options | given | {"media_io_kwargs": media}
