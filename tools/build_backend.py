@@ -55,8 +55,10 @@ def changed_files(base: ZipFile) -> dict[str, bytes]:
 
 def _metadata(base_metadata: str) -> str:
     lines = (ROOT / "requirements/runtime.txt").read_text().splitlines()
-    added = filter(None, (line.partition("#")[0].strip() for line in lines))
+    added = list(filter(None, (line.partition("#")[0].strip() for line in lines)))
     fields = [f"Version: {_version()}", *(f"Requires-Dist: {r}" for r in added)]
+    extras = sorted(set(re.findall('extra == "(.+?)"', "\n".join(added))))
+    fields += [f for e in extras if (f := f"Provides-Extra: {e}") not in base_metadata]
     return re.sub("(?m)^Version: .*$", "\n".join(fields), base_metadata, count=1)
 
 

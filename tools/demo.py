@@ -1,15 +1,16 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Start a server, caption one clip through the `openai` client, and stop."""
+"""Caption one clip with `vllm caption`. Also the README's server and its client."""
 
 import argparse
 import base64
 import importlib.metadata
-import os
+import json
+import subprocess
 import sys
 from pathlib import Path
 
-from openai import BadRequestError, OpenAI
-from servers import Server
+from openai import OpenAI
+from servers import VLLM, Server
 
 ROOT = Path(__file__).resolve().parents[1]
 ON_CPU = [
@@ -54,21 +55,20 @@ def caption(url: str, video: bytes, prompt: str = "Describe this video.") -> str
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/demo.sh", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="tools/demo.sh", description="Caption a clip."
+    )
     parser.add_argument("clip", nargs="?", type=Path, help="default: a sample clip")
     clip = parser.parse_args().clip or sample_clip()
     if not clip.is_file():
         parser.error(f"{clip} is not a file")
 
-    arguments = ON_CPU if os.environ.get("VLLM_TARGET_DEVICE") == "cpu" else ON_GPU
-    log = ROOT / ".build/demo.log"
-    print(f"Starting {arguments[0]}. Its log is {log}.", file=sys.stderr)
-    with serve(arguments, log) as server:
-        try:
-            server.wait_until_ready()
-            print(f"{clip.name}: {caption(server.url, clip.read_bytes())}")
-        except (BadRequestError, RuntimeError) as error:
-            sys.exit(f"error: {error}")
+    output = ROOT / ".build/demo.jsonl"
+    output.unlink(missing_ok=True)
+    command = [*VLLM, "caption", "--max-tokens=80", "-o", str(output), "--", str(clip)]
+    if status := subprocess.run(command).returncode:
+        sys.exit(status)
+    print(f"{clip.name}: {json.loads(output.read_bytes())['caption']}")
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ if ! has_gpu; then
     default --dtype float32
     [[ -n ${VLLM_CPU_KVCACHE_SPACE:-} ]] || default --kv-cache-memory-bytes 1000000000
     ;;
+  caption*\ --server* | caption*\ --ray*) ;;
   *) use_cpu_engine ;;
   esac
 fi

@@ -16,6 +16,17 @@ prepare_tests() {
   install_sample_clips
 }
 
+# Debian's nginx, unpacked into .venv. Installing the package would start a service.
+unpack_nginx() {
+  local folder=$ROOT/.build/nginx lists
+  rm -rf "$folder" && mkdir -p "$folder/lists/partial"
+  lists=(-qq -o "Dir::State::Lists=$folder/lists" -o "Dir::Cache=$folder")
+  (cd "$folder" && apt-get "${lists[@]}" update && apt-get "${lists[@]}" download nginx &&
+    dpkg-deb -x nginx_*.deb . && cp usr/sbin/nginx "$VENV/bin/") >&2 || true
+  rm -rf "$folder"
+  nginx -v &>/dev/null || { echo "error: the tests need nginx on PATH" >&2; exit 1; }
+}
+
 lint() {
   ruff check .
   ruff format --check .
@@ -46,6 +57,7 @@ base() (
 
 ours() (
   prepare_tests
+  PATH=$PATH:/usr/sbin nginx -v &>/dev/null || unpack_nginx
   use_cpu_engine
   pytest -q -m 'not gpu' "$@"
 )

@@ -2,11 +2,14 @@
 """The README's command, with real weights, through the `openai` client."""
 
 import base64
+import json
 import re
+import subprocess
 
 import demo
 import openai
 import pytest
+from servers import VLLM
 
 
 @pytest.fixture(scope="module")
@@ -60,3 +63,19 @@ def test_a_video_with_an_image_is_refused_and_the_engine_lives(url):
     with pytest.raises(openai.BadRequestError, match="cannot mix images and videos"):
         ask(content)
     assert ask("Hello").usage.completion_tokens == 1
+
+
+def test_vllm_caption_gives_labels_and_the_true_times(url, tmp_path):
+    # The server has this clip cached, and must still tell how it was read.
+    clip, output = demo.sample_clip(), tmp_path / "out.jsonl"
+    animals = {"animal": {"enum": ["fish", "rabbit"]}}
+    schema = {"properties": animals, "required": ["animal"], "type": "object"}
+    schema["additionalProperties"] = False
+    command = [*VLLM, "caption", clip, "-o", output, "--server", url]
+    command += ["--prompt=Which animal is this?", "--json-schema", json.dumps(schema)]
+    subprocess.run(command, check=True)
+    line = json.loads(output.read_text())
+    assert line["labels"] == {"animal": "rabbit"}
+    # 132 frames at 25 a second.
+    assert line["timestamps"] == [frame / 25 for frame in (0, 43, 87, 131)]
+    assert (line["decoder"], line["model"]) == ("pyav", demo.ON_CPU[0])

@@ -31,8 +31,12 @@ _FATAL = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 class Limits:
     """What may be in flight for each engine."""
 
-    clips: int
+    clips: int | None
     bytes: int
+
+    def width(self, is_cpu: bool) -> int:
+        """Given more, a CPU would finish nothing for many minutes."""
+        return self.clips or (4 if is_cpu else 64)
 
 
 class _Busy(Exception):
@@ -52,10 +56,11 @@ class Client:
         limits: Limits,
         engines: int,
         send_paths: bool,
+        is_cpu: bool = False,
     ) -> None:
         self._endpoint, self._job = endpoint, job
         self._served_name, self._send_paths = served_name, send_paths
-        self._width = limits.clips * engines
+        self._width = limits.width(is_cpu) * engines
         self._slots = asyncio.Semaphore(self._width)
         self._budget = ByteBudget(limits.bytes * engines)
 

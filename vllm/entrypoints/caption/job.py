@@ -57,7 +57,8 @@ def local_file(path: str) -> Path | None:
         return Path(path)
     if path[:7].lower() != "file://":
         return None
-    return Path(os.fsdecode(unquote_to_bytes(os.fsencode(path[7:]))))
+    quoted = re.sub("^localhost/", "/", path[7:])
+    return Path(os.fsdecode(unquote_to_bytes(os.fsencode(quoted))))
 
 
 def clip_path(name: str) -> str:

@@ -45,17 +45,17 @@ def read_manifest(manifest: Path) -> Iterator[Clip]:
             file, "utf-16" if is_wide else "utf-8-sig", "surrogateescape"
         )
         suffix = manifest.suffix.lower()
-        if suffix in _JSON_LINES:
-            rows = _json_rows(lines)
-        else:
-            rows = _text_rows(lines, is_table=suffix in _TABLES)
         folder = manifest.parent if manifest.is_file() else Path()
         try:
+            if suffix in _JSON_LINES:
+                rows = _json_rows(lines)
+            else:
+                rows = _text_rows(lines, is_table=suffix in _TABLES)
             for number, row in rows:
                 yield _clip(number, row, folder)
         except _BadLine as bad:
             raise CaptionError("{}, line {}: {}".format(manifest, *bad.args)) from None
-        except UnicodeError as error:
+        except (UnicodeError, csv.Error) as error:
             raise CaptionError(f"{manifest} is not valid text: {error}") from None
 
 

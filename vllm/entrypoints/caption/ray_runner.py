@@ -78,7 +78,7 @@ class RayRunner:
         on_sigterm = signal.getsignal(signal.SIGTERM)
         try:
             ray.init(address, logging_level="ERROR")
-        except (ConnectionError, ValueError) as error:
+        except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
             raise CaptionError(f"Cannot join Ray at {address}: {error}") from None
         signal.signal(signal.SIGTERM, on_sigterm)
 
@@ -122,7 +122,8 @@ class RayRunner:
         while rows := list(map(asdict, islice(clips, _CLIPS_PER_TABLE))):
             tables.append(ray.put(pyarrow.Table.from_pylist(rows, _CLIPS)))
             count += len(rows)
-        width = self._limits.clips * self._given.get("data_parallel_size", 1)
+        width = self._limits.width(is_cpu=not self._gpus)
+        width *= self._given.get("data_parallel_size", 1)
         per_task = -(-2 * width // _TASKS_PER_ENGINE)
         tasks = min(_TASKS_PER_ENGINE, 2 * width)
         return (

@@ -2,7 +2,6 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Where a job runs: on an engine of its own, or on someone's server."""
 
-import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
@@ -12,6 +11,7 @@ from typing import Any, Protocol
 
 from vllm.entrypoints.launchers.private_server import PrivateServer
 from vllm.entrypoints.launchers.utils.mps import cuda_mps
+from vllm.entrypoints.launchers.utils.signals import run_interruptibly
 from vllm.entrypoints.launchers.video_defaults import (
     Machine,
     ServeOptions,
@@ -54,7 +54,15 @@ async def own_engine(
             async with endpoint.session:
                 name = (await endpoint.connect())[0]["id"]
                 engines = given.get("data_parallel_size", 1)
-                yield Client(endpoint, job, name, limits, engines, send_paths=True)
+                yield Client(
+                    endpoint,
+                    job,
+                    name,
+                    limits,
+                    engines,
+                    send_paths=True,
+                    is_cpu=machine.is_cpu,
+                )
         finally:
             server.close()
 
@@ -74,7 +82,7 @@ class LocalRunner:
             ) as client:
                 await client.caption_all(clips, write)
 
-        asyncio.run(run())
+        run_interruptibly(run())
 
 
 @dataclass
@@ -86,7 +94,7 @@ class ServerRunner:
     send_paths: bool
 
     def __post_init__(self) -> None:
-        cards, self._engines = asyncio.run(self._ask())
+        cards, self._engines = run_interruptibly(self._ask())
         fitting = [
             card
             for card in cards
@@ -119,4 +127,4 @@ class ServerRunner:
                     self.send_paths,
                 ).caption_all(clips, write)
 
-        asyncio.run(run())
+        run_interruptibly(run())

@@ -113,9 +113,8 @@ class CaptionSubcommand(ServingSubcommand):
         add(
             "--max-inflight",
             type=positive_int,
-            default=64,
             metavar="N",
-            help="Clips in flight for each engine. Default: %(default)s.",
+            help="Clips in flight for each engine. Default: 64, or 4 on a CPU.",
         )
         add(
             "--max-inflight-mb",

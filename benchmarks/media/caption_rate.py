@@ -1,0 +1,92 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Compare `vllm caption` on workload W with the rate of the server that it starts.
+
+The command is paused while its engine starts and takes W's plain requests. Both
+rates cover a whole run, from a warm, idle server.
+"""
+
+import asyncio
+import pickle
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import aiohttp
+import caption_setup as setup
+import psutil
+
+from vllm.platforms import current_platform
+
+
+async def plain_rate(socket: str, clips: list[Path]) -> float:
+    connector = aiohttp.UnixConnector(socket, limit=64, force_close=True)
+    async with aiohttp.ClientSession(connector=connector) as session:
+
+        async def ask(clip: Path) -> None:
+            content = [
+                {"type": "video_url", "video_url": {"url": clip.as_uri()}},
+                {"type": "text", "text": "Describe this video."},
+            ]
+            messages = [{"role": "user", "content": content}]
+            body = {"messages": messages, "max_tokens": 150, "ignore_eos": True}
+            url = "http://localhost/v1/chat/completions"
+            async with session.post(url, json=body) as reply:
+                if not reply.ok:
+                    sys.exit(f"error: {await reply.text()}")
+
+        start = time.perf_counter()
+        await asyncio.gather(*map(ask, clips))
+        return len(clips) / (time.perf_counter() - start)
+
+
+def main(scratch: Path) -> None:
+    args, engine = setup.parse(__doc__, clips=192)
+    model = setup.make_model(args.model, scratch / "model")
+    setup.make_copies(args.clip, args.clips, scratch / "clips")
+    output = args.output.with_suffix(".jsonl")
+    log = output.with_suffix(".jsonl.log")
+    for stale in (output, log):
+        stale.unlink(missing_ok=True)
+
+    command = ["caption", scratch / "clips", "-o", output, "--model", model]
+    with setup.running(*command, *setup.REQUEST, *engine) as process:
+
+        def servers() -> list[psutil.Process]:
+            return [p for p in process.children() if "pickle" in "".join(p.cmdline())]
+
+        setup.wait_until(servers, process)
+        process.suspend()
+        server = servers()[0]
+        options = pickle.loads(Path(server.cmdline()[-1]).read_bytes())
+        warm = setup.make_copies(args.clip, args.clips // 4, scratch / "warm")
+        plain = setup.make_copies(args.clip, args.clips, scratch / "plain")
+        api_processes = options.get("api_server_count", 1)
+        while setup.count_in(log, "Application startup complete") < api_processes:
+            if server.status() == psutil.STATUS_ZOMBIE:
+                sys.exit(f"error: the engine did not start:\n{log.read_text()[-6000:]}")
+            time.sleep(0.2)
+        asyncio.run(plain_rate(options["uds"], warm))
+        server_rate = asyncio.run(plain_rate(options["uds"], plain))
+
+        start, cpu = time.perf_counter(), sum(process.cpu_times()[:2])
+        process.resume()
+        setup.wait_until(lambda: setup.count_in(output, "\n") == args.clips, process)
+        rate = args.clips / (time.perf_counter() - start)
+        cpu = sum(process.cpu_times()[:2]) - cpu
+        result = {
+            "device": current_platform.get_device_name(),
+            "model": args.model,
+            "api_processes": api_processes,
+            "server_clips_per_s": round(server_rate, 2),
+            "caption_clips_per_s": round(rate, 2),
+            "ratio": round(rate / server_rate, 3),
+            "client_cpu_ms": round(cpu * 1e3 / args.clips, 1),
+        }
+        setup.report(result | setup.describe(output), args.output)
+        sys.exit(process.wait())
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))

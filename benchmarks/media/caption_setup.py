@@ -1,0 +1,94 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Workload W's model, clips and options, for the benchmarks of `vllm caption`."""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import psutil
+from workload_w import HERE, OPTIONS, VIDEO, VLLM
+
+from vllm.benchmarks.media_clips import generate_clip
+
+_KEPT = "load-format dtype max-model-len max-num-seqs max-num-batched-tokens"
+_KEPT += " mm-processor-kwargs compilation-config"
+# The rest of W's options are what the commands choose for themselves.
+ENGINE = [f"--{name}={OPTIONS[name]}" for name in _KEPT.split()]
+ENGINE += [f"--media-io-kwargs={json.dumps({'video': VIDEO | {'backend': 'auto'}})}"]
+REQUEST = ["--max-tokens=150", '--extra-body={"ignore_eos": true}']
+
+
+def parse(description: str | None, clips: int) -> tuple[argparse.Namespace, list[str]]:
+    """The arguments, and the unknown ones, which go to the engine."""
+    parser = argparse.ArgumentParser(description=description, allow_abbrev=False)
+    add = parser.add_argument
+    add("--output", type=Path, required=True, help="JSON; logs are written beside it")
+    add("--model", choices=["tiny", "2b", "8b"], default="2b")
+    add("--clips", type=int, default=clips)
+    add("--clip", type=Path, help="default: W's")
+    args, engine = parser.parse_known_args()
+    args.clip = args.clip or generate_clip("1080p", HERE.parents[1] / ".build/clips")
+    return args, [*ENGINE, *engine]
+
+
+def make_model(shape: str, folder: Path) -> str:
+    subprocess.run([sys.executable, HERE / "make_model.py", shape, folder], check=True)
+    return str(folder)
+
+
+def make_copies(clip: Path, count: int, folder: Path) -> list[Path]:
+    folder.mkdir()
+    data, copies = clip.read_bytes(), [folder / f"{n}.mp4" for n in range(count)]
+    for copy in copies:
+        # A trailing `free` box defeats the caches and changes no frame.
+        copy.write_bytes(data + b"\0\0\0\x18free" + uuid.uuid4().bytes)
+    return copies
+
+
+@contextmanager
+def running(*arguments: object, **options: Any) -> Iterator[psutil.Popen]:
+    """Run `vllm`. Killing it is enough, since what it starts ends with it."""
+    process = psutil.Popen([*VLLM, *map(str, arguments)], **options)
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            process.kill()
+
+
+def wait_until(condition: Callable[[], object], process: psutil.Popen) -> None:
+    while process.poll() is None and not condition():
+        time.sleep(0.02)
+    if not condition():
+        sys.exit(f"error: vllm exited with {process.returncode}")
+
+
+def count_in(file: Path, text: str) -> int:
+    return file.read_bytes().count(text.encode()) if file.exists() else 0
+
+
+def describe(output: Path) -> dict[str, Any]:
+    lines = list(map(json.loads, output.read_bytes().splitlines()))
+    good = [line for line in lines if "caption" in line]
+    return {
+        "lines": len(lines),
+        "captioned": len({line["id"] for line in good}),
+        "errors": sorted({line["error"] for line in lines if "error" in line})[:5],
+        "frames": sorted({len(line["timestamps"]) for line in good}),
+        **{
+            key: sorted({line[key] for line in good})
+            for key in ("decoder", "prompt_tokens", "completion_tokens")
+        },
+    }
+
+
+def report(result: dict[str, Any], output: Path) -> None:
+    output.write_text(json.dumps(result, indent=1) + "\n")
+    print(json.dumps(result), flush=True)

@@ -1,0 +1,133 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A chat server whose "videos" are text that tells it what to do.
+
+It notes what happens in $FAKE_FOLDER/events. Its argument is a port, or a file of
+pickled options.
+"""
+
+import asyncio
+import base64
+import json
+import os
+import pickle
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+from urllib.parse import unquote
+
+import aiohttp
+from aiohttp import web
+
+FOLDER = Path(os.environ["FAKE_FOLDER"])
+asked, in_flight = Counter(), []
+
+
+def note(**event):
+    with (FOLDER / "events").open("a") as file:
+        file.write(json.dumps({"pid": os.getpid(), **event}, default=str) + "\n")
+
+
+def error(status, message, **headers):
+    body = {"error": {"message": message}}
+    return web.json_response(body, status=status, headers=headers)
+
+
+async def fetch(url):
+    if url.startswith("data:"):
+        return base64.b64decode(url.partition(",")[2], validate=True)
+    if url.startswith("file:"):
+        return Path(unquote(url[7:])).read_bytes()
+    async with aiohttp.request("GET", url) as reply:
+        return await reply.read()
+
+
+async def wait_for(name):
+    while not (FOLDER / name).exists():
+        await asyncio.sleep(0.02)
+
+
+async def chat(request):
+    body = await request.json()
+    video, text = body.pop("messages")[0]["content"]
+    url = video["video_url"]["url"]
+    data = await fetch(url)
+    clip = data.decode().strip()
+    asked[clip] += 1
+    in_flight.append(len(data))
+    note(clip=clip, scheme=url[:4], size=len(data), in_flight=in_flight, body=body)
+    try:
+        return await answer(request, body, clip, text["text"])
+    finally:
+        in_flight.remove(len(data))
+
+
+async def answer(request, body, clip, prompt):
+    kind, is_mended = clip.split()[0], (FOLDER / "mended").exists()
+    content, reason = f"{prompt} {clip}", "stop"
+    if body.get("stream"):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await response.write(b"data: first\n")
+        await wait_for("go")
+        return response
+    if kind == "held":
+        await wait_for("go")
+    elif kind == "slow":
+        await asyncio.sleep(0.1)
+    elif kind == "crash":
+        await asyncio.sleep(0.1)
+        os._exit(1)
+    elif kind == "bad" and not is_mended:
+        return error(400, f"It needs {clip.split()[1]} bytes.")
+    elif kind == "broken" or (kind == "flaky" and asked[clip] == 1):
+        return error(500, "Something broke.")
+    elif kind == "busy" and asked[clip] <= 5:
+        return error(503, "The pool is busy.", **{"Retry-After": "0"})
+    elif kind == "aborted" and asked[clip] == 1:
+        content, reason = "Half a", "abort"
+    if "response_format" in body:
+        content = json.dumps({"clip": clip})
+        if len(content) > body["max_tokens"]:
+            content, reason = content[: body["max_tokens"]], "length"
+    return web.json_response(
+        {
+            "choices": [{"message": {"content": content}, "finish_reason": reason}],
+            "usage": {"prompt_tokens": 7, "completion_tokens": 3},
+            "video_info": [{"decoder": "fake", "duration": 2, "timestamps": [0, 1.5]}],
+        }
+    )
+
+
+def main(argument):
+    options = {"model": "fake/model"}
+    if argument.isdecimal():
+        where = {"host": "127.0.0.1", "port": int(argument)}
+    else:
+        options = pickle.loads(Path(argument).read_bytes())
+        where = {"path": options["uds"]}
+    if options["model"] == "missing":
+        sys.exit("OSError: there is no such model")
+
+    async def models(request):
+        key = os.getenv("FAKE_KEY")
+        if key and request.headers.get("Authorization") != f"Bearer {key}":
+            return error(401, "Unauthorized")
+        return web.json_response({"data": [{"id": "alias", "root": options["model"]}]})
+
+    async def health(request):
+        return web.Response()
+
+    app = web.Application(client_max_size=1 << 30)
+    app.router.add_post("/v1/chat/completions", chat)
+    app.router.add_get("/v1/models", models)
+    app.router.add_get("/health", health)
+    # Like an engine core, it neither notices its parent's death nor heeds SIGTERM.
+    core = subprocess.Popen(["/bin/sh", "-c", "trap '' TERM; exec sleep 600"])
+    env = {name: value for name, value in os.environ.items() if "CUDA_" in name}
+    note(options=options, core=core.pid, env=env, cores=sorted(os.sched_getaffinity(0)))
+    web.run_app(app, print=None, shutdown_timeout=0.01, backlog=1024, **where)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

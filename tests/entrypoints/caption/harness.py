@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Run the commands, and watch what they and the fake servers do."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from vllm.entrypoints.caption.command import run
+from vllm.entrypoints.cli.caption import CaptionSubcommand
+
+FAKE_ENGINE = Path(__file__).with_name("fake_engine")
+VLLM = [sys.executable, "-P", "-m", "vllm.entrypoints.cli.main"]
+OUT = Path("out.jsonl")
+
+
+def caption(*arguments):
+    """`vllm caption` in this process. Returns its exit status."""
+    return run(CaptionSubcommand().parse(["-o", str(OUT), *map(str, arguments)]))
+
+
+@contextmanager
+def running(*arguments, **options):
+    process = subprocess.Popen([*VLLM, *map(str, arguments)], **options)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def make_clips(*texts, folder="clips"):
+    Path(folder).mkdir(exist_ok=True)
+    for number, text in enumerate(texts):
+        Path(folder, f"{number:03}.mp4").write_text(text)
+    return folder
+
+
+def numbered(kind, count):
+    return [f"{kind} {number}" for number in range(count)]
+
+
+def read_lines(path=OUT):
+    """Its whole lines, parsed."""
+    text = Path(path).read_text() if Path(path).exists() else ""
+    return [json.loads(line) for line in text.split("\n")[:-1]]
+
+
+def captioned():
+    """The text of each clip that has a caption for the default prompt, sorted."""
+    captions = (line["caption"] for line in read_lines() if "caption" in line)
+    return sorted(text.removeprefix("Describe this video. ") for text in captions)
+
+
+def events(key):
+    return [event for event in read_lines("events") if key in event]
+
+
+def engine_pids():
+    return [start[key] for start in events("options") for key in ("pid", "core")]
+
+
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return result
+
+
+def alive(pids):
+    found = []
+    for pid in pids:
+        with suppress(psutil.NoSuchProcess):
+            if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                found.append(pid)
+    return found
+
+
+def descendants(process):
+    return [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,0 +1,81 @@
+# SPDX-License-Identifier: Apache-2.0
+from pathlib import Path
+
+import pytest
+
+from vllm.entrypoints.cli.caption import CaptionSubcommand
+from vllm.entrypoints.launchers.video_defaults import Machine, with_video_defaults
+
+GIB = 1 << 30
+QWEN = {"model": "Qwen/Qwen3-VL-8B-Instruct"}
+
+
+def parse(*arguments):
+    return CaptionSubcommand().parse(["-o", "out.jsonl", *arguments])
+
+
+def test_engine_options_mix_with_inputs_and_our_own():
+    Path("engine.yaml").write_text("seed: 0\nmax-num-seqs: 2\n")
+    args = parse(
+        *("--max-model-len", "8k", "a", "--enforce-eager", "b_c", "-dp", "2"),
+        *("--prompt", "- One. --two", "--media-io-kwargs.video.fps", "1"),
+        *("--config", "engine.yaml", "--max_num_seqs=3", "--", "-d.mp4"),
+    )
+    assert (args.words, args.prompt) == (["a", "b_c", "-d.mp4"], "- One. --two")
+    assert args.serve_options == {
+        "max_model_len": 8000,
+        "enforce_eager": True,
+        "data_parallel_size": 2,
+        "media_io_kwargs": {"video": {"fps": 1}},
+        "seed": 0,
+        "max_num_seqs": 3,
+    }
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("--promt=Hi", "unrecognized arguments: --promt"),
+        ("--port=8001", "--port cannot be used here"),
+        ("--max-tokens=0", "not a positive whole number"),
+        ("--prompt= ", "it is empty"),
+        ("--json-schema=gone.json", "No such file"),
+        ('--json-schema={"type": "text"}', "not a JSON Schema"),
+        ('--extra-body={"stream": true}', "cannot set stream"),
+        ("--report=a.mp4", "does not end in .html"),
+    ],
+)
+def test_a_bad_option_is_refused(argument, message, capsys):
+    with pytest.raises(SystemExit):
+        parse("a", argument)
+    assert message in capsys.readouterr().err
+
+
+def test_gpu_defaults_yield_to_the_user():
+    machine = Machine(16, ("GPU-a",), 80 * GIB, is_cpu=False)
+    assert with_video_defaults(QWEN, machine) == QWEN | {
+        "api_server_count": 4,
+        "enable_extensible_kv_cache": False,
+        "max_model_len": 32768,
+        "media_io_kwargs": {"video": {"backend": "auto"}},
+        "mm_ipc_gpu_memory_gb": "auto",
+        "mm_processor_cache_gb": 0,
+    }
+    given = QWEN | {"mm_ipc_gpu_memory_gb": 0, "enable_extensible_kv_cache": True}
+    media = {"media_io_kwargs": {"video": {"fps": 1}, "image": {}}}
+    options = with_video_defaults(given | media, machine)
+    assert options.items() >= given.items()
+    assert options["media_io_kwargs"] == {
+        "video": {"backend": "auto", "fps": 1},
+        "image": {},
+    }
+
+
+@pytest.mark.parametrize(
+    ("cores", "gib", "engines", "processes"),
+    [(1, 80, 1, 1), (4, 80, 1, 2), (64, 23, 1, 2), (64, 8, 1, 1), (96, 80, 8, 32)],
+)
+def test_api_processes_fit_the_cores_and_the_card(cores, gib, engines, processes):
+    machine = Machine(cores, ("GPU-a",) * engines, gib * GIB, is_cpu=False)
+    options = with_video_defaults(QWEN | {"data_parallel_size": engines}, machine)
+    assert options["api_server_count"] == processes

@@ -1,0 +1,140 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The launcher with real nginx, and fake replicas."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import urllib.request
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from vllm.entrypoints.launchers.replica_plan import by_locality, plan_replicas
+from vllm.entrypoints.launchers.video_defaults import Machine
+
+from .harness import (
+    alive,
+    caption,
+    captioned,
+    descendants,
+    engine_pids,
+    events,
+    free_port,
+    is_listening,
+    make_clips,
+    numbered,
+    running,
+    until,
+)
+
+pytestmark = pytest.mark.usefixtures("fake_engine")
+
+
+@contextmanager
+def two_replicas():
+    port = free_port()
+    with (
+        open("log", "w") as log,
+        running("replicas", "m", "--replicas=2", "--port", port, stdout=log) as process,
+    ):
+        until(lambda: "All replicas are serving" in Path("log").read_text())
+        yield process, port
+
+
+def stop_and_check(process, port, number):
+    pids = descendants(process) + engine_pids()
+    process.send_signal(number)
+    process.wait(60)
+    until(lambda: not alive(pids), 30)
+    assert not is_listening(port)
+
+
+def ask(port, clip, **fields):
+    content = [{"video_url": {"url": Path(clip).absolute().as_uri()}}, {"text": "Hi"}]
+    body = json.dumps({"messages": [{"content": content}], **fields}).encode()
+    url = f"http://127.0.0.1:{port}/v1/chat/completions"
+    return urllib.request.urlopen(url, body, timeout=30)
+
+
+def test_a_replica_killed_mid_run_loses_no_clip_and_comes_back():
+    texts = numbered("held", 30)
+    make_clips(texts[0].ljust(30 << 20), *texts[1:])
+    with two_replicas() as (process, port), ThreadPoolExecutor() as pool:
+        first, second = events("options")
+        if len(os.sched_getaffinity(0)) > 1:
+            assert not set(first["cores"]) & set(second["cores"])
+        arguments = ("clips", f"--server=127.0.0.1:{port}", "--max-inflight=4")
+        status = pool.submit(caption, *arguments)
+        try:
+            until(lambda: len(events("clip")) == 8)
+            assert list(Counter(e["pid"] for e in events("clip")).values()) == [4, 4]
+            os.kill(first["pid"], signal.SIGKILL)
+        finally:
+            Path("go").touch()
+        assert status.result() == 0
+        assert captioned() == sorted(texts)
+        until(lambda: Path("log").read_text().count("is ready") == 3)
+        stop_and_check(process, port, signal.SIGTERM)
+
+
+def test_nginx_streams_and_retries_and_dies_with_the_launcher():
+    make_clips("held")
+    with two_replicas() as (process, port), ThreadPoolExecutor() as pool:
+        with ask(port, "clips/000.mp4", stream=True) as stream:
+            assert stream.readline() == b"data: first\n"
+        reply = pool.submit(ask, port, "clips/000.mp4")
+        until(lambda: len(events("clip")) == 2)
+        os.kill(events("clip")[1]["pid"], signal.SIGKILL)
+        Path("go").touch()
+        assert b"Hi held" in reply.result().read()
+        stop_and_check(process, port, signal.SIGKILL)
+
+
+@pytest.mark.parametrize(
+    ("model", "is_taken", "message"),
+    [("m", True, b"nginx cannot serve"), ("missing", False, b"did not start")],
+)
+def test_a_failed_launch_says_why(model, is_taken, message):
+    port = free_port()
+    with (
+        socket.create_server(("127.0.0.1", port if is_taken else 0)),
+        running("replicas", model, "--port", port, stderr=subprocess.PIPE) as process,
+    ):
+        assert message in process.communicate(timeout=120)[1]
+        assert process.returncode == 1
+    assert not is_listening(port)
+
+
+def gpu_machine(count):
+    return Machine(50, tuple("abcdefgh"[:count]), 80, is_cpu=False)
+
+
+@pytest.mark.parametrize("count", range(1, 9))
+def test_each_gpu_gets_a_replica_and_a_fair_share_of_the_cores(count):
+    shares = plan_replicas(gpu_machine(count), range(50), 1, None)
+    assert [s.machine.gpus for s in shares] == [(gpu,) for gpu in "abcdefgh"[:count]]
+    assert [core for share in shares for core in share.cores] == list(range(50))
+    assert min(len(share.cores) for share in shares) == 50 // count
+
+
+def test_replicas_may_span_or_share_gpus():
+    pairs = plan_replicas(gpu_machine(5), range(50), 2, None)
+    assert [share.machine.gpus for share in pairs] == [("a", "b"), ("c", "d")]
+    shared = plan_replicas(gpu_machine(1), [7], 1, 2)
+    found = [(s.machine.gpus, s.machine.gpu_bytes, s.cores) for s in shared]
+    assert found == [(("a",), 40, [7])] * 2
+    with pytest.raises(ValueError, match="needs 2 GPUs"):
+        plan_replicas(gpu_machine(1), [0], 2, None)
+
+
+def test_a_share_of_cores_keeps_to_one_socket(tmp_path):
+    for cpu in range(8):
+        (folder := tmp_path / f"cpu{cpu}/topology").mkdir(parents=True)
+        (folder / "physical_package_id").write_text(str(cpu // 2 % 2))
+        (folder / "core_id").write_text(str(cpu % 2))
+    assert by_locality(range(8), tmp_path) == [0, 4, 1, 5, 2, 6, 3, 7]

@@ -1,0 +1,51 @@
+# SPDX-License-Identifier: Apache-2.0
+import base64
+import io
+import re
+from pathlib import Path
+
+import av
+import numpy as np
+from PIL import Image
+
+from vllm.entrypoints.caption.record import Record
+from vllm.entrypoints.caption.report import write_report
+
+from .harness import caption, make_clips
+
+MARKUP = "<script>alert(1)</script>\"'"
+SETTINGS = {"model": MARKUP, "prompt": MARKUP, "prompt_source": "command"}
+
+
+def test_thumbnails_are_of_the_clip_and_text_is_escaped(tmp_path):
+    clip = tmp_path / "<i>.mp4"
+    with av.open(str(clip), "w") as file:
+        stream = file.add_stream("libx264", 10, width=640, height=320)
+        for number in range(10):
+            picture = np.full((320, 640, 3), 25 * number, np.uint8)
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))
+        file.mux(stream.encode())
+    records = [
+        Record(id=MARKUP, path=str(clip), caption=MARKUP, decoder=MARKUP, **SETTINGS),
+        Record(id="b", path="/<i>", caption="", labels={MARKUP: 1}, **SETTINGS),
+        Record(id="c", path="/<i>", error=MARKUP, **SETTINGS),
+    ]
+    write_report(Path("page.html"), MARKUP, records, 10)
+    page = Path("page.html").read_text()
+    assert "<script" not in page and "<i>" not in page
+    assert page.count("&lt;script&gt;") == 9
+    assert "No thumbnails: Cannot read the file" in page
+    found = re.findall(r'base64,([^"]+)">\s*<figcaption>(.*?) s', page)
+    images = [Image.open(io.BytesIO(base64.b64decode(jpeg))) for jpeg, _ in found]
+    assert [time for _, time in found] == ["0.0", "0.3", "0.6", "0.9"]
+    assert {image.size for image in images} == {(240, 120)}
+    assert [round(np.mean(image) / 25) for image in images] == [0, 3, 6, 9]
+
+
+def test_a_finished_job_gives_a_sample(server):
+    make_clips(*map(str, range(30)))
+    assert caption("clips", server) == 0
+    assert caption("clips", server, "--report=a/b.html", "--report-clips=5") == 0
+    page = Path("a/b.html").read_text()
+    shown = list(map(int, re.findall(r"Describe this video\. (\d+)", page)))
+    assert "30 captioned" in page and len(set(shown)) == 5 and max(shown) > 4
