@@ -10,6 +10,7 @@ import pickle
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import aiohttp
@@ -69,11 +70,25 @@ def main(scratch: Path) -> None:
         asyncio.run(plain_rate(options["uds"], warm))
         server_rate = asyncio.run(plain_rate(options["uds"], plain))
 
-        start, cpu = time.perf_counter(), sum(process.cpu_times()[:2])
+        family = [server, *server.children(recursive=True)]
+
+        cpu: dict[int, float] = {}
+
+        def has_lines(count: int) -> bool:
+            # The engine is stopped after the last line, so keep the latest readings.
+            for each in (process, *family):
+                with suppress(psutil.NoSuchProcess):
+                    cpu[each.pid] = sum(each.cpu_times()[:2]) * 1e3 / args.clips
+            return setup.count_in(output, "\n") >= count
+
+        has_lines(0)
+        before = dict(cpu)
+        start = time.perf_counter()
         process.resume()
-        setup.wait_until(lambda: setup.count_in(output, "\n") == args.clips, process)
+        setup.wait_until(lambda: has_lines(args.clips // 2), process)
+        resident = sum(p.memory_info().rss for p in family)
+        setup.wait_until(lambda: has_lines(args.clips), process)
         rate = args.clips / (time.perf_counter() - start)
-        cpu = sum(process.cpu_times()[:2]) - cpu
         result = {
             "device": current_platform.get_device_name(),
             "model": args.model,
@@ -81,7 +96,9 @@ def main(scratch: Path) -> None:
             "server_clips_per_s": round(server_rate, 2),
             "caption_clips_per_s": round(rate, 2),
             "ratio": round(rate / server_rate, 3),
-            "client_cpu_ms": round(cpu * 1e3 / args.clips, 1),
+            "client_cpu_ms": round(cpu[process.pid] - before[process.pid], 1),
+            "server_cpu_ms": round(sum(cpu[p.pid] - before[p.pid] for p in family)),
+            "server_resident_mib": resident >> 20,
         }
         setup.report(result | setup.describe(output), args.output)
         sys.exit(process.wait())

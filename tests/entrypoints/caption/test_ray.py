@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
-import pytest
 
 from vllm.entrypoints.launchers.utils.tethered import TetheredProcess
 
@@ -20,7 +19,6 @@ from .harness import (
     captioned,
     engine_pids,
     events,
-    free_port,
     make_clips,
     numbered,
     read_lines,
@@ -28,45 +26,40 @@ from .harness import (
     until,
 )
 
-pytest.importorskip("ray")
+CLUSTER = """
+import json, pathlib, signal
+from ray.cluster_utils import Cluster
+
+cluster = Cluster()
+cluster.add_node(num_gpus=1, include_dashboard=False, no_monitor=True)
+raylet = cluster.add_node(num_gpus=1).all_processes["raylet"][0].process
+pathlib.Path("cluster").write_text(json.dumps([cluster.address, raylet.pid]) + "\\n")
+signal.pause()
+"""
 
 
 @contextmanager
 def cluster(monkeypatch, tmp_path):
-    """Yields its address and its two nodes."""
+    """Yields its address, and the process id of the second node's raylet."""
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    # Despite its name, this keeps Ray from looking for the outward address.
+    # Despite its name, this keeps Ray on the loopback address.
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     # Without this file Ray asks cloud metadata addresses, even with reports off.
     monkeypatch.setenv("HOME", str(tmp_path))
     Path("ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     monkeypatch.setenv("VLLM_TARGET_DEVICE", "cpu")
-    port, nodes = free_port(), []
-
-    def start(*options):
-        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block"]
-        command += ["--node-ip-address=127.0.0.1", "--num-cpus=1", "--num-gpus=1"]
-        command += ["--object-store-memory=100000000", "--disable-usage-stats"]
-        command += ["--min-worker-port=0", "--max-worker-port=0", *options]
-        with open(log := f"node{len(nodes)}.log", "wb") as output:
-            nodes.append(TetheredProcess(command, output=output, grace=2))
-        said = Path(log).read_text
-        until(lambda: "Ray runtime started" in said() or not nodes[-1].is_running())
-        assert nodes[-1].is_running(), said()
-
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         monkeypatch.setenv("RAY_TMPDIR", folder)
         monkeypatch.setenv("TMPDIR", folder)
+        process = TetheredProcess([sys.executable, "-c", CLUSTER])
         try:
-            start("--head", f"--port={port}", "--include-dashboard=false")
-            start(f"--address=127.0.0.1:{port}")
-            yield f"127.0.0.1:{port}", nodes
+            until(lambda: read_lines("cluster") or not process.is_running())
+            yield read_lines("cluster")[0]
         finally:
-            for node in reversed(nodes):
-                node.stop()
+            process.stop()
 
 
 def test_killed_drivers_workers_and_nodes_lose_no_clip(
@@ -80,7 +73,7 @@ def test_killed_drivers_workers_and_nodes_lose_no_clip(
         pids = {e["pid"] for e in events("clip") if e["clip"].startswith("held")}
         return [start["pid"] for start in starts if start["pid"] in pids]
 
-    with cluster(monkeypatch, tmp_path) as (address, (_, node)):
+    with cluster(monkeypatch, tmp_path) as (address, node):
         command = ("caption", "clips", "-o", OUT, "--ray", address, "--max-inflight=4")
         with running(*command):
             until(lambda: len(holding(events("options"))) == 2 and read_lines())
@@ -91,11 +84,13 @@ def test_killed_drivers_workers_and_nodes_lose_no_clip(
             engines = until(
                 lambda: len(pids := holding(events("options")[2:])) == 2 and pids
             )
-            on_node = psutil.Process(node.pid).children(recursive=True)
+            on_node = psutil.Process(node).children(recursive=True)
             (on_head,) = set(engines) - {process.pid for process in on_node}
             psutil.Process(on_head).parent().kill()
             until(lambda: holding(events("options")[4:]))
-            os.killpg(node.pid, signal.SIGKILL)
+            (on_second,) = set(engines) - {on_head}
+            for pid in (node, psutil.Process(on_second).ppid()):
+                os.kill(pid, signal.SIGKILL)
             until(lambda: not alive(engines), 60)
             Path("go").touch()
             assert driver.wait(240) == 1

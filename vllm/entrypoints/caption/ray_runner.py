@@ -9,7 +9,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,15 @@ _CLIPS_PER_TABLE = 1024
 _TASKS_PER_ENGINE = 16
 
 
+def _own_share() -> Machine:
+    """Ray shows an actor only its own GPUs, but all of the node's cores."""
+    machine, here = Machine.detect(), ray.get_runtime_context().get_node_id()
+    (node,) = (node for node in ray.nodes() if node["NodeID"] == here)
+    if machine.gpus and (gpus := int(node["Resources"].get("GPU", 0))):
+        return replace(machine, cores=machine.cores * len(machine.gpus) // gpus)
+    return machine
+
+
 class _Captioner:
     def __init__(self, given: ServeOptions, job: Job, limits: Limits) -> None:
         self._given, self._job, self._limits = given, job, limits
@@ -50,7 +59,7 @@ class _Captioner:
         os.environ.pop("OMP_NUM_THREADS", None)
         log = Path(tempfile.gettempdir(), f"vllm-caption-{os.getpid()}.log")
         return await self._engine.enter_async_context(
-            own_engine(self._given, Machine.detect(), self._job, self._limits, log)
+            own_engine(self._given, _own_share(), self._job, self._limits, log)
         )
 
     async def _caption(self, clips: list[Clip]) -> list[Record]:
@@ -132,7 +141,7 @@ class RayRunner:
             .map_batches(
                 _Captioner,
                 fn_constructor_args=(self._given, job, self._limits),
-                batch_size=None,
+                batch_size=per_task,
                 batch_format="pyarrow",
                 compute=ray.data.ActorPoolStrategy(
                     size=min(self._engines, -(-count // per_task)),
@@ -142,6 +151,5 @@ class RayRunner:
                 ),
                 num_cpus=0,
                 num_gpus=self._gpus,
-                scheduling_strategy="SPREAD",
             )
         )
