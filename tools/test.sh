@@ -32,7 +32,7 @@ lint() {
   ruff format --check .
   # Our modules import the base's, so they are checked where they are installed.
   local modules
-  modules=$(find vllm -name '*.py' | sed 's/\.py$//; s|/|.|g; s/^/--module=/')
+  modules=$(find vllm -name '*.py' | sed 's/\.py$//; s|/__init__||; s|/|.|g; s/^/--module=/')
   mkdir -p .build/mypy && ln -sfn "$SITE/vllm" .build/mypy/vllm
   (cd .build/mypy && mypy --config-file "$ROOT/pyproject.toml" $modules)
   MYPYPATH=tools:tools/corpus mypy --cache-dir .build/mypy/tools \

@@ -27,7 +27,8 @@ def write_tiny_clips(count: int, folder: Path) -> None:
 def main(scratch: Path) -> None:
     count, result = int(sys.argv[1]), Path(sys.argv[2])
     write_tiny_clips(count, scratch / "clips")
-    model, output = setup.make_model("tiny", scratch / "model"), scratch / "out.jsonl"
+    model, output = scratch / "model", scratch / "out.jsonl"
+    setup.make_model("tiny", model)
     command = ["caption", scratch / "clips", "-o", output, "--model", model]
     command += ["--load-format=dummy", "--max-model-len=512", "--max-tokens=1"]
     rows = []

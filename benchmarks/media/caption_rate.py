@@ -43,7 +43,7 @@ async def plain_rate(socket: str, clips: list[Path]) -> float:
 
 def main(scratch: Path) -> None:
     args, engine = setup.parse(__doc__, clips=192)
-    model = setup.make_model(args.model, scratch / "model")
+    (model := scratch / "model").mkdir()
     setup.make_copies(args.clip, args.clips, scratch / "clips")
     output = args.output.with_suffix(".jsonl")
     log = output.with_suffix(".jsonl.log")
@@ -52,6 +52,7 @@ def main(scratch: Path) -> None:
 
     command = ["caption", scratch / "clips", "-o", output, "--model", model]
     with setup.running(*command, *setup.REQUEST, *engine) as process:
+        setup.make_model(args.model, model)
 
         def servers() -> list[psutil.Process]:
             return [p for p in process.children() if "pickle" in "".join(p.cmdline())]

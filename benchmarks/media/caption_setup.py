@@ -38,9 +38,9 @@ def parse(description: str | None, clips: int) -> tuple[argparse.Namespace, list
     return args, [*ENGINE, *engine]
 
 
-def make_model(shape: str, folder: Path) -> str:
+def make_model(shape: str, folder: Path) -> None:
+    """It may overlap a command's start, which imports vLLM twice before reading it."""
     subprocess.run([sys.executable, HERE / "make_model.py", shape, folder], check=True)
-    return str(folder)
 
 
 def make_copies(clip: Path, count: int, folder: Path) -> list[Path]:

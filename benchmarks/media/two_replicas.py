@@ -37,7 +37,7 @@ def mps_clients(replica: psutil.Process) -> set[int]:
 
 def main(scratch: Path) -> None:
     args, engine = setup.parse(__doc__, clips=192)
-    model = setup.make_model(args.model, scratch / "model")
+    (model := scratch / "model").mkdir()
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     output, log = scratch / "out.jsonl", args.output.with_suffix(".log")
@@ -47,6 +47,7 @@ def main(scratch: Path) -> None:
         log.open("w") as file,
         setup.running(*launch, stdout=file, stderr=file) as launcher,
     ):
+        setup.make_model(args.model, model)
         setup.make_copies(args.clip, args.clips, scratch / "clips")
         setup.wait_until(lambda: setup.count_in(log, "All replicas are"), launcher)
         replicas = [p for p in launcher.children() if "pickle" in "".join(p.cmdline())]
@@ -61,10 +62,11 @@ def main(scratch: Path) -> None:
                 families = [[r, *r.children(recursive=True)] for r in replicas]
                 under_mps = [sum(p.pid in pids for p in f) for f in families]
             result["lines_at_kill"] = setup.count_in(output, "\n")
+            result["processes_under_mps"] = under_mps
+            setup.report(result, args.output)
             os.killpg(replicas[0].pid, signal.SIGKILL)
             status = client.wait()
-        result |= {"processes_under_mps": under_mps, "exit_status": status}
-        result |= setup.describe(output)
+        result |= {"exit_status": status} | setup.describe(output)
         setup.report(result, args.output)
 
         started, start = launcher.children(recursive=True), time.perf_counter()

@@ -9,12 +9,13 @@ import subprocess
 import urllib.request
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
 
 from vllm.entrypoints.launchers.replica_plan import by_locality, plan_replicas
+from vllm.entrypoints.launchers.replicas import Replica
 from vllm.entrypoints.launchers.video_defaults import Machine
 
 from .harness import (
@@ -120,6 +121,16 @@ def test_each_gpu_gets_a_replica_and_a_fair_share_of_the_cores(count):
     assert [s.machine.gpus for s in shares] == [(gpu,) for gpu in "abcdefgh"[:count]]
     assert [core for share in shares for core in share.cores] == list(range(50))
     assert min(len(share.cores) for share in shares) == 50 // count
+
+
+def test_a_replica_sees_only_its_own_gpus():
+    share = plan_replicas(gpu_machine(4), list(os.sched_getaffinity(0)), 2, None)[1]
+    mps = {"CUDA_VISIBLE_DEVICES": "a,b,c,d", "CUDA_MPS_PIPE_DIRECTORY": "pipes"}
+    with closing(Replica(1, {"model": "m"}, share, mps).server) as server:
+        server.start()
+        (start,) = until(lambda: events("options"))
+    assert start["env"].items() >= (mps | {"CUDA_VISIBLE_DEVICES": "c,d"}).items()
+    assert start["cores"] == sorted(share.cores)
 
 
 def test_replicas_may_span_or_share_gpus():

@@ -4,6 +4,7 @@
 import functools
 import http.server
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -158,6 +159,17 @@ def test_a_stopped_run_leaves_no_engine_and_goes_on(fake_engine, number):
     assert sum(event["clip"].startswith("quick") for event in events("clip")) == 5
     assert caption("clips") == 0
     assert len(events("options")) == 2, "a finished job needs no engine"
+
+
+def test_a_low_limit_on_open_files_is_raised(server):
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with running(
+        *("caption", make_clips(*numbered("held", 64)), "-o", OUT, server),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (48, hard)),
+    ) as process:
+        until(lambda: len(events("clip")) == 64 or read_lines())
+        Path("go").touch()
+        assert process.wait(60) == 0
 
 
 def test_a_clip_that_crashes_the_engine_fails_alone(fake_engine):

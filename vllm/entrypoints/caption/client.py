@@ -3,6 +3,7 @@
 """Caption clips through a server, whatever becomes of either."""
 
 import asyncio
+import resource
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -47,6 +48,14 @@ class _Busy(Exception):
             self.seconds = min(max(int(retry_after), _PAUSE_SECONDS / 10), 60)
 
 
+def _allow_open_files(count: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= hard < count:
+        raise CaptionError(f"Lower --max-inflight, or raise `ulimit -n` to {count}")
+    if 0 <= soft < count:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (count, hard))
+
+
 class Client:
     def __init__(
         self,
@@ -63,6 +72,8 @@ class Client:
         self._width = limits.width(is_cpu) * engines
         self._slots = asyncio.Semaphore(self._width)
         self._budget = ByteBudget(limits.bytes * engines)
+        # A socket and a file for each clip.
+        _allow_open_files(2 * self._width + 256)
 
     async def caption_all(
         self, clips: Iterator[Clip], write: Callable[[Record], None]

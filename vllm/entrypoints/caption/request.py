@@ -32,6 +32,8 @@ def file_size(file: Path) -> int:
         file.open("rb").close()
     except OSError as error:
         raise ClipError(f"Cannot read the file: {error.strerror}") from None
+    except ValueError as error:
+        raise ClipError(f"The file's name cannot be used here: {error}") from None
     if 0 < (limit := envs.VLLM_MAX_VIDEO_FILESIZE_MB) << 20 < status.st_size:
         raise ClipError(f"The video is larger than VLLM_MAX_VIDEO_FILESIZE_MB={limit}.")
     return status.st_size

@@ -47,7 +47,8 @@ async def own_engine(
     options = with_video_defaults(given, machine)
     options.setdefault("allowed_local_media_path", "/")
     options.setdefault("disable_uvicorn_access_log", True)
-    with cuda_mps(machine.gpus[: gpus_per_server(given)]) as mps:
+    used = None if "device_ids" in given else gpus_per_server(given)
+    with cuda_mps(machine.gpus[:used]) as mps:
         server = PrivateServer(options, machine.env | mps | {"VLLM_API_KEY": ""}, log)
         try:
             endpoint = Endpoint(server, None)

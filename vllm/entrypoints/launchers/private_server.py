@@ -36,6 +36,7 @@ class PrivateServer:
         )
         self.socket = self._folder / "http.sock"
         self._process: TetheredProcess | None = None
+        self._log_start = 0
 
     def start(self) -> None:
         """Start it, in place of whatever is left of an earlier start."""
@@ -46,6 +47,7 @@ class PrivateServer:
         options = self._folder / "options.pickle"
         options.write_bytes(pickle.dumps(self._options | {"uds": str(self.socket)}))
         with self.log.open("ab") if self.log else nullcontext() as output:
+            self._log_start = output.tell() if output else 0
             self._process = TetheredProcess(
                 [*_COMMAND, str(options)],
                 env=self._env,
@@ -73,7 +75,7 @@ class PrivateServer:
         text = ""
         if self.log:
             with suppress(OSError), self.log.open("rb") as file:
-                file.seek(max(0, self.log.stat().st_size - 50_000))
+                file.seek(max(self._log_start, self.log.stat().st_size - 50_000))
                 text = file.read().decode(errors="replace")
         lines = text.splitlines()
         errors = [line for line in lines if "Error: " in line or "Exception: " in line]

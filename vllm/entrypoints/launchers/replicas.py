@@ -105,6 +105,8 @@ def run_replicas(
     """Serve until an exception, such as a signal's, and then stop everything."""
     if (nginx := find_nginx()) is None:
         raise LaunchError("Install nginx, which is the name of Debian's package too")
+    if "device_ids" in given:
+        raise LaunchError("Choose GPUs with CUDA_VISIBLE_DEVICES, not --device-ids")
     machine = Machine.detect()
     given = {"model": default_model(machine.is_cpu)} | given
     cores = by_locality(list(os.sched_getaffinity(0)))
