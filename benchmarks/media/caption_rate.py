@@ -51,7 +51,9 @@ def main(scratch: Path) -> None:
         stale.unlink(missing_ok=True)
 
     command = ["caption", scratch / "clips", "-o", output, "--model", model]
-    with setup.running(*command, *setup.REQUEST, *engine) as process:
+    with setup.running(
+        *command, *setup.REQUEST, "--max-inflight=64", *engine
+    ) as process:
         setup.make_model(args.model, model)
 
         def servers() -> list[psutil.Process]:

@@ -3,6 +3,7 @@
 """Run a job on Ray Data. Each actor owns an engine; the driver writes the output."""
 
 import asyncio
+import logging
 import os
 import signal
 import tempfile
@@ -86,7 +87,7 @@ class RayRunner:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         on_sigterm = signal.getsignal(signal.SIGTERM)
         try:
-            ray.init(address, logging_level="ERROR")
+            ray.init(address, logging_level=logging.ERROR)
         except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
             raise CaptionError(f"Cannot join Ray at {address}: {error}") from None
         signal.signal(signal.SIGTERM, on_sigterm)
@@ -104,7 +105,7 @@ class RayRunner:
 
         self._limits = limits
         model = model_name(given.get("model") or default_model(not self._gpus))
-        self._given = given | {"model": model}
+        self._given: ServeOptions = given | {"model": model}
         self.model = model_name(model, given.get("revision"))
 
     def run(
@@ -127,12 +128,14 @@ class RayRunner:
             ray.shutdown()
 
     def _plan(self, job: Job, clips: Iterator[Clip]) -> Any:
-        tables, count = [], 0
+        tables: list[Any] = []
+        count = 0
         while rows := list(map(asdict, islice(clips, _CLIPS_PER_TABLE))):
             tables.append(ray.put(pyarrow.Table.from_pylist(rows, _CLIPS)))
             count += len(rows)
-        width = self._limits.width(is_cpu=not self._gpus)
-        width *= self._given.get("data_parallel_size", 1)
+        ranks: int = self._given.get("data_parallel_size", 1)
+        width = ranks * self._limits.width(is_cpu=not self._gpus)
+        # Twice what an engine takes, so that it never waits for Ray.
         per_task = -(-2 * width // _TASKS_PER_ENGINE)
         tasks = min(_TASKS_PER_ENGINE, 2 * width)
         return (
