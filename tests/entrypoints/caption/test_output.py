@@ -52,6 +52,14 @@ def test_version_1_is_resumed(server):
     ]
 
 
+def test_version_1_labels_are_resumed_under_the_same_schema(server):
+    shutil.copy(VERSION_1.with_name("version_1_labels.jsonl"), OUT)
+    schema = '--json-schema={"title": "Café", "required": ["cars"]}'
+    assert caption(make_clips("new"), server, schema) == 0
+    labels = [Record.from_line(line).labels for line in OUT.read_bytes().splitlines()]
+    assert labels == [{"cars": 2}, {"clip": "new"}]
+
+
 def test_a_line_cut_at_any_byte_is_dropped_or_ended():
     first, _, _, last = VERSION_1.read_bytes().splitlines(keepends=True)
     for tail in [*(first[:end] for end in range(len(first))), b"\0\0", b'{"fo\0\0']:
