@@ -149,7 +149,7 @@ def install_ready_made_plugin(folder: Path) -> None:
     (info / "entry_points.txt").write_text(entry)
 
 
-def run(args: argparse.Namespace, scratch: Path, stack: ExitStack) -> list[Row]:
+def run(args: argparse.Namespace, scratch: Path, stack: ExitStack) -> None:
     model = scratch / "model"
     subprocess.run(
         [sys.executable, HERE / "make_model.py", args.model, model], check=True
@@ -178,12 +178,19 @@ def run(args: argparse.Namespace, scratch: Path, stack: ExitStack) -> list[Row]:
         for name, first in zip(SERVERS, ([args.stock.resolve()], [], []))
         if name in args.servers
     }
-    clip, rows = generate_clip("1080p", args.clip_dir), []
+    clip, rows = generate_clip("1080p", args.clip_dir), list[Row]()
     everything = len(os.sched_getaffinity(0))
 
-    def record(name: str, arm: str, *arguments: Any) -> None:
-        rows.append({"server": name, "arm": arm} | measure(servers[name], *arguments))
+    def save(name: str, arm: str, row: Row) -> None:
+        """Write at once, so that a run that is cut short keeps what it has."""
+        rows.append({"server": name, "arm": arm} | row)
         print(json.dumps(rows[-1]), flush=True)
+        gpu = current_platform.get_device_name()
+        report = {"gpu": gpu, "model": args.model, "results": rows}
+        args.output.write_text(json.dumps(report, indent=1) + "\n")
+
+    def record(name: str, arm: str, *arguments: Any) -> None:
+        save(name, arm, measure(servers[name], *arguments))
 
     for server in servers.values():
         server.wait_until_ready(API_PROCESSES)
@@ -208,8 +215,7 @@ def run(args: argparse.Namespace, scratch: Path, stack: ExitStack) -> list[Row]:
             for backend in ("pynvvideocodec", "pyav"):
                 large = generate_clip("4k", args.clip_dir)
                 row = measure_repeats(server, large, args.repeats, {"backend": backend})
-                rows.append({"server": name, "arm": f"repeat, {backend}"} | row)
-                print(json.dumps(rows[-1]), flush=True)
+                save(name, f"repeat, {backend}", row)
         if args.large_clips:
             large, long = (
                 generate_clip(n, args.clip_dir) for n in ("4k", "1080p_100s")
@@ -217,7 +223,6 @@ def run(args: argparse.Namespace, scratch: Path, stack: ExitStack) -> list[Row]:
             record(name, "4K", large, 16, 16, everything, {})
             two_fps = {"fps": 2, "min_frames": 4, "max_frames": 768}
             record(name, "2 fps", long, 4, 4, everything, two_fps)
-    return rows
 
 
 def main() -> None:
@@ -230,7 +235,7 @@ def main() -> None:
     add("--cores", nargs="+", type=int, default=[16, 2, 1], help="for the front end")
     add("--requests", type=int, default=256)
     add("--concurrency", type=int, default=64)
-    add("--kv-cache-gib", type=int, default=46, help="each server's, with reservations")
+    add("--kv-cache-gib", type=int, default=33, help="each server's, with reservations")
     add("--clip-dir", type=Path, default=HERE.parents[1] / ".build/clips")
     add("--large-clips", action="store_true", help="also send 4K and 100 s clips")
     add("--repeats", type=int, default=0, help="4K clips to ask for twice")
@@ -241,10 +246,7 @@ def main() -> None:
         parser.error(f"{args.stock} holds no vllm. Run make_stock.py.")
 
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-        rows = run(args, Path(scratch), stack)
-        gpu = current_platform.get_device_name()
-        report = {"gpu": gpu, "model": args.model, "results": rows}
-        args.output.write_text(json.dumps(report, indent=1) + "\n")
+        run(args, Path(scratch), stack)
 
 
 if __name__ == "__main__":

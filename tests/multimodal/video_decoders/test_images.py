@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageOps
+from torchcodec.decoders import decode_jpeg
 
 from vllm.config import ModelConfig, VllmConfig
 from vllm.multimodal import gpu_ipc_memory, prepared_image
@@ -168,9 +169,11 @@ def test_whoever_looks_at_a_prepared_image_sees_the_real_one():
 
 @pytest.mark.parametrize("turn", range(10))
 def test_orientation_is_read_as_pillow_does(turn):
-    header = Image.open(io.BytesIO(image_file(size=(40, 24), turn=turn)))
-    orientation = nvjpeg.orientation_of(header)
-    upright = nvjpeg._upright(torch.from_numpy(np.array(header)), orientation)
+    """torchcodec turns pictures on the CPU too, so that decoder will do."""
+    data = image_file(size=(40, 24), turn=turn)
+    header = Image.open(io.BytesIO(data))
+    stored = decode_jpeg(nvjpeg.without_exif(header, data)).permute(1, 2, 0)
+    upright = nvjpeg._upright(stored, nvjpeg.orientation_of(header))
     np.testing.assert_array_equal(upright, ImageOps.exif_transpose(header))
 
 

@@ -18,7 +18,8 @@ import torch
 from ..stages import stage
 
 # torch's convolution copies each input sample once for each window that holds it.
-_UNFOLDED_SAMPLES = 1 << 21
+# Windows that fit the CPU's cache are also faster.
+_UNFOLDED_SAMPLES = 1 << 19
 _SHORT_SAMPLES = 1 << 17
 
 _offer: ContextVar[Callable[[], Any] | None] = ContextVar("audio_fit", default=None)

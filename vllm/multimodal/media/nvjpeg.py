@@ -65,9 +65,16 @@ def orientation_of(header: Image.Image) -> Orientation:
     return Orientation(transpose, flip_x=bool(column), flip_y=bool(row))
 
 
+def without_exif(header: Any, data: bytes) -> bytes:
+    """torchcodec would turn the picture by its own reading of the metadata."""
+    scan = header.fp.tell()
+    return data[:scan].replace(b"Exif\0\0", bytes(6)) + data[scan:]
+
+
 def _decode(header: Any, data: bytes, device: torch.device) -> torch.Tensor:
     from torchcodec.decoders import decode_jpeg
 
+    data = without_exif(header, data)
     with _decoding:
         try:
             planes = decode_jpeg(data, device=device)

@@ -4,6 +4,7 @@
 
 import ctypes
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,6 +13,19 @@ import torch
 from .base import BackendRefusal
 from .container import StreamFormat
 from .nvdec_caps import BIT_DEPTHS, CODECS, LABELLED_CODECS, load_nvdec
+
+
+# Torch never releases the tuples that it reads from a description. With a new one
+# for each picture, that is 200 bytes a frame for as long as the process lives.
+@lru_cache(maxsize=1024)
+def _describe(address: int, shape: tuple[int, int], item_bytes: int) -> object:
+    interface = {
+        "version": 2,
+        "shape": shape,
+        "typestr": "|u1" if item_bytes == 1 else "<i2",
+        "data": (address, False),
+    }
+    return SimpleNamespace(__cuda_array_interface__=interface)
 
 
 class NvDecoder:
@@ -65,10 +79,4 @@ class NvDecoder:
             or picture.framesize() != shape[0] * shape[1] * item_bytes
         ):
             raise BackendRefusal("a picture of another size than its header's")
-        interface = {
-            "version": 2,
-            "shape": shape,
-            "typestr": "|u1" if item_bytes == 1 else "<i2",
-            "data": (picture.GetPtrToPlane(0), False),
-        }
-        return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface))
+        return torch.as_tensor(_describe(picture.GetPtrToPlane(0), shape, item_bytes))
