@@ -19,13 +19,6 @@ ON_CPU = [
     "--max-model-len=4096",
     '--media-io-kwargs={"video": {"backend": "auto", "num_frames": 4}}',
 ]
-ON_GPU = [
-    "Qwen/Qwen3-VL-2B-Instruct",
-    "--max-model-len=32768",
-    "--mm-ipc-gpu-memory-gb=1",
-    "--no-enable-extensible-kv-cache",
-    '--media-io-kwargs={"video": {"backend": "auto"}}',
-]
 
 
 def sample_clip(name: str = "bigbuckbunny.mp4") -> Path:

@@ -53,7 +53,7 @@ def photo() -> bytes:
     random, total = np.random.default_rng(0), np.zeros((3000, 4000, 3), np.float32)
     for height, weight in ((6, 0.5), (60, 0.3), (600, 0.15), (3000, 0.05)):
         noise = random.integers(0, 256, (height, height * 4 // 3, 3), np.uint8)
-        total += np.float32(weight) * Image.fromarray(noise).resize((4000, 3000))
+        total += weight * np.asarray(Image.fromarray(noise).resize((4000, 3000)))
     Image.fromarray(total.astype(np.uint8)).save(
         file := io.BytesIO(), "JPEG", quality=92
     )
@@ -76,7 +76,7 @@ def measure(
 
     def ask(path: Path) -> float:
         content = [{"type": "image_url", "image_url": {"url": path.as_uri()}}]
-        body = {
+        body: Row = {
             "messages": [{"role": "user", "content": content}],
             **{"max_tokens": 32, "ignore_eos": True},
             "media_io_kwargs": {"image": {"image_backend": backend}},

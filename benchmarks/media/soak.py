@@ -95,20 +95,23 @@ def memory_mib(server: Server) -> dict[str, int]:
 
 
 async def soak(
-    server: Server, traffic: Traffic, seconds: float, concurrency: int
+    server: Server, traffic: Traffic, seconds: float, rounds: int, concurrency: int
 ) -> dict[str, Any]:
     traffic.url = server.url
     await traffic.learn()
     end, samples = time.monotonic() + seconds, []
 
+    def goes_on() -> bool:
+        return time.monotonic() < end or traffic.counts.total() < rounds
+
     async def send() -> None:
-        while time.monotonic() < end:
+        while goes_on():
             await traffic.one()
 
     async def watch() -> None:
-        while time.monotonic() < end:
+        while goes_on() or len(samples) < 4:
             samples.append(await asyncio.to_thread(memory_mib, server))
-            await asyncio.sleep(seconds / 200)
+            await asyncio.sleep(1)
 
     await asyncio.gather(watch(), *(send() for _ in range(concurrency)))
     for _ in range(40):
@@ -138,6 +141,7 @@ def main() -> None:
     add = parser.add_argument
     add("--output", type=Path, required=True, help="JSON; the log is written beside it")
     add("--seconds", type=float, default=300)
+    add("--rounds", type=int, default=0, help="go on until there were this many")
     add("--concurrency", type=int, default=64)
     add("--api-processes", type=int, default=2)
     add("--heights", nargs="+", type=int, default=[720, 1080, 2160])
@@ -151,7 +155,9 @@ def main() -> None:
         stack.enter_context(server)
         traffic = Traffic(folder, args.heights)
         server.wait_until_ready(args.api_processes)
-        report = asyncio.run(soak(server, traffic, args.seconds, args.concurrency))
+        report = asyncio.run(
+            soak(server, traffic, args.seconds, args.rounds, args.concurrency)
+        )
     is_gpu = current_platform.is_cuda()
     device = current_platform.get_device_name() if is_gpu else "CPU"
     report = {"device": device, "options": options, **report}

@@ -176,7 +176,7 @@ def track_leases(item: "MultiModalKwargsItem") -> bool:
 
 def _shares_gpu_with_decoders(config: "VllmConfig") -> bool:
     """Whether this is an ordinary instance that asks for frames on its GPU."""
-    mm_config = config.model_config and config.model_config.multimodal_config
+    mm_config = config.model_config.multimodal_config
     ec_config = config.ec_transfer_config
     return (
         mm_config is not None

@@ -137,7 +137,7 @@ def _qwen(
         or options["resample"] != Image.Resampling.BICUBIC
         or options["input_data_format"] is not None
         or str(options["device"] or "cpu") != "cpu"
-        or not agrees_on_images(type(images), layout)
+        or not agrees_on_images(images.__class__, layout)
     ):
         return None
     return QwenPatches(layout, size.shortest_edge, size.longest_edge)

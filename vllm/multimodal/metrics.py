@@ -88,7 +88,8 @@ _recordings: list[dict[str, list[float]]] = []
 @contextmanager
 def recording_stages() -> Iterator[dict[str, list[float]]]:
     """Also keep each item's times, under the names that benchmarks use."""
-    _recordings.append(recording := defaultdict(list))
+    recording: dict[str, list[float]] = defaultdict(list)
+    _recordings.append(recording)
     try:
         yield recording
     finally:

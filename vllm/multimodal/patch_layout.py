@@ -167,7 +167,7 @@ def get_patch_packer(
     video_processor: Any, options: dict[str, Any], fit: FrameFit
 ) -> PatchPacker | None:
     layout = PatchLayout.of(options)
-    is_sure = layout is not None and agrees_on_videos(type(video_processor), layout)
+    is_sure = layout is not None and agrees_on_videos(video_processor.__class__, layout)
     return PatchPacker(layout, fit) if layout and is_sure else None
 
 

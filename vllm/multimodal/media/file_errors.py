@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any, cast
 
 from vllm.exceptions import VLLMClientError
 
@@ -38,5 +39,5 @@ def reading(path: Path) -> Iterator[None]:
         # Only errors about this file: others, such as a library's, are the server's.
         if error.filename is None or Path(error.filename) != path:
             raise
-        kind = _client_kind(type(error))
+        kind = _client_kind(cast(Any, type(error)))
         raise kind(error.errno, error.strerror, error.filename) from None

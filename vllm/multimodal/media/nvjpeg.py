@@ -77,7 +77,7 @@ def _decode(header: Any, data: bytes, device: torch.device) -> torch.Tensor:
     data = without_exif(header, data)
     with _decoding:
         try:
-            planes = decode_jpeg(data, device=device)
+            planes: Any = decode_jpeg(data, device=device)
         except RuntimeError as error:
             raise BackendRefusal("a decoding error") from error
         wait_for(torch.cuda.current_stream())

@@ -22,8 +22,9 @@ class MediaStartup:
     def __init__(self, model_config: "ModelConfig", info: "BaseProcessingInfo") -> None:
         kwargs = model_config.get_multimodal_config().media_io_kwargs
         takes_video = info.allowed_mm_limits.get("video", 0) > 0
+        knows_video = "video" in info.supported_mm_limits
         models_loader = get_video_loader_backend_for_processor(
-            get_video_processor_cls_name(model_config) if takes_video else None
+            get_video_processor_cls_name(model_config) if knows_video else None
         )
         check_media_io_kwargs(kwargs, models_loader)
 

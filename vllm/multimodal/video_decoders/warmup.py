@@ -90,6 +90,9 @@ def _has_mps(device: torch.device) -> bool | None:
 
 def warm_up(backend: str, options: Mapping[str, Any]) -> None:
     """Raises `ValueError` if the backend that was asked for cannot work here."""
+    if not {"libx264", "libx265"} <= av.codecs_available:
+        logger.warning("Not warming up the video decoder: PyAV cannot encode a clip.")
+        return
     known = _BACKEND_OPTION_DEFAULTS[backend]
     options = {n: v for n, v in options.items() if n in known and n != "fallback"}
     needs_gpu = _needs_gpu(backend, options)

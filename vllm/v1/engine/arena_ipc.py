@@ -143,7 +143,7 @@ class ArenaReceiver(TensorIpcReceiver):
         for request, lent in self._watched:
             if request.is_finished():
                 for elem in lent:
-                    elem.data = None
+                    elem.data = cast(Any, None)
             elif request.num_output_tokens or request.status == RequestStatus.PREEMPTED:
                 # After a preemption, the request is encoded again from this copy.
                 for elem in lent:
