@@ -200,6 +200,12 @@ def test_chroma_is_smoothed_as_libjpeg_does():
         assert after < 0.75 < 2 < before
 
 
+def test_nvjpeg_without_a_gpu_stops_the_start(renderer_of, monkeypatch):
+    monkeypatch.setattr(nvjpeg.current_platform, "is_cuda", lambda: False)
+    with pytest.raises(ValueError, match="needs an NVIDIA GPU"):
+        renderer_of("Qwen2VL", "nvjpeg")
+
+
 def test_a_request_cannot_switch_on_the_gpu():
     on_gpu = {"image_backend": "nvjpeg"}
     assert ImageMediaIO.merge_kwargs({}, on_gpu) == {}

@@ -148,10 +148,13 @@ def decode_jpeg(
             wait_for(_streams.stream)
 
 
-def warm_up() -> None:
-    """Raises `ValueError` if nvJPEG cannot work here."""
+def require_gpu() -> None:
     if not current_platform.is_cuda():
         raise ValueError("The image backend 'nvjpeg' needs an NVIDIA GPU.")
+
+
+def warm_up() -> None:
+    """Raises `ValueError` if nvJPEG cannot work here."""
     Image.new("RGB", (256, 256)).save(file := io.BytesIO(), "JPEG")
     device = decode_device()
     try:

@@ -2,7 +2,9 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Find a media front end's faults before its first request does."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
 
 from vllm import envs
 from vllm.transformers_utils.processor import get_video_processor_cls_name
@@ -28,21 +30,19 @@ class MediaStartup:
         )
         check_media_io_kwargs(kwargs, models_loader)
 
-        self._options: dict[str, Any] = kwargs.get("video", {})
-        self._backend: str | None = None
-        loader = video_loader_name(self._options, models_loader)
+        self.warm_ups: list[Callable[[], None]] = []
+        options = kwargs.get("video", {})
+        loader = video_loader_name(options, models_loader)
+        backend = loader if loader == "pynvvideocodec" else options.get("backend")
         is_ours = is_built_in_loader(loader) and envs.VLLM_MEDIA_CONNECTOR == "http"
-        if takes_video and is_ours:
-            from ..video_decoders.warmup import check_installed
+        # The default backend has no device and nothing to compile.
+        if takes_video and is_ours and backend not in (None, "opencv"):
+            from ..video_decoders.warmup import check_installed, warm_up
 
-            backend = self._options.get("backend", "opencv")
-            self._backend = loader if loader == "pynvvideocodec" else backend
-            check_installed(self._backend, self._options)
+            check_installed(backend, options)
+            self.warm_ups.append(partial(warm_up, backend, options))
 
     def warm_up(self) -> None:
         """Call once the engine has measured the GPU's free memory."""
-        # The default has no device and nothing to compile.
-        if self._backend not in (None, "opencv"):
-            from ..video_decoders.warmup import warm_up
-
-            warm_up(str(self._backend), self._options)
+        for warm_up in self.warm_ups:
+            warm_up()
