@@ -88,7 +88,8 @@ def home_engine(
     spread evenly over API processes, so a strict rule would leave GPUs idle.
     """
     placement = Placement.of(config)
-    if placement.gpus == 1:
+    # Elastic scaling can leave fewer engines than there were.
+    if not 1 < placement.gpus <= len(loads):
         return None
     totals = [waiting + running for waiting, running, *_ in loads]
     home = placement.home(process)
