@@ -99,7 +99,7 @@ async def soak(
 ) -> dict[str, Any]:
     traffic.url = server.url
     await traffic.learn()
-    end, samples = time.monotonic() + seconds, []
+    end, samples = time.monotonic() + seconds, list[dict[str, int]]()
 
     def goes_on() -> bool:
         return time.monotonic() < end or traffic.counts.total() < rounds
