@@ -5,6 +5,7 @@
 import json
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -21,6 +22,7 @@ from vllm.multimodal.video_decoders.deepstream import DeepStreamVideoBackendMixi
 from vllm.platforms import current_platform
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.utils.mem_constants import GiB_bytes, MiB_bytes
+from vllm.v1.engine.core_client import DPLBAsyncMPClient
 from vllm.v1.worker.gpu.mm.encoder_sizing import fullest_batch_ratio
 
 from . import gpu_memory_load
@@ -137,10 +139,28 @@ def test_placement_respects_the_chosen_gpus(monkeypatch, visible, options, expec
     assert list(map(gpu_placement.decode_device_index, configs)) == expected
 
 
-@pytest.mark.parametrize(("running", "engine"), [(0, 1), (27, 1), (28, None)])
-def test_a_clip_goes_to_its_gpu_unless_that_is_the_busiest(running, engine):
-    loads = [[10, 10, 0.5], [0, running, 0.5]]
-    assert gpu_placement.home_engine(deployment(2, 2), loads, 1) == engine
+@pytest.mark.parametrize(
+    ("modality", "running", "engine"),
+    [("video", 0, 1), ("video", 27, 1), ("video", 28, 0), ("audio", 27, 0)],
+)
+def test_a_clip_goes_to_its_gpu_unless_that_is_the_busiest(modality, running, engine):
+    client = SimpleNamespace(
+        vllm_config=deployment(2, 2),
+        client_index=1,
+        client_count=2,
+        core_engines=[0, 1],
+        lb_engines=[[10, 10, 0.5], [0, running, 0.5]],
+        eng_start_index=0,
+        engine_inflight=Counter(),
+        reqs_in_flight={},
+        streaming_reqs=set(),
+    )
+    request = SimpleNamespace(
+        **dict.fromkeys(["resumable", "data_parallel_rank", "pooling_params"]),
+        request_id="a",
+        mm_features=[SimpleNamespace(modality=modality)],
+    )
+    assert DPLBAsyncMPClient.get_core_engine_for_request(client, request) == engine
 
 
 @pytest.mark.parametrize(
