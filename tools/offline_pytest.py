@@ -4,6 +4,7 @@
 Many of the base's tests download assets or models, and none is marked so.
 """
 
+import gc
 import sys
 from collections.abc import Generator
 from typing import Any
@@ -53,7 +54,13 @@ def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     """Also skip a test that failed because another thread was stopped."""
-    report = yield
+    # In Python 3.11.7, pytest's parsing of a traceback's source fails if a collection
+    # meanwhile makes asyncio log another traceback.
+    gc.disable()
+    try:
+        report = yield
+    finally:
+        gc.enable()
     if report.failed and call.excinfo:
         if _remote_hosts:
             # A shared fixture raises the same error again for later tests.

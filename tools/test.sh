@@ -52,7 +52,7 @@ base() (
   cp "$SITE"/vllm/{_C_AVX2.abi3.so,_version.py} .build/check/vllm/
   cd .build/check
   PYTHONPATH=$ROOT/tools python -m pytest -q -p no:cacheprovider -p offline_pytest -W ignore \
-    --min-passed=1000 $(grep -v '^#' "$ROOT/tests/base_tests.txt") "$@"
+    --tb=native --min-passed=1000 $(grep -v '^#' "$ROOT/tests/base_tests.txt") "$@"
 )
 
 ours() (
