@@ -16,6 +16,7 @@ from pathlib import Path
 import aiohttp
 import caption_setup as setup
 import psutil
+from workload_w import request_for
 
 from vllm.platforms import current_platform
 
@@ -25,14 +26,8 @@ async def plain_rate(socket: str, clips: list[Path]) -> float:
     async with aiohttp.ClientSession(connector=connector) as session:
 
         async def ask(clip: Path) -> None:
-            content = [
-                {"type": "video_url", "video_url": {"url": clip.as_uri()}},
-                {"type": "text", "text": "Describe this video."},
-            ]
-            messages = [{"role": "user", "content": content}]
-            body = {"messages": messages, "max_tokens": 150, "ignore_eos": True}
             url = "http://localhost/v1/chat/completions"
-            async with session.post(url, json=body) as reply:
+            async with session.post(url, json=request_for(clip, {})) as reply:
                 if not reply.ok:
                     sys.exit(f"error: {await reply.text()}")
 

@@ -6,14 +6,13 @@ import json
 import subprocess
 import sys
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import psutil
-from workload_w import HERE, OPTIONS, VIDEO, VLLM
+from workload_w import HERE, OPTIONS, VIDEO, VLLM, distinct_copy
 
 from vllm.benchmarks.media_clips import generate_clip
 
@@ -45,11 +44,7 @@ def make_model(shape: str, folder: Path) -> None:
 
 def make_copies(clip: Path, count: int, folder: Path) -> list[Path]:
     folder.mkdir()
-    data, copies = clip.read_bytes(), [folder / f"{n}.mp4" for n in range(count)]
-    for copy in copies:
-        # A trailing `free` box defeats the caches and changes no frame.
-        copy.write_bytes(data + b"\0\0\0\x18free" + uuid.uuid4().bytes)
-    return copies
+    return [distinct_copy(clip, folder) for _ in range(count)]
 
 
 @contextmanager

@@ -99,7 +99,7 @@ def measure(
     }
 
 
-def run(args: argparse.Namespace, folder: Path, stack: ExitStack) -> list[Row]:
+def run(args: argparse.Namespace, folder: Path, stack: ExitStack) -> None:
     on_gpu = current_platform.is_cuda()
     if on_gpu and "CUDA_MPS_PIPE_DIRECTORY" not in os.environ:
         stack.enter_context(mps(folder))
@@ -133,7 +133,9 @@ def run(args: argparse.Namespace, folder: Path, stack: ExitStack) -> list[Row]:
                 row = measure(server, folder, backend, *load)
                 rows.append({"model": model, "server": name} | row)
                 print(json.dumps(rows[-1]), flush=True)
-    return rows
+                # At once, so that a run that is cut short keeps what it has.
+                report = {"gpu": current_platform.get_device_name(), "results": rows}
+                args.output.write_text(json.dumps(report, indent=1) + "\n")
 
 
 def main() -> None:
@@ -147,9 +149,7 @@ def main() -> None:
     add("--concurrency", type=int, default=4)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-        rows = run(args, Path(scratch), stack)
-    report = {"gpu": current_platform.get_device_name(), "results": rows}
-    args.output.write_text(json.dumps(report, indent=1) + "\n")
+        run(args, Path(scratch), stack)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ import asyncio
 import base64
 import math
 import random
-import uuid
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import aiohttp
 import av
 import numpy as np
 from PIL import Image
+from workload_w import distinct_copy
 
 FRAMES, SAMPLED = 24, 8
 MAX_FILE_MB = 64
@@ -169,9 +169,7 @@ class Traffic:
     async def one(self) -> None:
         (kind,) = self._random.choices(list(KINDS), list(KINDS.values()))
         clip = self._random.choice(self.clips[: 1 if kind == "two videos" else None])
-        copy = self.folder / f"{uuid.uuid4()}.mp4"
-        # A trailing `free` box defeats the caches and changes no frame.
-        copy.write_bytes(clip.read_bytes() + b"\0\0\0\x18free" + uuid.uuid4().bytes)
+        copy = distinct_copy(clip, self.folder)
         try:
             fault = await self._send(kind, clip, copy)
         except (aiohttp.ClientError, TimeoutError) as error:

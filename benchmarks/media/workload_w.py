@@ -62,7 +62,6 @@ def request_for(clip: Path, video: Row, tokens: int = 150) -> Row:
         {"type": "text", "text": "Describe this video."},
     ]
     return {
-        "model": "w",
         "messages": [{"role": "user", "content": content}],
         "max_tokens": tokens,
         "ignore_eos": True,
@@ -86,7 +85,7 @@ async def caption_all(
         return await asyncio.gather(*map(caption, clips))
 
 
-def distinct_copy(clip: Path, folder: str) -> Path:
+def distinct_copy(clip: Path, folder: Path | str) -> Path:
     """A trailing `free` box defeats the caches and changes no frame."""
     copy = Path(folder, f"{uuid.uuid4()}.mp4")
     copy.write_bytes(clip.read_bytes() + b"\0\0\0\x18free" + uuid.uuid4().bytes)
