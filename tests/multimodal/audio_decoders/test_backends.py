@@ -133,6 +133,7 @@ def scrambled():
         (lambda: b"", "it is empty"),
         (lambda: b"<!DOCTYPE html><html>", "web page"),
         (lambda: b"ffconcat version 1.0\nfile other.wav\n", "playlist"),
+        (lambda: b'<?xml version="1.0"?>\n<MPD type="static">', "playlist"),
         (lambda: b"plain words " * 50, "format is unknown"),
         (lambda: encode("wav", "-af atrim=end_sample=0"), "no audio samples"),
         (lambda: encode("ipod")[:5000], "moov"),

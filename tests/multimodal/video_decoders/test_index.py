@@ -18,7 +18,12 @@ from vllm.multimodal.video import VideoBackend
 from vllm.multimodal.video_decoders import index as index_module
 from vllm.multimodal.video_decoders import packets as packets_module
 from vllm.multimodal.video_decoders.bitstream import BitstreamError
-from vllm.multimodal.video_decoders.container import demux, open_video
+from vllm.multimodal.video_decoders.container import (
+    HAS_PYAV_19,
+    StreamFormat,
+    demux,
+    open_video,
+)
 from vllm.multimodal.video_decoders.index import BITSTREAMS, build_index
 from vllm.multimodal.video_decoders.mp4_table import read_sample_table
 
@@ -133,6 +138,8 @@ def test_a_cut_file_gives_its_frames_and_a_warning(backend, container, caplog):
     [
         (lambda: b"", "it is empty"),
         (lambda: b"\xef\xbb\xbf<!DOCTYPE html><p>Not found", "web page"),
+        (lambda: b"<html><h1>502 Bad Gateway</h1>", "web page"),
+        (lambda: b'<?xml version="1.0"?>\n<MPD type="static">', "playlist"),
         (lambda: encode()[:2000], r"index \(moov\) is missing"),
         (lambda: b"\x07" * 5000, "format is unknown"),
         (
@@ -144,6 +151,13 @@ def test_a_cut_file_gives_its_frames_and_a_warning(backend, container, caplog):
 def test_a_file_without_video_names_the_cause(backend, make, cause):
     with pytest.raises(ValueError, match=cause):
         VideoBackend.load_bytes(make(), backend=backend)
+
+
+@pytest.mark.skipif(not HAS_PYAV_19, reason="PyAV 18 needs the file too")
+def test_a_stream_alone_gives_its_format():
+    data = encode()
+    with open_video(data) as stream:
+        assert StreamFormat.of(stream) == StreamFormat.of(stream, data)
 
 
 @every_backend

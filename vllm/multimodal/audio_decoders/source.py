@@ -7,12 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from ..file_faults import UNKNOWN_FORMAT, why_not_media, why_unopenable
+
 AudioSource = BinaryIO | Path | str
 Encoded = bytes | str
 """A file's bytes, or its name."""
 
 NO_STREAM = "it has no audio stream"
-UNKNOWN_FORMAT = "its format is unknown or it is damaged"
 
 
 class UnreadableAudioError(ValueError):
@@ -37,24 +38,16 @@ def read_source(source: AudioSource) -> Encoded:
             source.seek(0)
         data = source.read()
 
-    if not data:
-        raise UnreadableAudioError("it is empty")
-    head = data[:512].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    if head.startswith((b"#extm3u", b"ffconcat", b"[playlist]")):
-        raise UnreadableAudioError("it is a playlist, and other files are not opened")
-    if head.startswith((b"<?xml", b"<!doctype", b"<html", b"<mpd")):
-        raise UnreadableAudioError("it is a web page or other markup")
+    if cause := why_not_media(data):
+        raise UnreadableAudioError(cause)
     return data
 
 
 def cannot_open(encoded: Encoded) -> UnreadableAudioError:
-    if isinstance(encoded, str):
-        if "://" not in encoded and not Path(encoded).is_file():
-            return UnreadableAudioError("there is no such file")
-    elif encoded[4:8] == b"ftyp":
-        return UnreadableAudioError(
-            "it is an MP4 whose index (moov) is missing or damaged"
-        )
+    if isinstance(encoded, bytes):
+        return UnreadableAudioError(why_unopenable(encoded))
+    if "://" not in encoded and not Path(encoded).is_file():
+        return UnreadableAudioError("there is no such file")
     return UnreadableAudioError(UNKNOWN_FORMAT)
 
 

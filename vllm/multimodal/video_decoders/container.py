@@ -17,6 +17,7 @@ from av.stream import Disposition
 
 from vllm import envs
 
+from ..file_faults import why_not_media, why_unopenable
 from .base import check_frame_pixel_limit
 from .fit import Size
 
@@ -84,7 +85,8 @@ class StreamFormat:
     level: int = 0
 
     @classmethod
-    def of(cls, stream: Any, data: bytes) -> "StreamFormat":
+    def of(cls, stream: Any, data: bytes | None = None) -> "StreamFormat":
+        """`data` is the file, which only PyAV 18 needs, for the orientation."""
         context = stream.codec_context
         try:
             tag = context.codec_tag
@@ -124,10 +126,12 @@ def chroma_location(context: Any) -> int:
     return int(context.codec.canonical_name in ("h264", "hevc"))  # Their default: left.
 
 
-def _display_matrix(stream: Any, data: bytes) -> bytes | None:
+def _display_matrix(stream: Any, data: bytes | None) -> bytes | None:
     if HAS_PYAV_19:
         return stream.codec_context.coded_side_data.get("display_matrix")
     if stream.container.format.name.startswith(("mov", "matroska")):
+        if data is None:
+            raise TypeError("With PyAV 18, a stream's format needs the file's bytes.")
         # FFmpeg copies the container's matrix to each picture.
         with open_video(data) as fresh:
             fresh.codec_context.thread_count = 1
@@ -155,8 +159,8 @@ def _quick_options() -> dict[str, Any]:
 @contextmanager
 def open_video(data: bytes) -> Iterator[Any]:
     """Yield the file's first video stream that is not a cover picture."""
-    if not data:
-        raise InvalidVideoError("it is empty")
+    if cause := why_not_media(data):
+        raise InvalidVideoError(cause)
     try:
         container = av.open(
             io.BytesIO(data),
@@ -166,7 +170,8 @@ def open_video(data: bytes) -> Iterator[Any]:
             container_options={"protocol_whitelist": "none"},
         )
     except (av.FFmpegError, OSError, ValueError) as error:
-        raise InvalidVideoError(_why_unreadable(data, error)) from None
+        cause = why_unopenable(data, getattr(error, "strerror", None))
+        raise InvalidVideoError(cause) from None
     with container:
         videos = container.streams.video
         stream = next(
@@ -181,17 +186,6 @@ def open_video(data: bytes) -> Iterator[Any]:
         if not (context.width and context.height and context.pix_fmt):
             raise InvalidVideoError("no frame of it can be decoded")
         yield stream
-
-
-def _why_unreadable(data: bytes, error: Exception) -> str:
-    head = data[:512].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    if head.startswith((b"#extm3u", b"ffconcat", b"[playlist]")) or b"<mpd" in head:
-        return "it is a playlist, and references to other files are not followed"
-    if head.startswith(b"<"):
-        return "it is a web page or other markup"
-    if data[4:8] == b"ftyp":
-        return "it is an MP4 whose index (moov) is missing or damaged"
-    return f"its format is unknown or it is damaged ({getattr(error, 'strerror', '')})"
 
 
 def demux(stream: Any) -> Iterator[Any]:
