@@ -23,6 +23,7 @@ from vllm.platforms import current_platform
 from vllm.utils.math_utils import round_up
 from vllm.utils.mem_constants import GiB_bytes
 
+from .gpu_waits import wait_for
 from .metrics import media_metrics
 from .patch_layout import PatchPacker
 
@@ -52,12 +53,13 @@ def leased_view(
     return part.view(shape)
 
 
-def wait_for(stream: torch.cuda.Stream) -> None:
-    """Unlike `synchronize`, this does not spin on a core."""
-    done = torch.cuda.Event(blocking=True)
-    with torch.cuda.device(stream.device):
-        done.record(stream)
-        done.synchronize()
+def offset_in(memory: torch.Tensor | None, tensor: object) -> int | None:
+    """Where in `memory` the tensor begins, if it does."""
+    if memory is None or not isinstance(tensor, torch.Tensor):
+        return None
+    offset = tensor.data_ptr() - memory.data_ptr()
+    is_inside = tensor.device == memory.device and 0 <= offset < memory.nbytes
+    return offset if is_inside else None
 
 
 def move_to_host(elem: "MultiModalFieldElem") -> None:
@@ -86,6 +88,7 @@ class FrameArena:
         self.holders = weakref.WeakValueDictionary[int, "MultiModalFieldElem"]()
         """By offset, what a request in this process refers to each lease through."""
         self._leases: dict[int, int] = {}
+        self._was_used = False
         self._lock = threading.Lock()
         self._used_gauge = media_metrics().pool_used.labels("resident")
         media_metrics().pool_size.labels("resident").set(num_bytes)
@@ -112,11 +115,12 @@ class FrameArena:
                 self.memory = torch.empty(
                     self.num_bytes, dtype=torch.uint8, device=device
                 )
-                arena = weakref.ref(self)
-                threading.Thread(target=_sweep, args=(arena,), daemon=True).start()
+                threading.Thread(
+                    target=_keep_sweeping, args=(weakref.ref(self),), daemon=True
+                ).start()
             if self.memory.device != device:
                 return None
-            self._leases[offset] = size
+            self._leases[offset], self._was_used = size, True
         self._used_gauge.inc(size)
         return leased_view(self.memory, offset, shape, lambda: self._release(offset))
 
@@ -138,23 +142,27 @@ class FrameArena:
         self._used_gauge.dec(self._leases.pop(offset))
 
     def offset_of(self, tensor: object) -> int | None:
-        memory = self.memory
-        if memory is None or not isinstance(tensor, torch.Tensor):
-            return None
-        offset = tensor.data_ptr() - memory.data_ptr()
-        is_inside = tensor.device == memory.device and 0 <= offset < self.num_bytes
-        return offset if is_inside else None
+        return offset_in(self.memory, tensor)
 
+    def sweep(self) -> None:
+        """Collect garbage if leases are out, and none was granted since the last call.
 
-def _sweep(arena: "weakref.ref[FrameArena]") -> None:
-    """A failed request can hold its lease through a traceback's reference cycle,
-    and an idle process would never collect that."""
-    before: set[int] = set()
-    while (now := getattr(arena(), "_leases", None)) is not None:
-        if before & now.copy().keys():
+        A failed request can hold its lease through a traceback's reference cycle,
+        and an idle process would never collect that. A collection stops every
+        thread, so an arena that still has room for its clips is left alone.
+        """
+        was_used, self._was_used = self._was_used, False
+        if self._leases and not was_used:
             gc.collect()
-        before = set(now.copy())
+
+
+def _keep_sweeping(reference: "weakref.ref[FrameArena]") -> None:
+    while True:
         time.sleep(_SWEEP_SECONDS)
+        if (arena := reference()) is None:
+            return
+        arena.sweep()
+        del arena
 
 
 def is_leased(tensor: torch.Tensor) -> bool:

@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Clips lent to an engine in another process arrive whole, and always come back."""
 
+import gc
 import multiprocessing
 from types import SimpleNamespace
 
@@ -48,6 +49,35 @@ def test_a_lease_lasts_as_long_as_any_view_and_gaps_are_reused():
     assert arena.allocate((1025,), CPU) is None
     assert arena.offset_of(arena.allocate((1024,), CPU)) == 0
     assert arena.offset_of(second) == 1024
+
+
+def test_a_lease_in_a_reference_cycle_is_collected_once_the_arena_is_idle(
+    request, monkeypatch
+):
+    monkeypatch.setattr(frame_arena, "_keep_sweeping", lambda _: None)
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    arena = arena_of(1024)
+    cycle = [arena.allocate((1,), CPU)]
+    cycle.append(cycle)
+    del cycle
+    for _ in range(3):
+        arena.allocate((1,), CPU)
+        arena.sweep()
+        assert arena.leased_bytes == 512
+    arena.sweep()
+    assert arena.leased_bytes == 0
+
+
+def test_an_arena_sweeps_itself(request, monkeypatch):
+    monkeypatch.setattr(frame_arena, "_SWEEP_SECONDS", 0.01)
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    arena = arena_of(512)
+    cycle = [arena.allocate((1,), CPU)]
+    cycle.append(cycle)
+    del cycle
+    until(lambda: arena.leased_bytes == 0)
 
 
 def run_engine(tensors, commands):

@@ -14,7 +14,8 @@ from PIL import Image
 from vllm.platforms import current_platform
 
 from .. import gpu_ipc_memory
-from ..frame_arena import is_leased, wait_for
+from ..frame_arena import is_leased
+from ..gpu_waits import wait_for
 from ..image import normalize_image
 from ..prepared_image import ImageOffer
 from ..stages import note_backend, stage

@@ -15,6 +15,7 @@ import torch
 
 from vllm.multimodal import gpu_ipc_memory
 
+from ..gpu_waits import wait_for
 from ..stages import stage
 from .base import BackendRefusal
 from .container import StreamFormat
@@ -200,10 +201,7 @@ class NvdecClip:
                     if recruits:
                         self._recruit()
             finally:
-                # A stream's own `synchronize` would spin on a core.
-                done = torch.cuda.Event(blocking=True)
-                done.record(slot.stream)
-                done.synchronize()
+                wait_for(slot.stream)
 
     @stage("fit")
     def _fit(self, fitter: GpuFitter, surface: torch.Tensor, rows: list[int]) -> None:

@@ -16,12 +16,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 import torch
 
-from vllm.multimodal.frame_arena import (
-    FrameArena,
-    leased_view,
-    move_to_host,
-    wait_for,
-)
+from vllm.multimodal.frame_arena import FrameArena, leased_view, move_to_host, offset_in
+from vllm.multimodal.gpu_waits import wait_for
 from vllm.v1.request import RequestStatus
 
 from .tensor_ipc import (
@@ -122,11 +118,8 @@ class ArenaReceiver(TensorIpcReceiver):
         )
 
     def _is_lent(self, data: object) -> bool:
-        return isinstance(data, torch.Tensor) and any(
-            data.device == link.memory.device
-            and 0 <= data.data_ptr() - link.memory.data_ptr() < link.memory.nbytes
-            for link in self._links.values()
-        )
+        links = self._links.values()
+        return any(offset_in(link.memory, data) is not None for link in links)
 
     def watch(self, request: "Request") -> None:
         """Call from the model's thread, for each request that is scheduled."""
