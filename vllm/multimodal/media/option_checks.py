@@ -62,12 +62,17 @@ def _check_loader(name: str) -> None:
 
 
 def is_built_in_loader(name: str) -> bool:
+    """A plugin's subclass is not: it may load as ours do, but with other options."""
     loader = VIDEO_LOADER_REGISTRY.name2class.get(name)
     return getattr(loader, "__module__", "") == "vllm.multimodal.video"
 
 
 def video_loader_name(options: Mapping[str, Any], models_loader: str | None) -> str:
     return options.get("video_backend", models_loader) or envs.VLLM_VIDEO_LOADER_BACKEND
+
+
+def video_decoder_name(options: Mapping[str, Any], loader: str) -> str:
+    return loader if loader == "pynvvideocodec" else options.get("backend", "opencv")
 
 
 def _check_video(options: dict[str, Any], models_loader: str | None) -> None:
@@ -77,9 +82,7 @@ def _check_video(options: dict[str, Any], models_loader: str | None) -> None:
         return
     for name in options:
         require_known(name, _VIDEO_OPTIONS, "video option")
-    backend = options.get("backend", "opencv")
-    if loader == "pynvvideocodec":
-        backend = loader
+    backend = video_decoder_name(options, loader)
     require_known(backend, _BACKEND_OPTION_DEFAULTS, "video backend")
     resolve_video_backend_kwargs(backend, options)
     if options.get("frame_recovery") and backend != "opencv":

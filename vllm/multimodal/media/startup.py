@@ -10,7 +10,12 @@ from vllm import envs
 from vllm.transformers_utils.processor import get_video_processor_cls_name
 
 from ..video import get_video_loader_backend_for_processor
-from .option_checks import check_media_io_kwargs, is_built_in_loader, video_loader_name
+from .option_checks import (
+    check_media_io_kwargs,
+    is_built_in_loader,
+    video_decoder_name,
+    video_loader_name,
+)
 
 if TYPE_CHECKING:
     from vllm.config import ModelConfig
@@ -33,10 +38,10 @@ class MediaStartup:
         self.warm_ups: list[Callable[[], None]] = []
         options = kwargs.get("video", {})
         loader = video_loader_name(options, models_loader)
-        backend = loader if loader == "pynvvideocodec" else options.get("backend")
+        backend = video_decoder_name(options, loader)
         is_ours = is_built_in_loader(loader) and envs.VLLM_MEDIA_CONNECTOR == "http"
         # The default backend has no device and nothing to compile.
-        if takes_video and is_ours and backend not in (None, "opencv"):
+        if takes_video and is_ours and backend != "opencv":
             from ..video_decoders.warmup import check_installed, warm_up
 
             check_installed(backend, options)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vllm import envs
+from vllm.entrypoints.caption.endpoint import REPLICAS_HEADER
 
 _TEMPORARY = ("client_body", "proxy", "fastcgi", "scgi", "uwsgi")
 _CONFIG = """\
@@ -32,7 +33,7 @@ http {{
         listen {address};
         client_max_body_size {body_mb}m;
         # `vllm caption` keeps as many clips in flight as this calls for.
-        add_header X-vLLM-Replicas {replicas} always;
+        add_header {replicas_header} {replicas} always;
         location / {{
             proxy_pass http://replicas;
             proxy_http_version 1.1;
@@ -83,5 +84,6 @@ def nginx_config(address: str, sockets: Sequence[Path], pid_file: Path) -> str:
         ),
         address=_quoted(address),
         body_mb=largest * 4 // 3 + 16 if largest > 0 else 0,
+        replicas_header=REPLICAS_HEADER,
         replicas=len(sockets),
     )
