@@ -1,0 +1,37 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Give the memory that decoding has freed back to the system.
+
+glibc keeps freed pictures in the arena of the thread that allocated them, and has up
+to eight arenas for each core. A decoder's short-lived threads visit them all, so a
+server would grow for hours, though nothing leaks.
+"""
+
+import ctypes
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache
+
+# Pages that are given back must be faulted in again, so this is not done per item.
+_DELAY_SECONDS = 10
+_timer: threading.Timer | None = None
+
+
+@cache
+def _malloc_trim() -> Callable[[ctypes.c_size_t], int] | None:
+    is_linux = sys.platform == "linux"
+    return getattr(ctypes.CDLL(None), "malloc_trim", None) if is_linux else None
+
+
+def trim_heap_soon() -> None:
+    """Trim once in a few seconds, on a thread, however often this is called."""
+    global _timer
+    trim = _malloc_trim()
+    # Two callers at once would only trim twice.
+    if trim is None or (_timer is not None and _timer.is_alive()):
+        return
+    timer = threading.Timer(_DELAY_SECONDS, trim, [ctypes.c_size_t(0)])
+    timer.name, timer.daemon = "trim-heap", True
+    timer.start()
+    _timer = timer
