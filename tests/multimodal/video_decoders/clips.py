@@ -45,6 +45,7 @@ def encode(
     matrix=None,
     passes=1,
     blank=False,
+    rate=25,
     **options,
 ):
     """`times` are milliseconds. `params` goes to x264 or x265, the rest to FFmpeg."""
@@ -62,7 +63,7 @@ def encode(
         with av.open(file, "w", container, container_options=muxing) as output:
             stream = output.add_stream(
                 ENCODERS.get(codec, codec),
-                25,
+                rate,
                 {key.replace("__", "-"): str(value) for key, value in options.items()},
             )
             context = stream.codec_context

@@ -34,9 +34,32 @@ every_backend = pytest.mark.parametrize("backend", BACKENDS)
 SLOWING = (*range(0, 1200, 40), *range(1200, 4200, 300))
 
 
-@pytest.mark.parametrize("container", ["mp4", "matroska", "mpegts", "flv", "h264"])
-def test_a_constant_rate_is_exact(container):
-    assert build_index(encode(container=container)).timeline.source == (40, 25.0, 1.6)
+@pytest.mark.parametrize("rate", [10, 25, 50])
+@pytest.mark.parametrize("codec", ["h264", "hevc"])
+@pytest.mark.parametrize("container", ["mp4", "matroska", "mpegts", "mpeg", "bare"])
+def test_a_constant_rate_is_exact(container, codec, rate):
+    data = encode(codec, codec if container == "bare" else container, rate=rate)
+    timeline = build_index(data).timeline
+    assert timeline.source == (40, rate, 40 / rate)
+    assert timeline.is_even
+
+
+def test_a_constant_rate_is_exact_in_flv():
+    assert build_index(encode(container="flv")).timeline.source == (40, 25.0, 1.6)
+
+
+def test_a_bare_stream_does_not_take_a_clock_for_its_rate():
+    assert build_index(encode(container="h264", times=SLOWING)).timeline.fps == 25
+
+
+@every_backend
+def test_a_bare_stream_that_starts_at_an_open_group(backend):
+    whole = encode("hevc", "hevc", params="keyint=12:bframes=4:repeat-headers=1")
+    data = whole[whole.index(b"\0\0\0\1\x40\1", 4) :]
+    pictures = decode_all(data)
+    frames, metadata = load(data, [0, 5], backend=backend)
+    assert metadata["total_num_frames"] == len(pictures) == 28
+    np.testing.assert_array_equal(frames, pictures[[0, 5]])
 
 
 @pytest.mark.parametrize(

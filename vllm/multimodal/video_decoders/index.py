@@ -124,7 +124,9 @@ def _display_order(packets: Packets, may_reorder: bool) -> Ints | None:
     return None if (order == in_decode_order).all() or is_tied.any() else order
 
 
-def _is_decodable(flags: Ints, ranks: Ints, is_parsed: bool) -> npt.NDArray[np.bool_]:
+def _is_decodable(
+    flags: Ints, ranks: Ints, is_parsed: bool, is_ordered: bool
+) -> npt.NDArray[np.bool_]:
     """Which packets give a picture when the whole stream is decoded."""
     entries = np.flatnonzero(flags & ENTRY)
     if not entries.size:
@@ -135,7 +137,8 @@ def _is_decodable(flags: Ints, ranks: Ints, is_parsed: bool) -> npt.NDArray[np.b
     if flags[first] & OPEN_ENTRY:
         is_lost = is_decodable & (ranks < ranks[first])
         is_lost &= flags & DECODABLE_LEADING == 0
-        if not is_parsed and (first or is_lost.any()):
+        is_uncertain = not is_ordered if is_parsed else first or is_lost.any()
+        if is_uncertain:
             raise IndexMismatchError("it starts inside a group of pictures")
         is_decodable &= ~is_lost
     return is_decodable
@@ -183,15 +186,17 @@ def build_index(data: bytes) -> VideoIndex:
         if order is None:
             order = np.arange(len(packets.flags))
         ranks = np.argsort(order)
-        is_shown = _is_decodable(packets.flags, ranks, bitstream.is_parsed)
+        is_shown = _is_decodable(packets.flags, ranks, bitstream.is_parsed, is_ordered)
         frame_packets = order[(is_shown & ~packets.is_discarded)[order]]
         if not frame_packets.size:
             raise InvalidVideoError("it has no frames")
 
         stamps = packets.stamps[frame_packets]
         last_duration = int(packets.durations[frame_packets[-1]])
-        if not is_ordered and not np.isnan(stamps).any():
-            stamps = np.sort(stamps)
+        if not is_ordered:
+            # MPEG-PS stamps only some packets, and those cannot be put in order.
+            is_sparse = np.isnan(stamps).any()
+            stamps = np.full_like(stamps, np.nan) if is_sparse else np.sort(stamps)
         timeline = Timeline.of(stream, stamps, last_duration)
         _warn_if_cut(stream, packets, timeline)
 

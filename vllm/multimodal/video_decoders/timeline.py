@@ -11,9 +11,21 @@ import numpy.typing as npt
 from .base import VideoSourceMetadata
 
 _DEFAULT_FPS = 25.0
+# In a variable-rate stream, the codec's header gives a clock's rate instead.
+_MAX_CODEC_FPS = 480
 # Streams can be spliced, and then their clock jumps. A longer step is a splice.
 _SPLICED_CONTAINERS = ("mpegts", "mpeg")
 _SPLICE_SECONDS = 10.0
+
+
+def _stated_rates(stream: Any, has_stamps: bool) -> list[float]:
+    """The rates in the headers, the most credible first."""
+    rates = [stream.average_rate, stream.guessed_rate]
+    if not has_stamps:
+        # FFmpeg gives every bare stream an average of 25.
+        rates.insert(0, stream.codec_context.framerate)
+        rates = [rate for rate in rates if rate and rate <= _MAX_CODEC_FPS]
+    return [float(rate) for rate in rates if rate and rate > 0]
 
 
 @dataclass(frozen=True)
@@ -48,8 +60,7 @@ class Timeline:
         the timestamps bear them out.
         """
         tick = float(stream.time_base or 0)
-        rates = (stream.average_rate, stream.guessed_rate)
-        stated = [float(rate) for rate in rates if rate and rate > 0]
+        stated = _stated_rates(stream, has_stamps=not np.isnan(stamps).all())
         steps = np.diff(stamps) * tick
         is_sound = steps >= 0
         if stream.container.format.name in _SPLICED_CONTAINERS:
