@@ -87,12 +87,29 @@ def test_soundfile_refuses_what_it_would_cut_short(muxer, options, live, copies)
         assert len(audio) / rate == pytest.approx(2 * copies, abs=0.1)
 
 
+@pytest.mark.parametrize("rate", [8000, 22050, 44100])
 @pytest.mark.parametrize(
     "options", ["-write_xing 0", "-write_id3v1 1 -metadata title=a"]
 )
-def test_soundfile_reads_a_whole_mp3(options):
-    audio, rate = load(encode("mp3", options), "soundfile")
-    assert len(audio) / rate == pytest.approx(2, abs=0.06)
+def test_soundfile_reads_a_whole_mp3(options, rate):
+    audio, _ = load(encode("mp3", options, rate), "soundfile")
+    assert len(audio) == pytest.approx(2 * rate, abs=2304)
+
+
+def test_soundfile_refuses_to_lose_a_few_frames_of_a_low_rate_mp3():
+    data = encode("mp3", "-q:a 7 -write_xing 0", 8000, seconds=0.4)
+    with pytest.raises(ValueError, match="does not state its length"):
+        load(data, "soundfile")
+
+
+@pytest.mark.parametrize("codec", ["f32le", "alaw", "mulaw", "s24le"])
+def test_soundfile_never_takes_wave64_for_another_encoding(codec):
+    data = encode("w64", f"-c:a pcm_{codec}", channels=3)
+    if codec == "s24le":
+        np.testing.assert_array_equal(load(data, "soundfile")[0], load(data, "pyav")[0])
+    else:
+        with pytest.raises(ValueError, match="Wave64"):
+            load(data, "soundfile")
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Decode audio with libsndfile, and refuse what it would read only a part of."""
+"""Decode audio with libsndfile, and refuse what it would misread or cut short."""
 
 import io
 from collections.abc import Iterator
@@ -20,8 +20,8 @@ except ImportError:
 
 # libsndfile knows these by a file's name when it has no header.
 _HEADERLESS = (".au", ".gsm", ".snd", ".vox", ".vox6", ".vox8")
-# Two frames, which may be padding or the error of an estimated length.
-_MP3_SLACK_SAMPLES = 2304
+# They may be padding, or the error of an estimated length.
+_MP3_SLACK_FRAMES = 2
 
 
 def _refusal(cause: str) -> UnreadableAudioError:
@@ -38,6 +38,14 @@ def _blocks(sound: Any, block_size: int) -> Iterator[Block]:
         yield samples.T, sound.samplerate
 
 
+def _check_encoding(sound: Any, data: bytes) -> None:
+    """libsndfile takes every Wave64 with an extensible header for integer PCM."""
+    if sound.format == "W64":
+        at = data.find(b"fmt \xf3\xac") + 24
+        if data.startswith(b"\xfe\xff", at) and not data.startswith(b"\1\0", at + 24):
+            raise _refusal("it is Wave64 with an extensible header")
+
+
 def _check_whole(sound: Any, data: bytes, position: int) -> None:
     kind = sound.format
     if kind == "OGG" and data.rfind(b"OggS\0\2") > data.find(b"OggS\0\0") > 0:
@@ -46,7 +54,8 @@ def _check_whole(sound: Any, data: bytes, position: int) -> None:
         # libsndfile stops at the length that it read or guessed at the start.
         end = len(data) - 128 * data[-128:].startswith(b"TAG")
         unread = data[position:end].partition(b"APETAGEX")[0].rstrip(b"\0")
-        if len(unread) * sound.frames > _MP3_SLACK_SAMPLES * position:
+        slack = _MP3_SLACK_FRAMES * (1152 if sound.samplerate >= 32000 else 576)
+        if len(unread) * sound.frames > slack * position:
             raise _refusal("it is an MP3 that is joined or does not state its length")
 
 
@@ -67,6 +76,7 @@ def load(
     by_name = isinstance(encoded, str) and encoded.lower().endswith(_HEADERLESS)
     try:
         with Stream(encoded if by_name else file) as sound:
+            _check_encoding(sound, data)
             blocks = at_rate(_blocks(sound, size), sr, pyav.resample, size)
             audio, rate = gather(blocks, mono or sound.channels == 1, limits)
             if not by_name:
