@@ -4,7 +4,7 @@
 
 import io
 import struct
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 
 import av
@@ -103,6 +103,23 @@ def remux(data, container, skip_packets=0, hide_frames=0, restamp=False):
                 packet.pts, packet.dts = packet.pts - shift, packet.dts - shift
             packet.stream = stream
             output.mux(packet)
+    return file.getvalue()
+
+
+def side_by_side(container, clips, defaults):
+    """One file with a stream for each clip. `defaults` are the ones marked as such."""
+    file = io.BytesIO()
+    with ExitStack() as stack:
+        output = stack.enter_context(av.open(file, "w", container))
+        sources = [stack.enter_context(av.open(io.BytesIO(clip))) for clip in clips]
+        for number, source in enumerate(sources):
+            stream = output.add_stream_from_template(source.streams[0], opaque=True)
+            stream.disposition = int(number in defaults)
+        for source, stream in zip(sources, output.streams):
+            for packet in source.demux():
+                if packet.size:
+                    packet.stream = stream
+                    output.mux(packet)
     return file.getvalue()
 
 

@@ -27,7 +27,7 @@ from vllm.multimodal.video_decoders.container import (
 from vllm.multimodal.video_decoders.index import BITSTREAMS, build_index
 from vllm.multimodal.video_decoders.mp4_table import read_sample_table
 
-from .clips import decode_all, encode, load, remux
+from .clips import decode_all, encode, load, remux, side_by_side
 
 BACKENDS = ["opencv", "pyav", "auto", "torchcodec"]
 every_backend = pytest.mark.parametrize("backend", BACKENDS)
@@ -90,6 +90,22 @@ def test_the_sample_table_says_what_the_demuxer_says(make, is_plain, monkeypatch
 
 
 @every_backend
+@pytest.mark.parametrize("container", ["mp4", "matroska"])
+@pytest.mark.parametrize(("defaults", "shown"), [([0], 0), ([1], 1), ([0, 1], 0)])
+def test_of_two_cameras_the_default_is_shown(backend, container, defaults, shown):
+    clips = [encode(blank=True), encode()]
+    frames, _ = load(side_by_side(container, clips, defaults), [3, 30], backend=backend)
+    np.testing.assert_array_equal(frames, decode_all(clips[shown])[[3, 30]])
+
+
+@every_backend
+def test_a_still_does_not_hide_the_clip_behind_it(backend):
+    data = side_by_side("mp4", [encode(frames=1), encode()], [0])
+    frames, _ = load(data, [3, 30], backend=backend)
+    np.testing.assert_array_equal(frames, decode_all(encode())[[3, 30]])
+
+
+@every_backend
 def test_variable_rate_frames_keep_their_times(backend):
     _, metadata = load(encode(times=SLOWING), [0, 20, 35, 39], backend=backend)
     assert metadata["frames_indices"] == [0, 20, 35, 39]
@@ -118,7 +134,9 @@ def test_constant_rate_metadata_reaches_the_model_unchanged():
 )
 def test_pictures_are_turned_upright(backend, matrix, turn):
     data = encode(frames=8, matrix=matrix)
-    frames, _ = load(data, [1, 6], backend=backend)
+    frames, metadata = load(data, [1, 6], backend=backend)
+    is_mirrored = matrix[0] * matrix[3] < matrix[1] * matrix[2]
+    assert is_mirrored or "fallback" not in metadata["video_backend"]
     np.testing.assert_array_equal(frames, turn(decode_all(data)[[1, 6]]))
 
 

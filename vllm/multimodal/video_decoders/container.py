@@ -83,6 +83,8 @@ class StreamFormat:
     codec_tag: str
     bits_per_coded_sample: int
     level: int = 0
+    stream_index: int = 0
+    is_first_video: bool = True
 
     @classmethod
     def of(cls, stream: Any, data: bytes | None = None) -> "StreamFormat":
@@ -108,6 +110,8 @@ class StreamFormat:
             codec_tag=tag,
             bits_per_coded_sample=context.bits_per_coded_sample,
             level=context.level,
+            stream_index=stream.index,
+            is_first_video=stream.index == stream.container.streams.video[0].index,
         )
 
     @property
@@ -156,9 +160,19 @@ def _quick_options() -> dict[str, Any]:
     return {**decoder_options(), "skip_loop_filter": "all", "skip_idct": "all"}
 
 
+def _main_video(container: Any) -> Any:
+    """Never a cover. A clip before a still, then the default, then the first."""
+    videos = container.streams.video
+    return min(
+        (s for s in videos if not s.disposition & Disposition.attached_pic),
+        key=lambda s: (s.frames == 1, not s.disposition & Disposition.default),
+        default=None,
+    )
+
+
 @contextmanager
 def open_video(data: bytes) -> Iterator[Any]:
-    """Yield the file's first video stream that is not a cover picture."""
+    """Yield the video stream that a player would show."""
     if cause := why_not_media(data):
         raise InvalidVideoError(cause)
     try:
@@ -173,10 +187,7 @@ def open_video(data: bytes) -> Iterator[Any]:
         cause = why_unopenable(data, getattr(error, "strerror", None))
         raise InvalidVideoError(cause) from None
     with container:
-        videos = container.streams.video
-        stream = next(
-            (s for s in videos if not s.disposition & Disposition.attached_pic), None
-        )
+        stream = _main_video(container)
         if stream is None:
             raise InvalidVideoError("it has no video stream")
         context = stream.codec_context

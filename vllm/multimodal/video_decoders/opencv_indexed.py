@@ -77,6 +77,8 @@ def decode_opencv_indexed(
     def decode(index: VideoIndex) -> DecodedVideo:
         format_ = index.format
         index.require_one_format()
+        if not format_.is_first_video:
+            raise BackendRefusal("a video stream other than the first")
         if not index.is_ordered and len(index.frame_packets) < len(index.flags):
             raise BackendRefusal("hidden frames in a stream without display times")
         sample = sampler(index.timeline, index.keyframes)

@@ -43,6 +43,16 @@ def _check_format(index: VideoIndex) -> None:
         raise BackendRefusal(f"full-range {format_.pix_fmt}")
 
 
+def _check_decoder(decoder: Any, index: VideoIndex) -> None:
+    if decoder.stream_index != index.format.stream_index:
+        raise BackendRefusal("a file in which it prefers another video stream")
+    if len(decoder) != len(index.timeline.times):
+        raise BackendRefusal("a stream whose frames it miscounts")
+    clockwise_turns = -round((decoder.metadata.rotation or 0) / 90) % 4
+    if _ROTATIONS[clockwise_turns] != index.format.orientation:
+        raise BackendRefusal("a picture that it turns another way")
+
+
 def decode_torchcodec_cpu(
     index: VideoIndex, sampler: Sampler, **options: Any
 ) -> DecodedVideo:
@@ -58,8 +68,7 @@ def decode_torchcodec_cpu(
     try:
         make_decoder = TorchCodecVideoBackendMixin.make_torchcodec_decoder
         decoder = make_decoder(index.data, **options)
-        if len(decoder) != len(times):
-            raise BackendRefusal("a stream whose frames it miscounts")
+        _check_decoder(decoder, index)
         for number, rows in sorted(sample.rows.items()):
             stop_if_cancelled()
             frame = decoder.get_frame_at(number)
