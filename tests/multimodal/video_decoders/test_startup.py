@@ -181,6 +181,8 @@ def test_an_unreadable_file_is_a_400(tmp_path, modality, name, kind, cause):
         {"video_backend": "nothing"},
         {"backend": "torchcodec", "frame_recovery": True},
         {"backend": "nothing"},
+        {"video_backend": "glmga", "fps": 0},
+        {"video_backend": "qwen2_vl", "temporal_patch_size": 0},
     ],
     ids=str,
 )
@@ -190,6 +192,11 @@ def test_a_requests_wrong_option_is_a_400(tmp_path, options):
     with pytest.raises(ValueError) as caught:
         connector.fetch_video((tmp_path / "clip").as_uri())
     assert create_error_response(caught.value).error.code == 400
+
+
+def test_a_clip_too_short_for_qwen2_vl_says_so():
+    with pytest.raises(ValueError, match="at least 2 frames of a video"):
+        VIDEO_LOADER_REGISTRY.load("qwen2_vl").load_bytes(encode(frames=1))
 
 
 def test_a_request_cannot_set_resource_options():

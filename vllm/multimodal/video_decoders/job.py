@@ -65,9 +65,15 @@ def make_sampler(
     def sample(timeline: Timeline, keyframes: list[int]) -> Sample:
         total = len(timeline.times)
         source = loader_cls._prepare_source(timeline.source)
-        chosen = loader_cls.compute_frames_index_to_sample(
-            source=source, target=target, **sampling_kwargs
-        )
+        try:
+            chosen = loader_cls.compute_frames_index_to_sample(
+                source=source, target=target, **sampling_kwargs
+            )
+        except ArithmeticError as error:
+            raise ValueError(
+                f"Cannot sample a video of {total} frames with fps={target.fps}, "
+                f"num_frames={target.num_frames} and {sampling_kwargs}: {error}."
+            ) from error
         # Some rules choose nothing from a clip shorter than their interval.
         frames = [int(frame) for frame in chosen] or [0]
         if not 0 <= min(frames) <= max(frames) < total:
