@@ -31,9 +31,12 @@ def resident_share(addresses):
     return np.mean([is_resident(address) for address in addresses])
 
 
-def fetch_an_image():
+def fetch_an_image(is_async=True):
     url = encode_image_url(Image.new("RGB", (8, 8)))
-    asyncio.run(MediaConnector().fetch_image_async(url))
+    if is_async:
+        asyncio.run(MediaConnector().fetch_image_async(url))
+    else:
+        MediaConnector().fetch_image(url)
 
 
 @pytest.fixture(autouse=True)
@@ -48,14 +51,15 @@ def no_trim_pending():
     cancel()
 
 
-def test_loading_media_leads_to_a_trim(monkeypatch):
+@pytest.mark.parametrize("is_async", [False, True])
+def test_loading_media_leads_to_a_trim(monkeypatch, is_async):
     blocks = [np.ones(BLOCK, np.uint8) for _ in range(400)]
     middles = [block.ctypes.data + BLOCK // 2 for block in blocks[::2]]
     del blocks[::2]
     assert resident_share(middles) > 0.5
 
     monkeypatch.setattr(heap, "_DELAY_SECONDS", 0)
-    fetch_an_image()
+    fetch_an_image(is_async)
     heap._timer.join()
     assert resident_share(middles) < 0.5
 

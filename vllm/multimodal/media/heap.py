@@ -4,7 +4,7 @@
 
 glibc keeps freed pictures in the arena of the thread that allocated them, and has up
 to eight arenas for each core. A decoder's short-lived threads visit them all, so a
-server would grow for hours, though nothing leaks.
+server grows under load, though nothing leaks.
 """
 
 import ctypes
