@@ -13,10 +13,19 @@ from servers import VLLM
 
 
 @pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    with demo.serve(demo.ON_CPU, tmp_path_factory.mktemp("serve") / "log") as server:
+def log(tmp_path_factory):
+    return tmp_path_factory.mktemp("serve") / "log"
+
+
+@pytest.fixture(scope="module")
+def url(log):
+    with demo.serve(demo.ON_CPU, log) as server:
         server.wait_until_ready()
         yield server.url
+
+
+def test_the_processor_is_warm_before_the_first_request(url, log):
+    assert "Multi-modal warmup completed" in log.read_text()
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Faults that show at start, and faults that are the request's."""
 
+import base64
+
 import pytest
 
 from vllm.config import ModelConfig, VllmConfig
@@ -197,6 +199,16 @@ def test_a_requests_wrong_option_is_a_400(tmp_path, options):
 def test_a_clip_too_short_for_qwen2_vl_says_so():
     with pytest.raises(ValueError, match="at least 2 frames of a video"):
         VIDEO_LOADER_REGISTRY.load("qwen2_vl").load_bytes(encode(frames=1))
+
+
+def test_a_clip_too_short_for_qwen3_vl_says_so(tmp_path):
+    url = f"data:video/mp4;base64,{base64.b64encode(encode(frames=1)).decode()}"
+    content = [{"type": "video_url", "video_url": {"url": url}}]
+    with pytest.raises(ValueError, match="at least 2 frames of a video, but got 1"):
+        start(tmp_path).render_chat(
+            [[{"role": "user", "content": content}]],
+            ChatParams(chat_template_content_format="string"),
+        )
 
 
 def test_a_request_cannot_set_resource_options():
