@@ -42,6 +42,8 @@ def image_file(kind="JPEG", mode="RGB", size=(1500, 810), turn=None, **options):
     if turn:
         options["exif"] = Image.Exif()
         options["exif"][0x0112] = turn
+    if kind == "MPO":
+        options |= {"save_all": True, "append_images": [image.reduce(2)]}
     image.save(file := io.BytesIO(), kind, **options)
     return file.getvalue()
 
@@ -52,6 +54,7 @@ ORDINARY = {
     "4:2:2": {"subsampling": 1},
     "odd size": {"size": (333, 211)},
     **{f"orientation {turn}": {"turn": turn} for turn in range(2, 9)},
+    "a phone's, with a second picture": {"kind": "MPO", "turn": 3},
 }
 UNUSUAL = {
     "progressive": {"progressive": True},
@@ -167,22 +170,38 @@ def test_whoever_looks_at_a_prepared_image_sees_the_real_one():
     np.testing.assert_array_equal(image.resize((9, 9)), real.resize((9, 9)))
 
 
+@pytest.mark.parametrize("kind", ["JPEG", "MPO"])
 @pytest.mark.parametrize("turn", range(10))
-def test_orientation_is_read_as_pillow_does(turn):
+def test_orientation_is_read_as_pillow_does(turn, kind):
     """torchcodec turns pictures on the CPU too, so that decoder will do."""
-    data = image_file(size=(40, 24), turn=turn)
+    data = image_file(kind, size=(40, 24), turn=turn)
     header = Image.open(io.BytesIO(data))
-    stored = decode_jpeg(nvjpeg.without_exif(header, data)).permute(1, 2, 0)
+    stored = decode_jpeg(nvjpeg.without_exif(data)).permute(1, 2, 0)
     upright = nvjpeg._upright(stored, nvjpeg.orientation_of(header))
     np.testing.assert_array_equal(upright, ImageOps.exif_transpose(header))
 
 
-@pytest.mark.parametrize("kind", [*UNUSUAL, "cut"])
+def check_for_nvjpeg(data):
+    nvjpeg.check_file(Image.open(io.BytesIO(data)), data)
+
+
+@pytest.mark.parametrize("kind", UNUSUAL)
 def test_unusual_files_are_kept_from_nvjpeg(kind):
-    data = image_file(**UNUSUAL.get(kind, {}))
-    data = data[: len(data) // 2] if kind == "cut" else data
     with pytest.raises(BackendRefusal):
-        nvjpeg.check_file(Image.open(io.BytesIO(data)), data)
+        check_for_nvjpeg(image_file(**UNUSUAL[kind]))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"restart_marker_rows": 1}, {"kind": "MPO"}], ids=str
+)
+def test_only_a_whole_scan_goes_to_nvjpeg(options):
+    data = image_file(**options)
+    check_for_nvjpeg(data + b"\xff\xe1 a phone's trailer")
+    head, tail = data[:5000], data[5000:]
+    with pytest.raises(BackendRefusal, match="cut short"):
+        check_for_nvjpeg(head)
+    with pytest.raises(BackendRefusal, match="damaged scan"):
+        check_for_nvjpeg(head + b"\xff\x5a" + tail)
 
 
 def test_chroma_is_smoothed_as_libjpeg_does():

@@ -3,6 +3,7 @@
 """`image_backend: nvjpeg`: decode an ordinary JPEG and resize it on the GPU."""
 
 import io
+import re
 import threading
 from contextlib import nullcontext
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
 
 from vllm.platforms import current_platform
 
@@ -32,6 +34,15 @@ _decoding = threading.Lock()
 _streams = threading.local()
 # 4:4:4, 4:2:2 and 4:2:0
 _SAMPLINGS = [[luma, (1, 1), (1, 1)] for luma in [(1, 1), (2, 1), (2, 2)]]
+# What ends a scan: not a stuffed byte, a restart or padding.
+_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
+_END_OF_IMAGE = b"\xff\xd9"
+
+
+def _scan_start(data: bytes) -> int:
+    """`Image.open` stops there too, but rewinds a file with several pictures."""
+    JpegImageFile(file := io.BytesIO(data))
+    return file.tell()
 
 
 def check_file(header: Any, data: bytes) -> None:
@@ -49,9 +60,11 @@ def check_file(header: Any, data: bytes) -> None:
         raise BackendRefusal("an unusual chroma subsampling")
     if header.width * header.height > MAX_JPEG_PIXELS:
         raise BackendRefusal("a size over its limit")
-    # Pillow has read up to the scan. nvJPEG would make up what a cut file lacks.
-    if data.find(b"\xff\xd9", header.fp.tell()) < 0:
+    # nvJPEG would make up what a cut file lacks.
+    if (marker := _MARKER.search(data, _scan_start(data))) is None:
         raise BackendRefusal("a JPEG that is cut short")
+    if marker[0] != _END_OF_IMAGE:
+        raise BackendRefusal("a damaged scan, or several")
 
 
 def orientation_of(header: Image.Image) -> Orientation:
@@ -66,16 +79,16 @@ def orientation_of(header: Image.Image) -> Orientation:
     return Orientation(transpose, flip_x=bool(column), flip_y=bool(row))
 
 
-def without_exif(header: Any, data: bytes) -> bytes:
+def without_exif(data: bytes) -> bytes:
     """torchcodec would turn the picture by its own reading of the metadata."""
-    scan = header.fp.tell()
+    scan = _scan_start(data)
     return data[:scan].replace(b"Exif\0\0", bytes(6)) + data[scan:]
 
 
 def _decode(header: Any, data: bytes, device: torch.device) -> torch.Tensor:
     from torchcodec.decoders import decode_jpeg
 
-    data = without_exif(header, data)
+    data = without_exif(data)
     with _decoding:
         try:
             planes: Any = decode_jpeg(data, device=device)
