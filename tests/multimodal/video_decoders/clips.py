@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Clips made on the spot, and the pictures that a plain, full decode gives."""
 
+import base64
 import io
 import struct
 from contextlib import ExitStack, suppress
@@ -167,3 +168,7 @@ def assert_close(actual, expected):
     error = np.abs(actual.astype(np.int16) - expected)
     assert error.mean() <= 0.5
     assert np.percentile(error, 99) <= 2
+
+
+def data_url(data):
+    return f"data:video/mp4;base64,{base64.b64encode(data).decode()}"

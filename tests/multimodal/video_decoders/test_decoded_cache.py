@@ -3,7 +3,6 @@
 """A repeated clip is decoded once, and only for requests that ask alike."""
 
 import asyncio
-import base64
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,7 +15,7 @@ from vllm.multimodal import video as video_module
 from vllm.multimodal.media.decoded_cache import DecodedMediaCache
 from vllm.renderers import ChatParams, renderer_from_config
 
-from .clips import encode
+from .clips import data_url, encode
 from .test_waits import until
 from .tiny_models import write_model
 
@@ -42,7 +41,7 @@ def decodes(renderer, monkeypatch):
 
 async def render(renderer, frames=40, salt=None, options=None, **video):
     data = encode(frames=frames, size=(640, 360), preset="ultrafast")
-    url = f"data:video/mp4;base64,{base64.b64encode(data).decode()}"
+    url = data_url(data)
     content = [{"type": "video_url", "video_url": {"url": url}}]
     _, (prompt,) = await renderer.render_chat_async(
         [[{"role": "user", "content": content}]],

@@ -3,7 +3,6 @@
 """Resizing while decoding must leave the model's input as it was."""
 
 import asyncio
-import base64
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import cache
@@ -22,7 +21,7 @@ from vllm.multimodal.video_decoders.fit import FrameFit, offering_frame_fit
 from vllm.renderers import ChatParams, renderer_from_config
 from vllm.utils.torch_utils import set_default_torch_num_threads
 
-from .clips import assert_close, encode
+from .clips import assert_close, data_url, encode
 from .tiny_models import write_model
 
 QWEN = ["Qwen2VL", "Qwen2_5_VL", "Qwen3VL", "Qwen3VLMoe"]
@@ -67,7 +66,7 @@ def render(renderer_of, monkeypatch):
 
     def run(family, options=None, early=True, is_async=False, **video):
         renderer = renderer_of(family)
-        url = f"data:video/mp4;base64,{base64.b64encode(clip()).decode()}"
+        url = data_url(clip())
         content = [{"type": "video_url", "video_url": {"url": url}}]
         arguments = (
             [[{"role": "user", "content": content}]],

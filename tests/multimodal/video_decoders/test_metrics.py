@@ -3,7 +3,6 @@
 """Each item's time, packets, fallbacks and failures reach Prometheus."""
 
 import asyncio
-import base64
 import json
 import re
 from pathlib import Path
@@ -18,7 +17,7 @@ from vllm.multimodal.media import MediaConnector
 from vllm.multimodal.metrics import media_metrics, recording_stages
 from vllm.v1.metrics.prometheus import unregister_vllm_metrics
 
-from .clips import encode
+from .clips import data_url, encode
 
 
 @pytest.fixture
@@ -44,7 +43,7 @@ def change():
 
 
 def fetch(data, **options):
-    url = f"data:video/mp4;base64,{base64.b64encode(data).decode()}"
+    url = data_url(data)
     connector = MediaConnector({"video": {"num_frames": 2, **options}})
     return asyncio.run(connector.fetch_video_async(url))
 

@@ -2,8 +2,6 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Faults that show at start, and faults that are the request's."""
 
-import base64
-
 import pytest
 
 from vllm.config import ModelConfig, VllmConfig
@@ -17,7 +15,7 @@ from vllm.multimodal.video_decoders import nvdec, warmup
 from vllm.platforms import current_platform
 from vllm.renderers import ChatParams, renderer_from_config
 
-from .clips import encode
+from .clips import data_url, encode
 from .tiny_models import write_model
 
 
@@ -202,7 +200,7 @@ def test_a_clip_too_short_for_qwen2_vl_says_so():
 
 
 def test_a_clip_too_short_for_qwen3_vl_says_so(tmp_path):
-    url = f"data:video/mp4;base64,{base64.b64encode(encode(frames=1)).decode()}"
+    url = data_url(encode(frames=1))
     content = [{"type": "video_url", "video_url": {"url": url}}]
     with pytest.raises(ValueError, match="at least 2 frames of a video, but got 1"):
         start(tmp_path).render_chat(
