@@ -5,7 +5,10 @@
 import asyncio
 import ctypes
 import mmap
+import os
 import platform
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -18,6 +21,18 @@ from vllm.multimodal.utils import encode_image_url
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
 # Under the size from which glibc maps a block on its own.
 BLOCK = 100_000
+# malloc_stats lists the arenas on stderr.
+MANY_THREADS = """
+import ctypes, threading
+from vllm.multimodal.media import heap
+heap._ARENAS = 12  # Under glibc's own limit, even on two cores.
+heap.limit_arenas()
+together = threading.Barrier(30)
+threads = [threading.Thread(target=together.wait) for _ in range(30)]
+for step in (threading.Thread.start, threading.Thread.join):
+    list(map(step, threads))
+ctypes.CDLL(None).malloc_stats()
+"""
 
 
 def resident_share(addresses):
@@ -69,3 +84,19 @@ def test_many_loads_share_one_trim(monkeypatch):
     for _ in range(3):
         fetch_an_image()
     assert [thread.name for thread in threading.enumerate()].count("trim-heap") == 1
+
+
+@pytest.mark.parametrize(
+    ("env", "arenas"),
+    [
+        ({}, 12),
+        ({"MALLOC_ARENA_MAX": "20"}, 20),
+        ({"GLIBC_TUNABLES": "glibc.malloc.arena_max=20"}, 20),
+    ],
+)
+def test_arenas_are_limited_unless_the_user_has_chosen(monkeypatch, env, arenas):
+    monkeypatch.delenv("MALLOC_ARENA_MAX", raising=False)
+    monkeypatch.delenv("GLIBC_TUNABLES", raising=False)
+    command = [sys.executable, "-P", "-c", MANY_THREADS]
+    done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+    assert done.stderr.count("Arena ") == arenas, done.stderr
