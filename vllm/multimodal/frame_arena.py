@@ -13,8 +13,10 @@ import time
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
 import torch
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
@@ -23,9 +25,9 @@ from vllm.platforms import current_platform
 from vllm.utils.math_utils import round_up
 from vllm.utils.mem_constants import GiB_bytes
 
-from .gpu_waits import wait_for
+from .gpu_waits import on_own_stream
 from .metrics import media_metrics
-from .patch_layout import PatchPacker
+from .patch_layout import PackedFrames, PatchPacker
 
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
@@ -69,10 +71,8 @@ def move_to_host(elem: "MultiModalFieldElem") -> None:
         elem.data = tensor.clone()
         return
     try:
-        stream = torch.cuda.Stream(tensor.device)
-        with torch.cuda.device(tensor.device), stream:
+        with on_own_stream(tensor.device):
             copy = tensor.to("cpu", non_blocking=True)
-        wait_for(stream)
     except RuntimeError:
         logger.exception("A clip keeps its GPU lease until its request ends.")
     else:
@@ -87,6 +87,7 @@ class FrameArena:
         """Whether a live engine process can take tensors from it."""
         self.holders = weakref.WeakValueDictionary[int, "MultiModalFieldElem"]()
         """By offset, what a request in this process refers to each lease through."""
+        self._retired = weakref.WeakValueDictionary[int, "MultiModalFieldElem"]()
         self._leases: dict[int, int] = {}
         self._was_used = False
         self._lock = threading.Lock()
@@ -102,6 +103,14 @@ class FrameArena:
         self, shape: tuple[int, ...], device: torch.device
     ) -> torch.Tensor | None:
         """Room for bytes of this shape. It never waits: the host is the way round."""
+        room = self._first_fit(shape, device)
+        while room is None and self._vacate_retired():
+            room = self._first_fit(shape, device)
+        return room
+
+    def _first_fit(
+        self, shape: tuple[int, ...], device: torch.device
+    ) -> torch.Tensor | None:
         size = round_up(math.prod(shape), _ALIGNMENT)
         with self._lock:
             offset = 0
@@ -130,12 +139,30 @@ class FrameArena:
             return fit
         return replace(fit, packer=replace(fit.packer, allocate=self.allocate))
 
-    def vacate(self, tensor: torch.Tensor) -> None:
-        """The engine is done with it, but its request here lives on."""
+    def _take_holder(self, tensor: torch.Tensor) -> "MultiModalFieldElem | None":
         offset = self.offset_of(tensor)
         elem = None if offset is None else self.holders.pop(offset, None)
-        if elem is not None and elem.data is tensor:
+        return elem if elem is not None and elem.data is tensor else None
+
+    def vacate(self, tensor: torch.Tensor) -> None:
+        """The engine is done with it, but its request here lives on."""
+        if (elem := self._take_holder(tensor)) is not None:
             move_to_host(elem)
+
+    def retire(self, tensor: torch.Tensor) -> None:
+        """Vacate it once its room is wanted. Most requests end before that."""
+        if (elem := self._take_holder(tensor)) is not None:
+            self._retired[id(elem)] = elem
+
+    def _vacate_retired(self) -> bool:
+        """The latest, whose request has the longest to go. False if there is none."""
+        try:
+            _, elem = self._retired.popitem()
+        except KeyError:
+            return False
+        if self.offset_of(elem.data) is not None:
+            move_to_host(elem)
+        return True
 
     def _release(self, offset: int) -> None:
         # No lock: the garbage collector may call this from inside `allocate`.
@@ -145,14 +172,18 @@ class FrameArena:
         return offset_in(self.memory, tensor)
 
     def sweep(self) -> None:
-        """Collect garbage if leases are out, and none was granted since the last call.
+        """End what leases it can, if none was granted since the last call.
 
         A failed request can hold its lease through a traceback's reference cycle,
         and an idle process would never collect that. A collection stops every
         thread, so an arena that still has room for its clips is left alone.
         """
         was_used, self._was_used = self._was_used, False
-        if self._leases and not was_used:
+        if was_used:
+            return
+        while self._vacate_retired():
+            pass
+        if self._leases:
             gc.collect()
 
 
@@ -163,6 +194,23 @@ def _keep_sweeping(reference: "weakref.ref[FrameArena]") -> None:
             return
         arena.sweep()
         del arena
+
+
+def lend_again(video: Any, fit: "FrameFit | None") -> Any:
+    """Let a repeat go the way that its clip first did, from the cached frames.
+
+    Making its patches on the CPU and sending them costs far more.
+    """
+    frames, packer = video[0], fit.packer if fit else None
+    if not (isinstance(frames, PackedFrames) and isinstance(packer, PatchPacker)):
+        return video
+    if frames.patch_device is None or frames.layout != packer.layout:
+        return video
+    # The cache shares its frames with requests that do not go to the engine.
+    own = frames.view(PackedFrames)
+    own.layout = frames.layout
+    own.upload = partial(packer.upload, np.asarray(frames), frames.patch_device)
+    return own, video[1]
 
 
 def is_leased(tensor: torch.Tensor) -> bool:

@@ -2,6 +2,9 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Wait for a GPU without using a core."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 
@@ -11,3 +14,17 @@ def wait_for(stream: torch.cuda.Stream) -> None:
     with torch.cuda.device(stream.device):
         done.record(stream)
         done.synchronize()
+
+
+@contextmanager
+def on_own_stream(device: torch.device) -> Iterator[None]:
+    """The block's work on `device` waits for no other, and is done when it ends."""
+    if device.type == "cpu":
+        yield
+        return
+    stream = torch.cuda.Stream(device)
+    try:
+        with torch.cuda.device(device), stream:
+            yield
+    finally:
+        wait_for(stream)

@@ -14,6 +14,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from .gpu_waits import on_own_stream
 from .video_decoders.fit import DeviceFrames, FrameFit
 
 Allocate = Callable[[tuple[int, ...], torch.device], torch.Tensor | None]
@@ -98,6 +99,10 @@ class PackedFrames(np.ndarray):
     """If None, they are made when they are needed."""
     plain: "PackedFrames | None" = None
     """The same frames, for keeping without the patches."""
+    patch_device: torch.device | None = None
+    """Where a decoder wrote the patches, if one did."""
+    upload: Callable[[], torch.Tensor | None] | None = None
+    """Writes them there again, if it can."""
 
 
 @dataclass(frozen=True)
@@ -128,14 +133,28 @@ class PatchPacker:
         if not is_on_host or not self._is_final(tuple(frames.shape)):
             return frames
         plain = np.ascontiguousarray(frames)
+        result, kept = plain.view(PackedFrames), plain.view(PackedFrames)
         if isinstance(written, DevicePatches) and written.frames == len(plain):
             patches = written.patches.flatten(5).flatten(0, 4)
+            kept.patch_device = patches.device
         else:
             patches = self.layout.pack(plain)
-        result, kept = plain.view(PackedFrames), plain.view(PackedFrames)
         result.layout = kept.layout = self.layout
         result.patches, result.plain = patches, kept
         return result
+
+    def upload(
+        self, frames: npt.NDArray[np.uint8], device: torch.device
+    ) -> torch.Tensor | None:
+        """The patches of frames on the host, made on `device` if it has room."""
+        room = self.on_device(frames.shape, device)
+        picture = self.allocate(frames.shape[1:], device) if self.allocate else None
+        if room is None or picture is None:
+            return None
+        with on_own_stream(device):
+            for row, frame in enumerate(torch.from_numpy(frames)):
+                room.write(row, picture.copy_(frame, non_blocking=True))
+        return room.patches.flatten(5).flatten(0, 4)
 
 
 def _agrees(processor_cls: Any, layout: PatchLayout, count: int | None) -> bool:
@@ -181,6 +200,8 @@ def take_patches(
     patches, frames.patches = frames.patches, None
     if (frames.layout, frames.shape) != (layout, shape):
         return None
+    if patches is None and may_be_on_gpu and frames.upload:
+        patches = frames.upload()
     if patches is None:
         patches = layout.pack(np.asarray(frames))
     return {

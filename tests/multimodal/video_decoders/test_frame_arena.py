@@ -11,6 +11,7 @@ import torch
 
 from vllm.config.multimodal import MultiModalConfig
 from vllm.multimodal import frame_arena, gpu_ipc_memory
+from vllm.multimodal import video as video_module
 from vllm.multimodal.frame_arena import FrameArena, track_leases
 from vllm.multimodal.inputs import (
     MultiModalFieldElem,
@@ -18,8 +19,15 @@ from vllm.multimodal.inputs import (
     MultiModalKwargsItem,
 )
 from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
+from vllm.multimodal.media.decoded_cache import DecodedMediaCache, reusing_decoded_media
 from vllm.multimodal.patch_layout import PatchLayout, PatchPacker, take_patches
-from vllm.multimodal.video_decoders.fit import FrameFit, offering_frame_fit
+from vllm.multimodal.video_decoders import decode_video
+from vllm.multimodal.video_decoders.fit import (
+    FrameFit,
+    device_frames,
+    keep_device_frames,
+    offering_frame_fit,
+)
 from vllm.platforms import current_platform
 from vllm.v1.engine.arena_ipc import ArenaReceiver, ArenaSender
 from vllm.v1.request import RequestStatus
@@ -80,6 +88,37 @@ def test_an_arena_sweeps_itself(request, monkeypatch):
     until(lambda: arena.leased_bytes == 0)
 
 
+def lease(arena, value):
+    elem = MultiModalFieldElem(arena.allocate((4,), CPU).fill_(value), FIELD)
+    assert track_leases(MultiModalKwargsItem({"x": elem}))
+    return elem
+
+
+def test_a_retired_clip_moves_only_when_its_room_is_wanted_or_the_arena_idles(
+    monkeypatch,
+):
+    monkeypatch.setattr(frame_arena, "_keep_sweeping", lambda _: None)
+    arena = arena_of(4 * 512)
+    elems = [lease(arena, value) for value in range(3)]
+
+    def are_inside():
+        return [arena.offset_of(elem.data) is not None for elem in elems]
+
+    arena.retire(elems[0].data)
+    arena.retire(elems[1].data)
+    elems.append(lease(arena, 3))
+    assert are_inside() == [True] * 4
+    elems.append(lease(arena, 4))
+    assert are_inside() == [True, False, True, True, True]
+    arena.sweep()
+    assert are_inside()[0]
+    arena.sweep()
+    assert are_inside() == [False, False, True, True, True]
+    elems.append(lease(arena, 5))
+    assert arena.allocate((1,), CPU) is None
+    assert [elem.data.tolist() for elem in elems] == [[n] * 4 for n in range(6)]
+
+
 def run_engine(tensors, commands):
     """The engine's part, around the real receiver and decoder."""
     receiver = ArenaReceiver(tensors)
@@ -137,6 +176,9 @@ def test_a_lease_comes_back_however_its_request_goes(request, device):
     arena.allocate((1,), engine.device)
     arena.memory.share_memory_()
 
+    def has_room():
+        return arena.allocate((1,), engine.device) is not None
+
     # Encoded, or found in the engine's caches; preempted; aborted.
     endings = [{"num_output_tokens": 1}, {"status": RequestStatus.PREEMPTED}]
     for value, ending in enumerate(
@@ -146,8 +188,9 @@ def test_a_lease_comes_back_however_its_request_goes(request, device):
         assert engine.send(item) == [value] * 4
         assert engine.tell({}) == [value] * 4
         assert arena.leased_bytes == 512
+        assert not has_room()
         engine.tell(ending)
-        until(lambda: arena.leased_bytes == 0)
+        until(has_room)
         # Both sides can still use the clip, though its place is overwritten.
         engine.item(99)
         assert item["x"].data.tolist() == [value] * 4
@@ -158,6 +201,7 @@ def test_a_lease_comes_back_however_its_request_goes(request, device):
     engine.encoder.encode(item)
     assert engine.send(item) == [7] * 4
     engine.tell(endings[0])
+    del item
     until(lambda: arena.leased_bytes == 0)
 
     engine.send(engine.item(8))
@@ -224,4 +268,44 @@ def test_patches_on_the_gpu_equal_the_host_paths(monkeypatch, video):
     batch = FIELD.reduce_data(elems, device="cuda", pin_memory=True)
     assert torch.equal(batch.cpu(), both[1].repeat(2, 1))
     del both, elems
+    assert arena.leased_bytes == 0
+
+
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]
+)
+def test_a_repeat_goes_through_the_arena_from_the_cached_frames(monkeypatch, device):
+    shape, device = (5, 64, 96, 3), torch.device(device)
+    layout, fit = PatchLayout(16, 2, 2), FrameFit(lambda *_: shape[1:3], "bicubic")
+    host_fit = FrameFit(fit.size, fit.filter, PatchPacker(layout, fit))
+    # Six frames' patches, and one frame on its way up.
+    arena = arena_of(7 * 64 * 96 * 3)
+    cache, decodes = DecodedMediaCache(1 << 20, "sha256"), []
+
+    def decode_as_a_gpu_does(*args, **kwargs):
+        video = decode_video(*args, **kwargs)
+        frames, packed = torch.from_numpy(video[0]), device_frames(shape, device)
+        for row, frame in enumerate(frames):
+            packed.write(row, frame.to(device))
+        keep_device_frames(packed, frames)
+        decodes.append(frames)
+        return video
+
+    def patches(fit, may_be_on_gpu=True):
+        with offering_frame_fit(lambda: fit), reusing_decoded_media(cache, None):
+            loader = VideoMediaIO(ImageMediaIO(), 5, backend="pyav")
+            frames, _ = loader.load_bytes(encode())
+        return take_patches(frames, layout, shape, may_be_on_gpu)["pixel_values_videos"]
+
+    monkeypatch.setattr(video_module, "decode_video", decode_as_a_gpu_does)
+    expected = patches(arena.lend_to(host_fit)).cpu().clone()
+    arena.memory.zero_().tolist()
+    others = [patches(host_fit), patches(arena.lend_to(host_fit), may_be_on_gpu=False)]
+    repeat = patches(arena.lend_to(host_fit))
+    others.append(patches(arena.lend_to(host_fit)))  # The arena is full.
+    assert len(decodes) == 1
+    assert arena.offset_of(repeat) == 0
+    assert [arena.offset_of(tensor) for tensor in others] == [None] * 3
+    assert all(torch.equal(tensor.cpu(), expected) for tensor in (repeat, *others))
+    del repeat
     assert arena.leased_bytes == 0

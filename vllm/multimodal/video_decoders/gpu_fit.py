@@ -18,6 +18,7 @@ from .fit import FrameOutput, Size
 from .picture_colours import LUMA_WEIGHTS
 
 _BLOCK = 1024
+_RESAMPLE_BLOCK = 512
 # Triton compiles a kernel on first use, and not safely from several threads.
 launching = threading.Lock()
 
@@ -104,15 +105,16 @@ def _convert(  # type: ignore[no-untyped-def]
 def _resample(  # type: ignore[no-untyped-def]
     source, target, count, old, new, inner, taps, is_cubic, BLOCK: tl.constexpr
 ):
-    """Resize the middle axis of [outer, old, inner], with an antialiased filter."""
+    """Resize the middle axis of [outer, old, inner, 3], with an antialiased filter."""
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     mask = at < count
-    line = source + at // (new * inner) * old * inner + at % inner
+    line = source + (at // (new * inner) * old * inner + at % inner) * 3
     scale = old / new
     stretch = tl.maximum(scale, 1.0)
     centre = (at // inner % new + 0.5) * scale
     first = tl.floor(centre - taps / 2 + 0.5).to(tl.int32)
-    total, weights = tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK], tl.float32)
+    red, green = tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK], tl.float32)
+    blue, weights = tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK], tl.float32)
     for tap in range(taps):
         position = first + tap
         inside = (position >= 0) & (position < old)
@@ -120,9 +122,14 @@ def _resample(  # type: ignore[no-untyped-def]
         tent = tl.maximum(1 - tl.abs(distance), 0.0)
         weight = tl.where(is_cubic != 0, _cubic(distance, -0.5), tent)
         weight = tl.where(inside, weight, 0.0)
-        total += weight * tl.load(line + position * inner, mask & inside, 0)
+        pixel = line + position * inner * 3
+        red += weight * tl.load(pixel, mask & inside, 0)
+        green += weight * tl.load(pixel + 1, mask & inside, 0)
+        blue += weight * tl.load(pixel + 2, mask & inside, 0)
         weights += weight
-    _store_byte(target + at, tl.floor(total / weights + 0.5), mask)
+    _store_byte(target + at * 3, tl.floor(red / weights + 0.5), mask)
+    _store_byte(target + at * 3 + 1, tl.floor(green / weights + 0.5), mask)
+    _store_byte(target + at * 3 + 2, tl.floor(blue / weights + 0.5), mask)
 
 
 def _stage_sizes(source: Size, output: FrameOutput) -> list[Size]:
@@ -140,16 +147,17 @@ def _resize(source: torch.Tensor, target: torch.Tensor, is_cubic: bool) -> None:
     axis = 0 if source.shape[1] == target.shape[1] else 1
     old, new = source.shape[axis], target.shape[axis]
     taps = math.ceil((4 if is_cubic else 2) * max(old / new, 1))
-    _resample[(math.ceil(target.numel() / _BLOCK),)](
+    pixels = target.numel() // 3
+    _resample[(math.ceil(pixels / _RESAMPLE_BLOCK),)](
         source,
         target,
-        target.numel(),
+        pixels,
         old,
         new,
-        source.stride(axis),
+        source.stride(axis) // 3,
         taps,
         int(is_cubic),
-        BLOCK=_BLOCK,
+        BLOCK=_RESAMPLE_BLOCK,
     )
 
 

@@ -79,7 +79,7 @@ class ArenaSender(TensorIpcSender):
     def _take_back(self, arena: FrameArena, returns: Connection) -> None:
         with suppress(EOFError, OSError):
             while True:
-                arena.vacate(self._lent.pop(returns.recv()))
+                arena.retire(self._lent.pop(returns.recv()))
         # The pipe closes when the engine's process ends, however it does.
         arena.has_reader = False
         self._lent.clear()
