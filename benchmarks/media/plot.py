@@ -18,11 +18,10 @@ def results(name: str) -> list[dict[str, Any]]:
 
 def server(key: str) -> Bars:
     bars: Bars = {"stock pynvvideocodec": {}, "ours": {}}
-    for model in ("2b", "8b"):
-        for row in results(f"w_{model}"):
-            if row["arm"] == "W":
-                name = "ours" if row["server"] == "ours" else "stock pynvvideocodec"
-                bars[name][f"{model.upper()}\n{row['cores']} cores"] = row[key]
+    for row in results("w_resident"):
+        if row["arm"] == "W":
+            name = "stock pynvvideocodec" if row["server"] == "stock" else "ours"
+            bars[name][f"{row['cores']} core{'s' * (row['cores'] > 1)}"] = row[key]
     return bars
 
 
@@ -40,9 +39,9 @@ def loader() -> Bars:
 
 def main() -> None:
     panels = {
-        "Workload W: clips/s": server("clips_per_s"),
-        "Workload W: front-end CPU ms per clip": server("front_end_cpu_ms"),
-        "Loader alone: clips/s": loader(),
+        "Workload W, H100: clips/s": server("clips_per_s"),
+        "Workload W, H100: front-end CPU ms per clip": server("front_end_cpu_ms"),
+        "Loader alone, H200: clips/s": loader(),
     }
     figure, axes = plt.subplots(1, 3, figsize=(13, 3.6), layout="constrained")
     for axis, (title, bars) in zip(axes, panels.items()):
