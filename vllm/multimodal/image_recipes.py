@@ -52,7 +52,7 @@ class QwenPatches:
         room = allocate(axes, picture.device) if allocate else None
         room = picture.new_empty(axes) if room is None else room
         DevicePatches(self.layout, 1, room).write(0, picture)
-        return room.flatten(5).flatten(0, 4)
+        return PatchLayout.as_rows(room)
 
     def output(self, pixels: list[torch.Tensor], sources: list[Size]) -> dict[str, Any]:
         grids = [self.layout.grid((1, *self.sizes(size)[0], 3)) for size in sources]

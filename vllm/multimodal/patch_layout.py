@@ -51,6 +51,11 @@ class PatchLayout:
         blocks = (rows // self.merge, columns // self.merge, self.merge, self.merge)
         return (time, *blocks, 3, self.temporal, self.patch, self.patch)
 
+    @staticmethod
+    def as_rows(patches: torch.Tensor) -> torch.Tensor:
+        """From the shape that `axes` gives to the encoder's: a row for each patch."""
+        return patches.flatten(5).flatten(0, 4)
+
     def places(self, row: int, frames: int) -> list[tuple[int, int]]:
         """Where a frame goes in time. The last one also fills its patch."""
         end = row + 1 + (-frames % self.temporal if row == frames - 1 else 0)
@@ -72,7 +77,7 @@ class PatchLayout:
             for time, step in self.places(row, len(frames)):
                 target = patches.view(line)[time, ..., step, :, 0]
                 target[...] = source.transpose(1, 4, 2, 5, 0, 3)
-        return torch.from_numpy(patches).flatten(5).flatten(0, 4)
+        return self.as_rows(torch.from_numpy(patches))
 
 
 @dataclass(frozen=True)
@@ -135,7 +140,7 @@ class PatchPacker:
         plain = np.ascontiguousarray(frames)
         result, kept = plain.view(PackedFrames), plain.view(PackedFrames)
         if isinstance(written, DevicePatches) and written.frames == len(plain):
-            patches = written.patches.flatten(5).flatten(0, 4)
+            patches = self.layout.as_rows(written.patches)
             kept.patch_device = patches.device
         else:
             patches = self.layout.pack(plain)
@@ -148,13 +153,14 @@ class PatchPacker:
     ) -> torch.Tensor | None:
         """The patches of frames on the host, made on `device` if it has room."""
         room = self.on_device(frames.shape, device)
-        picture = self.allocate(frames.shape[1:], device) if self.allocate else None
-        if room is None or picture is None:
+        if room is None or self.allocate is None:
+            return None
+        if (picture := self.allocate(frames.shape[1:], device)) is None:
             return None
         with on_own_stream(device):
             for row, frame in enumerate(torch.from_numpy(frames)):
                 room.write(row, picture.copy_(frame, non_blocking=True))
-        return room.patches.flatten(5).flatten(0, 4)
+        return self.layout.as_rows(room.patches)
 
 
 def _agrees(processor_cls: Any, layout: PatchLayout, count: int | None) -> bool:

@@ -94,6 +94,13 @@ def lease(arena, value):
     return elem
 
 
+def test_a_vacated_clip_moves_at_once():
+    arena = arena_of(512)
+    elem = lease(arena, 7)
+    arena.vacate(elem.data)
+    assert (arena.leased_bytes, elem.data.tolist()) == (0, [7] * 4)
+
+
 def test_a_retired_clip_moves_only_when_its_room_is_wanted_or_the_arena_idles(
     monkeypatch,
 ):
