@@ -103,6 +103,8 @@ class FrameArena:
         self, shape: tuple[int, ...], device: torch.device
     ) -> torch.Tensor | None:
         """Room for bytes of this shape. It never waits: the host is the way round."""
+        if not self.has_reader or math.prod(shape) > self.num_bytes:
+            return None
         room = self._first_fit(shape, device)
         while room is None and self._vacate_retired():
             room = self._first_fit(shape, device)
@@ -118,7 +120,7 @@ class FrameArena:
                 if start - offset >= size:
                     break
                 offset = start + length
-            if not self.has_reader or offset + size > self.num_bytes:
+            if offset + size > self.num_bytes:
                 return None
             if self.memory is None:
                 self.memory = torch.empty(

@@ -17,12 +17,17 @@ def wait_for(stream: torch.cuda.Stream) -> None:
 
 
 @contextmanager
-def on_own_stream(device: torch.device) -> Iterator[None]:
-    """The block's work on `device` waits for no other, and is done when it ends."""
+def on_own_stream(
+    device: torch.device, stream: torch.cuda.Stream | None = None
+) -> Iterator[None]:
+    """The block's work on `device` waits for no other, and is done when it ends.
+
+    Torch reuses freed memory only on the same stream, so frequent callers keep one.
+    """
     if device.type == "cpu":
         yield
         return
-    stream = torch.cuda.Stream(device)
+    stream = stream or torch.cuda.Stream(device)
     try:
         with torch.cuda.device(device), stream:
             yield

@@ -114,6 +114,7 @@ def test_a_retired_clip_moves_only_when_its_room_is_wanted_or_the_arena_idles(
     arena.retire(elems[0].data)
     arena.retire(elems[1].data)
     elems.append(lease(arena, 3))
+    assert arena.allocate((arena.num_bytes + 1,), CPU) is None
     assert are_inside() == [True] * 4
     elems.append(lease(arena, 4))
     assert are_inside() == [True, False, True, True, True]

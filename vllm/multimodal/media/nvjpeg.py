@@ -17,7 +17,7 @@ from vllm.platforms import current_platform
 
 from .. import gpu_ipc_memory
 from ..frame_arena import is_leased
-from ..gpu_waits import wait_for
+from ..gpu_waits import on_own_stream, wait_for
 from ..image import normalize_image
 from ..prepared_image import ImageOffer
 from ..stages import note_backend, stage
@@ -154,12 +154,9 @@ def decode_jpeg(
     if not hasattr(_streams, "stream"):
         _streams.stream = torch.cuda.Stream(device)
     lease = memory.acquire(needed) if memory else nullcontext()
-    with lease, torch.cuda.device(device), _streams.stream:
+    with lease, on_own_stream(device, _streams.stream):
         trim_cache(device)
-        try:
-            return _to_pixels(header, data, turn, source, offer, device), source
-        finally:
-            wait_for(_streams.stream)
+        return _to_pixels(header, data, turn, source, offer, device), source
 
 
 def require_gpu() -> None:

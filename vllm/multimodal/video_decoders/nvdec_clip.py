@@ -15,7 +15,7 @@ import torch
 
 from vllm.multimodal import gpu_ipc_memory
 
-from ..gpu_waits import wait_for
+from ..gpu_waits import on_own_stream
 from ..stages import stage
 from .base import BackendRefusal
 from .container import StreamFormat
@@ -183,7 +183,7 @@ class NvdecClip:
         if recruits:
             self._recruit()
         slot.stream = slot.stream or torch.cuda.Stream(self._device)
-        with torch.cuda.device(self._device), slot.stream:
+        with on_own_stream(self._device, slot.stream):
             trim_cache(self._device)
             if slot.key != self._key:
                 slot.clear()
@@ -191,17 +191,14 @@ class NvdecClip:
                 slot.key, slot.num_bytes = self._key, self._decoder_bytes
             fitter = GpuFitter(job.index.format, job.output, self._device)
             run: Run | None = first
-            try:
-                while run is not None:
-                    pictures = slot.decoder.pictures(job.payloads(run))
-                    for number, picture in run.pick(pictures):
-                        surface = slot.decoder.surface(picture)
-                        self._fit(fitter, surface, job.rows[number])
-                    run = self._next_run()
-                    if recruits:
-                        self._recruit()
-            finally:
-                wait_for(slot.stream)
+            while run is not None:
+                pictures = slot.decoder.pictures(job.payloads(run))
+                for number, picture in run.pick(pictures):
+                    surface = slot.decoder.surface(picture)
+                    self._fit(fitter, surface, job.rows[number])
+                run = self._next_run()
+                if recruits:
+                    self._recruit()
 
     @stage("fit")
     def _fit(self, fitter: GpuFitter, surface: torch.Tensor, rows: list[int]) -> None:

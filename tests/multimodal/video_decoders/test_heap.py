@@ -15,8 +15,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from vllm.config import ModelConfig, VllmConfig
 from vllm.multimodal.media import MediaConnector, heap
 from vllm.multimodal.utils import encode_image_url
+from vllm.renderers import base, renderer_from_config
+
+from .tiny_models import write_model
 
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
 # Under the size from which glibc maps a block on its own.
@@ -100,3 +104,11 @@ def test_arenas_are_limited_unless_the_user_has_chosen(monkeypatch, env, arenas)
     command = [sys.executable, "-P", "-c", MANY_THREADS]
     done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
     assert done.stderr.count("Arena ") == arenas, done.stderr
+
+
+def test_a_front_end_that_takes_media_limits_its_arenas(monkeypatch, tmp_path):
+    calls = []
+    monkeypatch.setattr(base, "limit_arenas", lambda: calls.append(1))
+    write_model("Qwen3VL", tmp_path)
+    renderer_from_config(VllmConfig(model_config=ModelConfig(str(tmp_path))))
+    assert calls == [1]

@@ -1,22 +1,21 @@
 # SPDX-License-Identifier: Apache-2.0
 """`vllm caption` on a GPU: its own choice of decoder and budget, and its own MPS."""
 
-import json
 import shutil
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
-from servers import VLLM
 
 from vllm.benchmarks.media_clips import generate_clip
 from vllm.platforms import current_platform
 
-MAKE_MODEL = Path(__file__).parents[2] / "benchmarks/media/make_model.py"
+from .harness import OUT, VLLM, alive, read_lines, until
+
+MAKE_MODEL = Path(__file__).parents[3] / "benchmarks/media/make_model.py"
 CLIPS = 24
 OPTIONS = """
 --enforce-eager --max-model-len=2048 --max-tokens=8 --max-inflight=2
@@ -37,16 +36,9 @@ def started_by(process, mark):
     return {*found, *process.children(recursive=True)}
 
 
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
 @pytest.mark.gpu
 @pytest.mark.skipif(not current_platform.is_cuda(), reason="needs an NVIDIA GPU")
 def test_a_killed_run_leaves_nothing_and_resumes(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TEST_MARK", str(tmp_path))
     # No daemon listens there, so the command starts its own.
     monkeypatch.setenv("CUDA_MPS_PIPE_DIRECTORY", str(tmp_path))
@@ -56,25 +48,23 @@ def test_a_killed_run_leaves_nothing_and_resumes(tmp_path, monkeypatch):
     Path("clips/empty.mp4").touch()
     for number in range(CLIPS):
         shutil.copy(clip, f"clips/{number}.mp4")
-    output = Path("out.jsonl")
-    command = [*VLLM, "caption", "clips", "-o", output, "--model=model", *OPTIONS]
+    command = [*VLLM, "caption", "clips", "-o", OUT, "--model=model", *OPTIONS]
 
     process = psutil.Popen(command)
     try:
-        while not output.exists() or output.read_text().count("\n") < 3:
-            assert process.poll() is None
-            time.sleep(0.01)
+        until(lambda: len(read_lines()) >= 3 or process.poll() is not None, 900)
+        assert process.poll() is None
         process.suspend()
         started = started_by(process, str(tmp_path))
         assert any("nvidia-cuda-mps" in other.name() for other in started)
     finally:
         with suppress(psutil.NoSuchProcess):
             process.kill()
-    assert not list(filter(is_alive, psutil.wait_procs(started, 40)[1]))
-    assert output.read_text().count("\n") < CLIPS
+    until(lambda: not alive(other.pid for other in started), 40)
+    assert len(read_lines()) < CLIPS
 
     assert subprocess.run([*command, "--mm-tensor-ipc=torch_shm"]).returncode == 1
-    lines = list(map(json.loads, output.read_text().splitlines()))
+    lines = read_lines()
     assert len(lines) == len({line["id"] for line in lines}) == CLIPS + 1
     (failed,) = (line for line in lines if "error" in line)
     assert "it is empty" in failed["error"]
