@@ -194,7 +194,7 @@ def run(args: argparse.Namespace, scratch: Path, stack: ExitStack) -> None:
     for server in servers.values():
         server.wait_until_ready(API_PROCESSES)
     for name, server in servers.items():
-        measure(server, clip, 48, 48, everything, {})
+        measure(server, clip, args.concurrency, args.concurrency, everything, {})
         for cores in args.cores:
             # Stock does not come near the GPU's limit on few cores: fewer clips do.
             count = args.requests // (4 if name == "stock" and cores <= 2 else 1)

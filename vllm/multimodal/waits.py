@@ -90,8 +90,12 @@ def wait_until(
     is_ready: Callable[[], object],
     resource: str,
     has_deadline: bool = True,
+    at_most: float | None = None,
 ) -> None:
-    """Like `changed.wait_for`. It raises when the item is cancelled or overdue."""
+    """Like `changed.wait_for`. It raises when the item is cancelled or overdue.
+
+    Given `at_most`, it returns after that many seconds, or when overdue, ready or not.
+    """
     stop_if_cancelled()
     if is_ready():
         return
@@ -101,9 +105,12 @@ def wait_until(
     try:
         with stage("wait"), waiters.track_inprogress():
             timeout = patience.seconds_left() if has_deadline else None
-            if not changed.wait_for(
+            if at_most is not None:
+                timeout = at_most if timeout is None else min(timeout, at_most)
+            is_in_time = changed.wait_for(
                 lambda: patience.is_cancelled or is_ready(), timeout
-            ):
+            )
+            if not is_in_time and at_most is None:
                 raise MediaBusyError(resource)
     finally:
         patience.conditions.remove(changed)
@@ -120,13 +127,16 @@ class FairQueue:
     def __len__(self) -> int:
         return len(self._tickets)
 
-    def wait_turn(self, is_free: Callable[[], object]) -> None:
+    def wait_turn(
+        self, is_free: Callable[[], object], at_most: float | None = None
+    ) -> None:
         self._tickets.append(ticket := object())
         try:
             wait_until(
                 self._changed,
                 lambda: self._tickets[0] is ticket and is_free(),
                 self._resource,
+                at_most=at_most,
             )
         finally:
             self._tickets.remove(ticket)

@@ -18,8 +18,11 @@ from vllm.entrypoints.serve.exception_handling.register import init_exception_ha
 from vllm.multimodal.gpu_ipc_memory import MultiModalGPUMemoryPool
 from vllm.multimodal.media import MediaConnector
 from vllm.multimodal.video import VIDEO_LOADER_REGISTRY
+from vllm.multimodal.video_decoders import fallback, nvdec, nvdec_pool
 from vllm.multimodal.video_decoders.nvdec_pool import DecoderPool
 from vllm.multimodal.waits import MediaBusyError, run_cancellably
+
+from .clips import encode, load
 
 IMAGE = "data:x/y;base64," + base64.b64encode(b"P6 2 2 255 " + bytes(12)).decode()
 
@@ -107,6 +110,88 @@ def test_those_behind_a_wait_that_gave_up_are_served(monkeypatch):
         monkeypatch.setenv("VLLM_MEDIA_WAIT_TIMEOUT", "60")
         assert pool.acquire(5).nbytes == 5
         assert isinstance(large.exception(), MediaBusyError)
+
+
+@pytest.mark.parametrize(("decoders", "at_once"), [(1, 1), (2, 1), (7, 3)])
+def test_clips_are_prepared_in_order_as_decoders_come_free(
+    monkeypatch, decoders, at_once
+):
+    monkeypatch.setattr(nvdec_pool, "_MAX_SECONDS_IN_LINE", 60)
+    pool, prepared = DecoderPool(decoders, slot_bytes=1), []
+    held = [pool.borrow("a") for _ in range(decoders)]
+
+    def decode(number):
+        with pool.in_line():
+            prepared.append(number)
+            held.append(pool.borrow("a"))
+
+    with ThreadPoolExecutor(6) as threads:
+        for number in range(6):
+            threads.submit(decode, number)
+            until(lambda n=number: len(pool._queue) + len(pool._line) == n + 1)
+        counts = []
+        for left in reversed(range(6)):
+            counts.append(len(prepared))
+            pool.give_back(held.pop())
+            until(
+                lambda n=left: (
+                    len(held) == decoders and len(pool._queue) >= min(n, at_once)
+                )
+            )
+    assert counts == [min(6, at_once + started) for started in range(6)]
+    assert prepared == list(range(6))
+
+
+def test_a_turn_ends_with_a_slot_and_not_with_the_clip(monkeypatch):
+    monkeypatch.setattr(nvdec_pool, "_MAX_SECONDS_IN_LINE", 600)
+    pool = DecoderPool(2, slot_bytes=1)
+
+    def borrow():
+        with pool.in_line():
+            return pool.borrow("a")
+
+    with ThreadPoolExecutor(1) as threads, pool.in_line():
+        second = threads.submit(borrow)
+        until(lambda: len(pool._line) == 1)
+        first = pool.borrow("a")
+        assert second.result(60) is not first
+
+
+@pytest.fixture
+def pool(monkeypatch):
+    """NVDEC's pool, which a clip in a codec that NVDEC is not given never uses."""
+    monkeypatch.setattr(nvdec, "load_nvdec", lambda: None)
+    monkeypatch.setattr(nvdec, "_pool", DecoderPool(1, slot_bytes=1))
+    return nvdec._pool
+
+
+@pytest.mark.parametrize("timeout", ["0", "0.01", "600"])
+def test_a_clip_for_the_cpu_passes_a_line_that_is_stuck(pool, monkeypatch, timeout):
+    monkeypatch.setenv("VLLM_MEDIA_WAIT_TIMEOUT", timeout)
+    with ThreadPoolExecutor(1) as threads, pool.in_line():
+        video = threads.submit(load, encode("mpeg4"), [3], backend="pynvvideocodec")
+        assert "codec mpeg4" in video.result(60)[1]["video_backend"]
+
+
+def test_a_turn_covers_indexing_but_no_cpu_decoding_and_no_error(pool, monkeypatch):
+    turns = {}
+
+    def watch(name):
+        function = getattr(fallback, name)
+
+        def watched(*args):
+            turns[name] = len(pool._next_up)
+            return function(*args)
+
+        monkeypatch.setattr(fallback, name, watched)
+
+    watch("try_index")
+    watch("decode_on_cpu")
+    load(encode("mpeg4"), [3], backend="pynvvideocodec")
+    assert turns == {"try_index": 1, "decode_on_cpu": 0}
+    with pytest.raises(ValueError, match="Invalid or unsupported video"):
+        load(b"not a video", [3], backend="pynvvideocodec")
+    assert not pool._next_up
 
 
 def test_waiting_videos_do_not_hold_up_an_image(monkeypatch):

@@ -3,6 +3,7 @@
 """Hand a video that one backend cannot read rightly to the planned CPU decoder."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 from vllm.logger import init_logger
 
@@ -23,12 +24,17 @@ def decode_or_fall_back(
     decode: Callable[[VideoIndex], DecodedVideo],
     fallback: bool = True,
     index: VideoIndex | IndexMismatchError | None = None,
+    turn: AbstractContextManager[None] | None = None,
 ) -> DecodedVideo:
-    """Call `decode` with the index. If it refuses, say so and use the CPU."""
-    index = index or try_index(data)
+    """Call `decode` with the index. If it refuses, say so and use the CPU.
+
+    `turn` is held for indexing and for `decode`, but not for the CPU.
+    """
     try:
-        if isinstance(index, VideoIndex):
-            return decode(index)
+        with turn or nullcontext():
+            index = index or try_index(data)
+            if isinstance(index, VideoIndex):
+                return decode(index)
         cause = f"a stream where {index}"
     except BackendRefusal as refusal:
         cause = str(refusal)

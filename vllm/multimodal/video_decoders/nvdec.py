@@ -88,5 +88,10 @@ def decode_nvdec(
         return job.result(frames.numpy(), PYNVVIDEOCODEC_VIDEO_BACKEND)
 
     return decode_or_fall_back(
-        PYNVVIDEOCODEC_VIDEO_BACKEND, data, sampler, decode, fallback
+        PYNVVIDEOCODEC_VIDEO_BACKEND,
+        data,
+        sampler,
+        decode,
+        fallback,
+        turn=pool.in_line(),
     )

@@ -3,11 +3,15 @@
 """A process's retained decoders: who may use one, and which stay alive."""
 
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from ..waits import FairQueue
+
+# A clip may turn out to need no decoder, and the one ahead may be slow to index.
+_MAX_SECONDS_IN_LINE = 1.0
 
 
 @dataclass(eq=False)
@@ -32,6 +36,34 @@ class DecoderPool:
         self._idle = [Slot() for _ in range(size)]
         self._changed = threading.Condition()
         self._queue = FairQueue(self._changed, "gpu_decoder")
+        self._line_moved = threading.Condition()
+        self._line = FairQueue(self._line_moved, "gpu_decoder")
+        self._next_up: set[int] = set()
+        """The threads that have had their turn in the line, but no slot yet."""
+
+    @contextmanager
+    def in_line(self) -> Iterator[None]:
+        """Prepare a clip in this block, once few others are ahead of it.
+
+        If a burst of clips shared a busy core, none would reach the GPU until all
+        had been indexed. The turn ends when this thread gets a slot.
+        """
+        limit = max(1, self.size // 2)
+        with self._line_moved:
+            self._line.wait_turn(
+                lambda: len(self._next_up) < limit, _MAX_SECONDS_IN_LINE
+            )
+            self._next_up.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            self._end_turn()
+
+    def _end_turn(self) -> None:
+        with self._line_moved:
+            if threading.get_ident() in self._next_up:
+                self._next_up.remove(threading.get_ident())
+                self._line_moved.notify_all()
 
     def _take(self, key: Hashable, may_replace: bool) -> Slot | None:
         """Prefer a decoder for `key`, then no decoder, then the longest idle."""
@@ -48,6 +80,7 @@ class DecoderPool:
         with self._changed:
             self._queue.wait_turn(lambda: self._idle)
             slot = self._take(key, may_replace=True)
+        self._end_turn()
         assert slot is not None
         return slot
 
