@@ -128,7 +128,9 @@ def test_clips_are_prepared_in_order_as_decoders_come_free(
     with ThreadPoolExecutor(6) as threads:
         for number in range(6):
             threads.submit(decode, number)
-            until(lambda n=number: len(pool._queue) + len(pool._line) == n + 1)
+            queue = pool._queue if number < at_once else pool._line
+            length = number + 1 - (0 if number < at_once else at_once)
+            until(lambda queue=queue, length=length: len(queue) == length)
         counts = []
         for left in reversed(range(6)):
             counts.append(len(prepared))
