@@ -19,7 +19,7 @@ def results(name: str) -> list[dict[str, Any]]:
 def server(key: str) -> Bars:
     bars: Bars = {"stock pynvvideocodec": {}, "ours": {}}
     for row in results("w_resident"):
-        if row["arm"] == "W":
+        if row["arm"] == "W" and row["server"] in ("stock", "resident"):
             name = "stock pynvvideocodec" if row["server"] == "stock" else "ours"
             bars[name][f"{row['cores']} core{'s' * (row['cores'] > 1)}"] = row[key]
     return bars
