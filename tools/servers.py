@@ -22,17 +22,19 @@ VLLM = [sys.executable, "-P", "-m", "vllm.entrypoints.cli.main"]
 def mps(folder: Path) -> Iterator[None]:
     """Run a CUDA MPS daemon that only this process's children use.
 
-    Meanwhile SIGTERM unwinds as Ctrl-C does, so that it and the servers are stopped.
+    Meanwhile SIGTERM unwinds the stack, so that it and the servers are stopped.
     """
+    # Here, as importing vllm is slow and the module's other users need not.
+    from vllm.entrypoints.launchers.utils.signals import exit_on_signals
+
     for name in ("PIPE", "LOG"):
         (path := folder / f"mps-{name.lower()}").mkdir()
         os.environ[f"CUDA_MPS_{name}_DIRECTORY"] = str(path)
     subprocess.run(["nvidia-cuda-mps-control", "-d"], check=True)
-    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        yield
+        with exit_on_signals(signal.SIGTERM):
+            yield
     finally:
-        signal.signal(signal.SIGTERM, handler)
         subprocess.run(["nvidia-cuda-mps-control"], input=b"quit\n", timeout=60)
 
 
