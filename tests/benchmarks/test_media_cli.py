@@ -6,7 +6,7 @@ import json
 import pytest
 
 from vllm.benchmarks import media, media_clips
-from vllm.multimodal.video_decoders.index import build_index
+from vllm.multimodal.video_decoders.planning.index import build_index
 
 
 def run(*arguments):

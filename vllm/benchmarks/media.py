@@ -106,7 +106,7 @@ def add_cli_args(parser: argparse.ArgumentParser) -> None:
 def _video_io(options: Row, args: argparse.Namespace) -> VideoMediaIO:
     fitting: Any = nullcontext()
     if args.size:
-        from vllm.multimodal.video_decoders.fit import FrameFit, offering_frame_fit
+        from vllm.multimodal.prepare.fit import FrameFit, offering_frame_fit
 
         fitting = offering_frame_fit(lambda: FrameFit(lambda *_: args.size, "bicubic"))
     with fitting:

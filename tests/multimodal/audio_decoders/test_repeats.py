@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import soundfile
 
-from vllm.multimodal import stages
+from vllm.multimodal.loading import stages
+from vllm.multimodal.loading.repeats import DecodedMediaCache, reusing_decoded_media
 from vllm.multimodal.media import AudioMediaIO
 from vllm.multimodal.media.base import MediaDecodedBudget
-from vllm.multimodal.media.decoded_cache import DecodedMediaCache, reusing_decoded_media
 
 
 @pytest.fixture

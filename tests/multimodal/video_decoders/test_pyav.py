@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 from vllm.multimodal.video import VideoBackend, VideoTargetMetadata
-from vllm.multimodal.video_decoders.cpu_threads import CpuThreads
-from vllm.multimodal.video_decoders.index import build_index
+from vllm.multimodal.video_decoders.cpu.sequential import decode_sequentially
+from vllm.multimodal.video_decoders.cpu.threads import CpuThreads
 from vllm.multimodal.video_decoders.job import make_sampler
-from vllm.multimodal.video_decoders.sequential import decode_sequentially
+from vllm.multimodal.video_decoders.planning.index import build_index
 
 from .clips import decode_all, encode, load
 

@@ -13,7 +13,7 @@ from vllm.benchmarks.media_measure import GpuMemory
 from vllm.config.multimodal import MultiModalConfig
 from vllm.multimodal import gpu_ipc_memory
 from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
-from vllm.multimodal.video_decoders.fit import FrameFit, offering_frame_fit
+from vllm.multimodal.prepare.fit import FrameFit, offering_frame_fit
 from vllm.utils.mem_constants import GiB_bytes, MiB_bytes
 
 from .clips import assert_close, encode

@@ -16,8 +16,8 @@ from PIL import Image
 
 from vllm import envs
 from vllm.connections import global_http_connection
+from vllm.multimodal.loading.video_info import describe_video
 from vllm.multimodal.video import VideoBackend
-from vllm.multimodal.video_info import describe_video
 
 from .job import CaptionError, local_file
 from .record import Record

@@ -15,7 +15,7 @@ from typing import Any
 import numpy.typing as npt
 import torch
 
-from ..stages import stage
+from ..loading.stages import stage
 
 # torch's convolution copies each input sample once for each window that holds it.
 # Windows that fit the CPU's cache are also faster.

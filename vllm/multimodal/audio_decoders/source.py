@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from ..file_faults import UNKNOWN_FORMAT, why_not_media, why_unopenable
+from ..sources.file_faults import UNKNOWN_FORMAT, why_not_media, why_unopenable
 
 AudioSource = BinaryIO | Path | str
 Encoded = bytes | str

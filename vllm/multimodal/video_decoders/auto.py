@@ -9,8 +9,8 @@ from vllm.multimodal import gpu_ipc_memory
 from vllm.platforms import current_platform
 
 from .base import DecodedVideo
-from .nvdec import decode_nvdec
-from .nvdec_caps import count_engines
+from .nvdec.backend import decode_nvdec
+from .nvdec.caps import count_engines
 
 logger = init_logger(__name__)
 

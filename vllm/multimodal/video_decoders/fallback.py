@@ -7,11 +7,11 @@ from contextlib import AbstractContextManager, nullcontext
 
 from vllm.logger import init_logger
 
-from ..stages import note_fallback
+from ..loading.stages import note_fallback
 from .base import BackendRefusal, DecodedVideo
-from .container import IndexMismatchError, InvalidVideoError
-from .index import VideoIndex, try_index
 from .job import Sampler
+from .planning.container import IndexMismatchError, InvalidVideoError
+from .planning.index import VideoIndex, try_index
 from .pyav import decode_on_cpu
 
 logger = init_logger(__name__)

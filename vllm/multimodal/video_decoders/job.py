@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..stages import note_backend, note_packets, stage
-from ..waits import stop_if_cancelled
+from ..loading.stages import note_backend, note_packets, stage
+from ..loading.waits import stop_if_cancelled
+from ..prepare.fit import FrameOutput, reserve_frames
 from .base import DecodedVideo, VideoSourceMetadata, VideoTargetMetadata
-from .container import StreamFormat
-from .fit import FrameOutput, reserve_frames
-from .index import VideoIndex
 from .limits import check_decode_work
-from .plan import Run, plan_runs
-from .timeline import Timeline
+from .planning.container import StreamFormat
+from .planning.index import VideoIndex
+from .planning.plan import Run, plan_runs
+from .planning.timeline import Timeline
 
 
 @dataclass(frozen=True)

@@ -12,20 +12,20 @@ import numpy.typing as npt
 
 from vllm.logger import init_logger
 
+from ..prepare.cpu_fit import CpuFitter
 from .base import (
     DecodedVideo,
     VideoTargetMetadata,
     check_frame_pixel_limit,
     discard_sampled_frames,
 )
-from .container import HAS_PYAV_19, IndexMismatchError, decoder_options
-from .cpu_fit import CpuFitter
-from .cpu_threads import cpu_threads
-from .index import VideoIndex, try_index
+from .cpu.sequential import decode_sequentially
+from .cpu.threads import cpu_threads
 from .job import Job, Sampler, make_sampler
 from .limits import check_decode_work
-from .plan import Run
-from .sequential import decode_sequentially
+from .planning.container import HAS_PYAV_19, IndexMismatchError, decoder_options
+from .planning.index import VideoIndex, try_index
+from .planning.plan import Run
 
 logger = init_logger(__name__)
 

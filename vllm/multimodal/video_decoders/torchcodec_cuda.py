@@ -13,19 +13,19 @@ import torch
 from vllm.multimodal import gpu_ipc_memory
 
 from .base import BackendRefusal, DecodedVideo
-from .container import StreamFormat
-from .index import VideoIndex
 from .job import Job, Sampler
-from .nvdec_caps import (
+from .nvdec.caps import (
     LABELLED_CODECS,
     TORCHCODEC_COPIES,
     check_format,
     decode_device,
     torchcodec_decoders,
 )
-from .nvdec_clip import NvdecClip, pinned_frames
-from .nvdec_pool import DecoderPool
-from .picture_colours import with_picture_colours
+from .nvdec.clip import NvdecClip, pinned_frames
+from .nvdec.colours import with_picture_colours
+from .nvdec.pool import DecoderPool
+from .planning.container import StreamFormat
+from .planning.index import VideoIndex
 from .pynvvideocodec import get_pynvvideocodec_decoder_gpu_memory_bytes
 
 # Frames that stay on the GPU may take this share of the pool. Decoding has the

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from .base import DecodedVideo, VideoTargetMetadata
+from .cpu.torchcodec import decode_torchcodec_cpu
 from .fallback import decode_or_fall_back
 from .job import make_sampler
 from .torchcodec import TorchCodecVideoBackendMixin
-from .torchcodec_cpu import decode_torchcodec_cpu
 
 
 def decode_torchcodec_indexed(

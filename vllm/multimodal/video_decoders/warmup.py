@@ -15,10 +15,10 @@ import torch
 from vllm.logger import init_logger
 from vllm.platforms import current_platform
 
+from ..prepare.fit import FrameFit, load_fitted
 from ..video import VideoBackend
 from . import _BACKEND_OPTION_DEFAULTS
-from .fit import FrameFit, load_fitted
-from .nvdec_caps import decode_device
+from .nvdec.caps import decode_device
 
 logger = init_logger(__name__)
 

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 import torch
 
-from vllm.multimodal.frame_arena import FrameArena, leased_view, move_to_host, offset_in
-from vllm.multimodal.gpu_waits import wait_for
+from vllm.multimodal.gpu.arena import FrameArena, leased_view, move_to_host, offset_in
+from vllm.multimodal.gpu.streams import wait_for
 from vllm.v1.request import RequestStatus
 
 from .tensor_ipc import (

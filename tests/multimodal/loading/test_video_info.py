@@ -1,0 +1,38 @@
+# SPDX-License-Identifier: Apache-2.0
+import asyncio
+
+from vllm.multimodal.loading.video_info import (
+    VideoInfo,
+    collecting_video_info,
+    describe_video,
+    with_video_info,
+)
+from vllm.multimodal.media import MediaWithBytes
+from vllm.multimodal.prepare.frame_times import with_frame_times
+
+METADATA = {"fps": 4, "frames_indices": [0, 2], "duration": 9, "video_backend": "x"}
+
+
+def test_true_times_come_before_the_frame_rate():
+    assert describe_video(METADATA) == VideoInfo(
+        decoder="x", duration=9, timestamps=[0, 0.5]
+    )
+    timed = with_frame_times(METADATA, {0: 0, 2: 7.25})
+    assert describe_video(timed).timestamps == [0, 7.25]
+    assert describe_video({"frames_indices": [1], "fps": 0}) == VideoInfo()
+
+
+def test_each_request_gets_its_own_videos_in_its_own_order():
+    async def fetch(seconds):
+        await asyncio.sleep(seconds)
+        return MediaWithBytes((None, {"duration": seconds}), b"")
+
+    async def request(*durations):
+        with collecting_video_info() as videos:
+            await asyncio.gather(*(with_video_info(fetch(d)) for d in durations))
+        return [video.duration for video in videos]
+
+    async def both():
+        return await asyncio.gather(request(0.03, 0.01), request(0.02))
+
+    assert asyncio.run(both()) == [[0.03, 0.01], [0.02]]

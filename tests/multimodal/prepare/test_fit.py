@@ -1,0 +1,215 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Resizing while decoding must leave the model's input as it was."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+
+from vllm.config import ModelConfig, VllmConfig
+from vllm.multimodal.hasher import MultiModalHasher
+from vllm.multimodal.media import ImageMediaIO, MediaWithBytes, VideoMediaIO
+from vllm.multimodal.media.base import MediaDecodedBudget
+from vllm.multimodal.prepare import fit
+from vllm.multimodal.prepare.fit import FrameFit, offering_frame_fit
+from vllm.multimodal.video import VIDEO_LOADER_REGISTRY, VideoBackend
+from vllm.renderers import ChatParams, renderer_from_config
+from vllm.utils.torch_utils import set_default_torch_num_threads
+
+from ..tiny_models import write_model
+from ..video_decoders.clips import assert_close, data_url, encode
+
+QWEN = ["Qwen2VL", "Qwen2_5_VL", "Qwen3VL", "Qwen3VLMoe"]
+FAMILIES = [*QWEN, "Glm4v", "InternVL", "LlavaOnevision"]
+HALF = FrameFit(lambda frames, height, width: (80, 96), "bicubic")
+
+
+def clip():
+    return encode(frames=75, size=(640, 360), preset="ultrafast", g=25)
+
+
+@pytest.fixture(scope="module")
+def renderer_of(tmp_path_factory):
+    @cache
+    def create(family):
+        folder = tmp_path_factory.mktemp(family)
+        write_model(family, folder)
+        config = ModelConfig(
+            str(folder),
+            trust_remote_code=True,
+            dtype="float32",
+            max_model_len=16384,
+            mm_processor_cache_gb=0,
+        )
+        return renderer_from_config(VllmConfig(model_config=config))
+
+    return create
+
+
+@pytest.fixture
+def render(renderer_of, monkeypatch):
+    """Render a chat: its tokens, its pixels, and the size that was decoded to."""
+    sizes = []
+    load_bytes = VideoMediaIO.load_bytes
+
+    def record(self, data):
+        video = load_bytes(self, data)
+        sizes.append(tuple(video[0].shape[1:3]))
+        return video
+
+    monkeypatch.setattr(VideoMediaIO, "load_bytes", record)
+
+    def run(family, options=None, early=True, is_async=False, **video):
+        renderer = renderer_of(family)
+        url = data_url(clip())
+        content = [{"type": "video_url", "video_url": {"url": url}}]
+        arguments = (
+            [[{"role": "user", "content": content}]],
+            ChatParams(
+                chat_template_content_format="string",
+                media_io_kwargs={"video": {"num_frames": 6, **video}},
+                mm_processor_kwargs=options,
+            ),
+        )
+        extras = {"prompt_extras": {"mm_processor_kwargs": options}}
+        with monkeypatch.context() as patch:
+            if not early:
+                patch.setattr(renderer, "_fitting_video", lambda *_: nullcontext())
+            if is_async:
+                _, (prompt,) = asyncio.run(
+                    renderer.render_chat_async(*arguments, **extras)
+                )
+            else:
+                _, (prompt,) = renderer.render_chat(*arguments, **extras)
+        (item,) = prompt["mm_kwargs"]["video"]
+        (pixels,) = (v for k, v in item.get_data().items() if k.startswith("pixel_val"))
+        return prompt["prompt_token_ids"], pixels, sizes[-1]
+
+    return run
+
+
+def check_same_input(render, family, options=None, **arguments):
+    tokens, pixels, size = render(family, options, **arguments)
+    stock_tokens, stock_pixels, full = render(family, options, early=False, **arguments)
+    assert full == (360, 640)
+    assert tokens == stock_tokens
+    assert torch.equal(pixels, stock_pixels)
+    return size
+
+
+@pytest.mark.parametrize("backend", ["opencv", "torchcodec"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_model_input_is_bit_identical(render, family, backend):
+    height, width = check_same_input(render, family, backend=backend)
+    assert height * width < 360 * 640
+
+
+def test_async_rendering_fits_too(render):
+    assert check_same_input(render, "Qwen3VL", is_async=True) == (160, 288)
+
+
+def edges(longest, shortest=4096):
+    return {"size": {"shortest_edge": shortest, "longest_edge": longest}}
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "size"),
+    [
+        ("Qwen2VL", {"min_pixels": 3136, "max_pixels": 20_000}, (84, 168)),
+        ("Qwen2_5_VL", {"videos_kwargs": edges(20_000)}, (84, 168)),
+        ("Qwen3VL", edges(100_000), (96, 160)),
+        ("Qwen3VL", {"max_pixels": 100_000}, (96, 160)),
+        ("Qwen3VL", {"videos_kwargs": {"size": {"longest_edge": 100_000}}}, (96, 160)),
+        ("Qwen3VL", {"cap_pixels_per_frame": True, "max_video_tokens": 8}, (64, 96)),
+        ("Qwen3VL", {"resample": 2}, (160, 288)),
+        ("Glm4v", edges(100_000), (84, 168)),
+        ("LlavaOnevision", {"videos_kwargs": {"resample": 2}}, (384, 384)),
+        # Not a fixed point; larger; nearest neighbour; sampled again.
+        ("Qwen2VL", {"min_pixels": 50_176, "max_pixels": 50_176}, (360, 640)),
+        ("Qwen3VL", edges(10**8, 10**7 // 4), (360, 640)),
+        ("Qwen3VL", {"resample": 0}, (360, 640)),
+    ],
+)
+def test_request_options_choose_the_size(render, family, options, size):
+    assert check_same_input(render, family, options) == size
+
+
+def test_no_early_resize_where_the_processor_samples_again(render):
+    assert check_same_input(render, "Qwen3VL", min_frames=75) == (360, 640)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", FAMILIES)
+def test_nvdec_gives_the_same_tokens_and_close_pixels(render, family):
+    tokens, pixels, size = render(family, backend="pynvvideocodec", fallback=False)
+    cpu_tokens, cpu_pixels, _ = render(family, early=False)
+    assert tokens == cpu_tokens
+    assert size != (360, 640)
+    # Some processors normalise; bring those back to levels of 255.
+    levels = 255 / float(cpu_pixels.max() - cpu_pixels.min())
+    assert_close(*(np.rint(p.float().numpy() * levels) for p in (pixels, cpu_pixels)))
+
+
+def load(frame_fit, data, budget=None, **options):
+    with offering_frame_fit(lambda: frame_fit):
+        video_io = VideoMediaIO(ImageMediaIO(decoded_budget=budget), **options)
+    return video_io.load_bytes(data)
+
+
+@pytest.mark.parametrize("backend", ["opencv", "torchcodec"])
+def test_budget_is_charged_the_resized_bytes(backend, monkeypatch):
+    monkeypatch.setenv("VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES", "1000000")
+    budget = MediaDecodedBudget()
+    frames, _ = load(HALF, clip(), budget, num_frames=8, backend=backend)
+    assert budget.used == frames.nbytes == 8 * 80 * 96 * 3
+    with pytest.raises(ValueError, match="VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES"):
+        load(None, clip(), MediaDecodedBudget(), num_frames=8, backend=backend)
+
+
+def test_frames_added_after_decoding_bring_back_the_full_size():
+    by_count = FrameFit(lambda frames, height, width: (600 // frames, 96), "bicubic")
+    budget = MediaDecodedBudget()
+    frames, _ = load(by_count, clip(), budget, video_backend="clef_omni", fps=1)
+    assert frames.shape == (4, 360, 640, 3)
+    assert budget.used == frames.nbytes
+
+
+def test_custom_loaders_get_full_size_frames():
+    @VIDEO_LOADER_REGISTRY.register("test_fit_cropping")
+    class Cropping(VideoBackend):
+        @classmethod
+        def load_bytes(cls, data, **kwargs):
+            frames, metadata = super().load_bytes(data, **kwargs)
+            return frames[:, 100:300], metadata
+
+    frames, _ = load(HALF, clip(), num_frames=2, video_backend="test_fit_cropping")
+    assert frames.shape == (2, 200, 640, 3)
+
+
+def test_a_request_cannot_name_a_fit():
+    frames, _ = VideoMediaIO(ImageMediaIO(), 2, frame_fit=HALF).load_bytes(clip())
+    assert frames.shape == (2, 360, 640, 3)
+    assert fit.offered_frame_fit(VideoBackend) is None
+
+
+def test_two_sizes_never_share_a_cache_key():
+    def key(height, width):
+        video = MediaWithBytes(np.zeros((2, height, width, 3), np.uint8), b"file")
+        return MultiModalHasher.hash_kwargs("blake3", video=video)
+
+    assert key(32, 64) == key(32, 64)
+    assert len({key(32, 64), key(64, 32), key(64, 64)}) == 3
+
+
+def test_decode_threads_run_torch_alone_and_leave_other_threads_be(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    with set_default_torch_num_threads(3):
+        with fit.single_threaded(), ThreadPoolExecutor(1) as other:
+            assert torch.get_num_threads() == 1
+            assert other.submit(torch.get_num_threads).result() == 3
+        assert torch.get_num_threads() == 3

@@ -1,0 +1,77 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Compare the GPU's fit with the CPU's on real pictures.
+
+As a program it runs the kernels in Triton's interpreter, which needs no GPU.
+"""
+
+import io
+
+import av
+import numpy as np
+import torch
+
+from vllm.multimodal.prepare.cpu_fit import CpuFitter
+from vllm.multimodal.prepare.fit import FrameOutput
+from vllm.multimodal.prepare.gpu_fit import GpuFitter
+from vllm.multimodal.video_decoders.nvdec.colours import with_picture_colours
+from vllm.multimodal.video_decoders.planning.container import HAS_PYAV_19
+from vllm.multimodal.video_decoders.planning.index import build_index
+
+from ..clips import assert_close, encode
+
+DEEP = {"pix_fmt": "yuv420p10le"}
+CASES = [
+    ({}, None),
+    ({"colorspace": "bt709"}, (20, 28, "bicubic")),
+    ({"colorspace": "bt709", "color_range": "pc"}, (20, 28, "bilinear")),
+    ({"colorspace": "smpte240m"}, (60, 30, "pillow_bicubic")),
+    ({"colorspace": "fcc"}, (48, 21, "bicubic")),
+    ({"matrix": (0, 1, -1, 0)}, (28, 20, "bicubic")),
+    ({"matrix": (0, -1, 1, 0)}, None),
+    ({"matrix": (-1, 0, 0, 1)}, None),
+    (dict.fromkeys(["colorspace", "color_primaries", "color_trc"], "smpte170m"), None),
+    (DEEP, None),
+    ({**DEEP, "colorspace": "bt2020nc"}, (20, 28, "bicubic")),
+]
+if HAS_PYAV_19:
+    CASES.append(({**DEEP, "params": "chromaloc=2"}, None))
+
+
+def as_surface(frame):
+    """The layout in which NVDEC returns a picture."""
+    is_deep = "10" in frame.format.name
+    y, u, v = (
+        np.frombuffer(plane, "u2" if is_deep else "u1").reshape(plane.height, -1)[
+            :, : plane.width
+        ]
+        for plane in frame.planes
+    )
+    surface = np.concatenate([y, np.stack([u, v], -1).reshape(len(u), -1)])
+    return torch.from_numpy((surface << 6).view("i2") if is_deep else surface)
+
+
+def check(options, size, device):
+    data = encode(frames=1, size=(66, 48), **options)
+    if options.get("colorspace") == "smpte170m":
+        # The container now claims full-range BT.709, against the stream's own tags.
+        assert b"nclx\0\6\0\6\0\6\0" in data
+        data = data.replace(b"nclx\0\6\0\6\0\6\0", b"nclx\0\1\0\1\0\1\x80")
+    format_ = with_picture_colours(build_index(data)).format
+    output = FrameOutput(*(size or format_.upright_size))
+    with av.open(io.BytesIO(data)) as container:
+        (frame,) = container.decode(video=0)
+    expected = np.empty((1, output.height, output.width, 3), np.uint8)
+    CpuFitter(format_, output, expected).fit(frame, [0])
+
+    fitter = GpuFitter(format_, output, torch.device(device))
+    actual = fitter.fit(as_surface(frame).to(device)).cpu().numpy()
+    assert_close(actual, expected[0])
+    if size is None and "pix_fmt" not in options:
+        np.testing.assert_array_equal(actual, expected[0])
+
+
+if __name__ == "__main__":
+    for case in CASES:
+        print(case, flush=True)
+        check(*case, "cpu")

@@ -1,0 +1,283 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The NVDEC backend. Tests without the `gpu` mark prove nothing about NVDEC itself."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from vllm.config.multimodal import MultiModalConfig
+from vllm.multimodal import gpu_ipc_memory
+from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
+from vllm.multimodal.prepare.fit import FrameFit, offering_frame_fit
+from vllm.multimodal.video import VideoBackend
+from vllm.multimodal.video_decoders.base import BackendRefusal
+from vllm.multimodal.video_decoders.nvdec import backend as nvdec
+from vllm.multimodal.video_decoders.nvdec import caps as nvdec_caps
+from vllm.multimodal.video_decoders.nvdec import clip as nvdec_clip
+from vllm.multimodal.video_decoders.nvdec.colours import with_picture_colours
+from vllm.multimodal.video_decoders.nvdec.pool import DecoderPool
+from vllm.multimodal.video_decoders.planning.index import build_index
+from vllm.platforms import current_platform
+from vllm.utils.mem_constants import GiB_bytes, MiB_bytes
+
+from ..clips import assert_close, decode_all, encode, load
+from . import gpu_fit_cases
+
+NVDEC = {"backend": "pynvvideocodec", "fallback": False}
+gpu = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True)
+def fresh_pools(monkeypatch):
+    monkeypatch.setattr(nvdec, "_pool", None)
+    monkeypatch.setattr(gpu_ipc_memory, "_GLOBAL_POOL", None)
+
+
+@pytest.fixture
+def memory():
+    """One API process's share of 2 GiB among four."""
+    pool = gpu_ipc_memory.MultiModalGPUMemoryPool(512 * MiB_bytes)
+    gpu_ipc_memory.set_mm_gpu_ipc_pool(pool)
+    yield pool
+    assert pool.available_bytes == pool.total_bytes
+
+
+def test_fit_kernels_in_the_interpreter():
+    root = Path(__file__).parents[__package__.count(".") + 1]
+    done = subprocess.run(
+        [sys.executable, "-m", gpu_fit_cases.__name__],
+        cwd=root,
+        env={**os.environ, "TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert str(gpu_fit_cases.CASES[-1]) in done.stdout
+
+
+@pytest.mark.parametrize("container", ["mp4", "mpegts"])
+def test_interlaced_video_is_kept_from_nvdec(container):
+    data = encode(container=container, frames=4, params="interlaced=1")
+    with pytest.raises(BackendRefusal, match="interlaced"):
+        with_picture_colours(build_index(data))
+
+
+@pytest.mark.parametrize("codec", ["h264", "hevc", "vp8", "vp9", "av1"])
+def test_a_change_of_size_is_kept_from_nvdec(codec):
+    container = codec if codec in ("h264", "hevc") else "ivf"
+    first, second = (
+        encode(codec, container, frames=3, size=size) for size in [(192, 160), (96, 80)]
+    )
+    index = build_index(first + second[32 if container == "ivf" else 0 :])
+    assert len(index.frame_packets) == 6
+    with pytest.raises(BackendRefusal, match="change of format|codec vp8"):
+        nvdec_caps.check_format(index)
+
+
+def test_pool_prefers_a_matching_decoder_then_an_empty_slot():
+    pool = DecoderPool(2, slot_bytes=10)
+    first = pool.borrow("a")
+    first.decoder, first.key = object(), "a"
+    pool.give_back(first)
+    assert pool.borrow("b") is not first
+    assert pool.borrow_spare("b", may_replace=False) is None
+    assert pool.borrow_spare("a", may_replace=False) is first
+
+
+@pytest.mark.parametrize(("num_bytes", "is_kept"), [(10, True), (11, False)])
+def test_pool_keeps_only_decoders_that_were_reserved_for(num_bytes, is_kept):
+    pool = DecoderPool(1, slot_bytes=10)
+    slot = pool.borrow("a")
+    slot.decoder, slot.key, slot.num_bytes = object(), "a", num_bytes
+    pool.give_back(slot)
+    assert (pool.borrow("a").decoder is not None) == is_kept
+
+
+def test_pool_serves_waiting_clips_in_order():
+    pool = DecoderPool(1, slot_bytes=10)
+    held, served = pool.borrow("a"), []
+
+    def wait(number):
+        slot = pool.borrow("a")
+        served.append(number)
+        pool.give_back(slot)
+
+    threads = [threading.Thread(target=wait, args=(n,)) for n in range(5)]
+    for count, thread in enumerate(threads, 1):
+        thread.start()
+        while len(pool._queue) < count:
+            time.sleep(0.001)
+    pool.give_back(held)
+    for thread in threads:
+        thread.join()
+    assert served == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("engines", "processes", "decoders"), [(7, 1, 7), (7, 2, 4), (7, 8, 2), (0, 1, 2)]
+)
+def test_default_decoders_follow_the_engines(monkeypatch, engines, processes, decoders):
+    monkeypatch.setattr(nvdec_caps, "count_engines", lambda: engines)
+    assert nvdec_caps.default_hw_decoders(processes) == decoders
+
+
+@pytest.mark.parametrize(("is_cuda", "budget"), [(1, 1), (1, 0), (0, 1)])
+def test_auto_reserves_only_with_a_gpu_and_a_budget(monkeypatch, is_cuda, budget):
+    def reserved(backend):
+        config = MultiModalConfig(
+            mm_ipc_gpu_memory_gb=budget,
+            media_io_kwargs={"video": {"backend": backend, "hw_decoders": 3}},
+        )
+        total = 80 * GiB_bytes
+        return total - gpu_ipc_memory.reserve_mm_ipc_gpu_memory(total, config)
+
+    monkeypatch.setattr(current_platform, "is_cuda", lambda: bool(is_cuda))
+    like = "pynvvideocodec" if is_cuda and budget else "opencv"
+    assert reserved("auto") == reserved(like)
+
+
+def test_a_request_cannot_switch_on_the_gpu_or_the_fallback():
+    assert VideoMediaIO.merge_kwargs({}, {"backend": "auto"}) == {}
+    assert VideoMediaIO.merge_kwargs(NVDEC, {"fallback": True}) == NVDEC
+    assert VideoMediaIO.merge_kwargs({"backend": "pynvvideocodec"}, NVDEC) == NVDEC
+
+
+def test_auto_without_a_budget_is_the_cpu():
+    frames, metadata = load(encode(), [3, 30], backend="auto", hw_decoders=2)
+    assert metadata["video_backend"] == "pyav"
+    np.testing.assert_array_equal(frames, decode_all(encode())[[3, 30]])
+
+
+@pytest.mark.parametrize("options", [{"fallback": "no"}, {"hw_decoders": 0}])
+def test_auto_checks_its_options_on_every_machine(options):
+    with pytest.raises(ValueError, match=f"{next(iter(options))} must be"):
+        VideoBackend.load_bytes(encode(), backend="auto", **options)
+
+
+@gpu
+@pytest.mark.parametrize("case", gpu_fit_cases.CASES, ids=str)
+def test_fit_kernels(case):
+    gpu_fit_cases.check(*case, "cuda")
+
+
+@gpu
+def test_auto_with_a_budget_is_nvdec(memory):
+    assert load(encode(), [3], backend="auto")[1]["video_backend"] == "pynvvideocodec"
+    assert nvdec._pool.size == max(2, nvdec_caps.count_engines())
+
+
+@gpu
+@pytest.mark.parametrize("colorspace", ["unknown", "bt709"])
+@pytest.mark.parametrize("size", [(1920, 1080), (3840, 2160)])
+def test_large_clips_fit_a_small_pool_and_match_opencv(memory, size, colorspace):
+    data = encode(frames=5, size=size, preset="ultrafast", colorspace=colorspace)
+    with offering_frame_fit(lambda: FrameFit(lambda *_: (576, 1024), "bicubic")):
+        on_gpu = VideoMediaIO(ImageMediaIO(), 3, **NVDEC)
+        on_cpu = VideoMediaIO(ImageMediaIO(), 3)
+    frames, metadata = on_gpu.load_bytes(data)
+    expected, expected_metadata = on_cpu.load_bytes(data)
+    assert frames.shape == (3, 576, 1024, 3)
+    assert_close(frames, expected)
+    assert metadata == {**expected_metadata, "video_backend": "pynvvideocodec"}
+
+
+@gpu
+@pytest.mark.parametrize(
+    ("make", "options", "cause"),
+    [
+        (lambda: encode("mpeg4"), {}, "codec mpeg4"),
+        (lambda: encode(pix_fmt="yuv444p"), {}, "pixel format yuv444p"),
+        (lambda: encode(size=(32, 32)), {}, "a size outside this GPU's range for h264"),
+        (lambda: encode("vp9", size=(193, 161)), {}, "an odd width or height"),
+        (lambda: encode(params="interlaced=1"), {}, "interlaced video"),
+        (
+            lambda: encode(),
+            {"max_width": 128, "max_height": 128},
+            "a size over max_width or max_height",
+        ),
+    ],
+)
+def test_fallback_is_named_or_refused(memory, make, options, cause):
+    data, wanted = make(), [0, 9, 39]
+    frames, metadata = load(data, wanted, backend="pynvvideocodec", **options)
+    assert metadata["video_backend"] == f"pyav (fallback from pynvvideocodec: {cause})"
+    np.testing.assert_array_equal(frames, decode_all(data)[wanted])
+    with pytest.raises(ValueError, match=cause):
+        load(data, wanted, **NVDEC, **options)
+
+
+@gpu
+def test_a_failed_clip_does_not_spoil_the_decoder(memory, monkeypatch):
+    data = encode(params="keyint=20:bframes=3")
+    everything, rng = decode_all(data), np.random.default_rng(0)
+    start = data.index(b"mdat") + 1000
+
+    def check_good_clip():
+        frames, _ = load(data, [7, 33], **NVDEC, hw_decoders=1)
+        np.testing.assert_array_equal(frames, everything[[7, 33]])
+
+    for _ in range(15):
+        damaged = np.frombuffer(data, np.uint8).copy()
+        damaged[rng.integers(start, data.index(b"moov") - 8, 40)] = 0
+        try:
+            load(damaged.tobytes(), [7, 33], **NVDEC, hw_decoders=1)
+        except ValueError as error:
+            assert "Invalid or unsupported video file" in str(error)
+        check_good_clip()
+
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(nvdec_clip.GpuFitter, "fit", lambda *_: 1 / 0)
+        load(data, [2, 19], **NVDEC, hw_decoders=1)
+    check_good_clip()
+
+
+@gpu
+def test_decoders_are_retained_and_share_one_clip(monkeypatch):
+    built = []
+
+    class Counted(nvdec.NvDecoder):
+        def __init__(self, *args):
+            super().__init__(*args)
+            built.append(self)
+
+    monkeypatch.setattr(nvdec, "NvDecoder", Counted)
+    for _ in range(3):
+        load(encode(params="keyint=10"), [5, 15, 25, 35], **NVDEC, hw_decoders=3)
+    assert len(built) == 3
+
+
+@gpu
+def test_concurrent_clips_of_mixed_formats_get_their_own_frames(memory):
+    clips = [
+        encode(params="keyint=10:ref=1:bframes=0"),
+        encode(params="keyint=10:ref=8:bframes=5"),
+        encode(size=(200, 170), params="keyint=10"),
+        encode("hevc", params="keyint=10"),
+        encode("vp9", g=10),
+    ]
+    expected = [decode_all(data) for data in clips]
+
+    def check(number):
+        wanted, which = [number % 40, 17, 39], number % len(clips)
+        frames, _ = load(clips[which], wanted, **NVDEC, hw_decoders=4)
+        return np.array_equal(frames, expected[which][wanted])
+
+    with ThreadPoolExecutor(8) as threads:
+        assert all(threads.map(check, range(60)))
+
+
+@gpu
+def test_keyframe_sampling():
+    data = encode(params="keyint=10")
+    options = {**NVDEC, "keyframe_sampling": "nearest"}
+    frames, metadata = VideoBackend.load_bytes(data, num_frames=4, **options)
+    assert metadata["frames_indices"] == [0, 10, 20, 30]
+    np.testing.assert_array_equal(frames, decode_all(data)[::10])

@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Load a video's audio from the bytes that were fetched for its frames."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy.typing as npt
+
+from ..media.audio import AudioMediaIO
+from ..media.base import MediaWithBytes
+from ..media.connector import MediaConnector, global_thread_pool
+from .metrics import measuring
+from .waits import run_cancellably
+
+Audio = tuple[npt.NDArray, float]
+
+
+def _decoder(connector: Any, method: str, video: object) -> Callable[[], Audio] | None:
+    """None for a connector that keeps no bytes, or loads audio in its own way."""
+    function = getattr(getattr(connector, method), "__func__", None)
+    is_built_in = function is getattr(MediaConnector, method)
+    if not (is_built_in and isinstance(video, MediaWithBytes)):
+        return None
+    audio_io = AudioMediaIO(
+        decoded_budget=connector.decoded_budget,
+        **connector.media_io_kwargs.get("audio", {}),
+    )
+    return partial(audio_io.load_bytes, video.original_bytes)
+
+
+def load_soundtrack(connector: MediaConnector, url: str, video: object) -> Audio:
+    """The audio of `video`, which `connector` fetched from `url`."""
+    if decode := _decoder(connector, "fetch_audio", video):
+        with measuring("audio"):
+            return decode()
+    return connector.fetch_audio(url)
+
+
+async def load_soundtrack_async(
+    connector: MediaConnector, url: str, video: object
+) -> Audio:
+    if decode := _decoder(connector, "fetch_audio_async", video):
+        with measuring("audio"):
+            return await run_cancellably(global_thread_pool, decode)
+    return await connector.fetch_audio_async(url)

@@ -1,0 +1,216 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Write fitted frames straight into the patches that Qwen3-VL's encoder takes.
+
+The processor would copy each clip four times to do the same, on its one thread.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from ..gpu.streams import on_own_stream
+from .fit import DeviceFrames, FrameFit
+
+Allocate = Callable[[tuple[int, ...], torch.device], torch.Tensor | None]
+
+
+@dataclass(frozen=True)
+class PatchLayout:
+    """Rows go by time, merged block and place in the block; columns by colour, time
+    and pixel."""
+
+    patch: int
+    merge: int
+    temporal: int
+
+    @classmethod
+    def of(cls, options: dict[str, Any]) -> "PatchLayout | None":
+        """None unless patches are all that is left to do: the model normalises them."""
+        if options["do_rescale"] or options["do_normalize"]:
+            return None
+        sizes = [
+            options[f"{name}_size"] for name in ("patch", "merge", "temporal_patch")
+        ]
+        # A request may set these, so they are bounded before anything is allocated.
+        limits = zip(sizes, (32, 4, 4))
+        is_usual = all(isinstance(n, int) and 0 < n <= most for n, most in limits)
+        return cls(*sizes) if is_usual else None
+
+    def grid(self, shape: tuple[int, ...]) -> tuple[int, int, int]:
+        frames, height, width, _ = shape
+        return -(-frames // self.temporal), height // self.patch, width // self.patch
+
+    def axes(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        time, rows, columns = self.grid(shape)
+        blocks = (rows // self.merge, columns // self.merge, self.merge, self.merge)
+        return (time, *blocks, 3, self.temporal, self.patch, self.patch)
+
+    @staticmethod
+    def as_rows(patches: torch.Tensor) -> torch.Tensor:
+        """From the shape that `axes` gives to the encoder's: a row for each patch."""
+        return patches.flatten(5).flatten(0, 4)
+
+    def places(self, row: int, frames: int) -> list[tuple[int, int]]:
+        """Where a frame goes in time. The last one also fills its patch."""
+        end = row + 1 + (-frames % self.temporal if row == frames - 1 else 0)
+        return [divmod(place, self.temporal) for place in range(row, end)]
+
+    def pack(self, frames: npt.NDArray[np.uint8]) -> torch.Tensor:
+        import cv2
+
+        axes = self.axes(frames.shape)
+        patches = np.empty(axes, np.uint8)
+        planes = np.empty((3, *frames.shape[1:3]), np.uint8)
+        # A patch's line moves as one value, which is many times faster than by byte.
+        line = np.dtype((np.void, self.patch))
+        source = planes.view(line).reshape(
+            3, axes[1], self.merge, self.patch, axes[2], self.merge
+        )
+        for row, frame in enumerate(frames):
+            cv2.mixChannels([frame], list(planes), [0, 0, 1, 1, 2, 2])
+            for time, step in self.places(row, len(frames)):
+                target = patches.view(line)[time, ..., step, :, 0]
+                target[...] = source.transpose(1, 4, 2, 5, 0, 3)
+        return self.as_rows(torch.from_numpy(patches))
+
+
+@dataclass(frozen=True)
+class DevicePatches:
+    """`DeviceFrames` in a `PatchLayout`."""
+
+    layout: PatchLayout
+    frames: int
+    patches: torch.Tensor
+
+    def write(self, row: int, picture: torch.Tensor) -> None:
+        _, rows, columns, merge, _, _, _, patch, _ = self.patches.shape
+        source = picture.view(rows, merge, patch, columns, merge, patch, 3)
+        for time, step in self.layout.places(row, self.frames):
+            target = self.patches[time, ..., step, :, :]
+            target.copy_(source.permute(0, 3, 1, 4, 6, 2, 5))
+
+
+class PackedFrames(np.ndarray):
+    """Ordinary frames that carry their patches. A slice or a copy carries none."""
+
+    layout: PatchLayout | None = None
+    patches: torch.Tensor | None = None
+    """If None, they are made when they are needed."""
+    plain: "PackedFrames | None" = None
+    """The same frames, for keeping without the patches."""
+    patch_device: torch.device | None = None
+    """Where a decoder wrote the patches, if one did."""
+    upload: Callable[[], torch.Tensor | None] | None = None
+    """Writes them there again, if it can."""
+
+
+@dataclass(frozen=True)
+class PatchPacker:
+    """A `FramePacker`."""
+
+    layout: PatchLayout
+    fit: FrameFit
+    allocate: Allocate | None = None
+
+    def _is_final(self, shape: tuple[int, ...]) -> bool:
+        frames, height, width, channels = shape
+        try:
+            return channels == 3 and self.fit.size(*shape[:3]) == (height, width)
+        except (ArithmeticError, TypeError, ValueError):
+            return False  # The processor meets the same fault, and reports it.
+
+    def on_device(
+        self, shape: tuple[int, ...], device: torch.device
+    ) -> DevicePatches | None:
+        if self.allocate is None or not self._is_final(shape):
+            return None
+        room = self.allocate(self.layout.axes(shape), device)
+        return None if room is None else DevicePatches(self.layout, shape[0], room)
+
+    def attach(self, frames: Any, written: DeviceFrames | None) -> Any:
+        is_on_host = isinstance(frames, np.ndarray) or frames.is_cpu
+        if not is_on_host or not self._is_final(tuple(frames.shape)):
+            return frames
+        plain = np.ascontiguousarray(frames)
+        result, kept = plain.view(PackedFrames), plain.view(PackedFrames)
+        if isinstance(written, DevicePatches) and written.frames == len(plain):
+            patches = self.layout.as_rows(written.patches)
+            kept.patch_device = patches.device
+        else:
+            patches = self.layout.pack(plain)
+        result.layout = kept.layout = self.layout
+        result.patches, result.plain = patches, kept
+        return result
+
+    def upload(
+        self, frames: npt.NDArray[np.uint8], device: torch.device
+    ) -> torch.Tensor | None:
+        """The patches of frames on the host, made on `device` if it has room."""
+        room = self.on_device(frames.shape, device)
+        if room is None or self.allocate is None:
+            return None
+        if (picture := self.allocate(frames.shape[1:], device)) is None:
+            return None
+        with on_own_stream(device):
+            for row, frame in enumerate(torch.from_numpy(frames)):
+                room.write(row, picture.copy_(frame, non_blocking=True))
+        return self.layout.as_rows(room.patches)
+
+
+def _agrees(processor_cls: Any, layout: PatchLayout, count: int | None) -> bool:
+    """Whether this version of Transformers lays patches out as we do."""
+    side = layout.patch * layout.merge
+    shape = (count or 1, 2 * side, 3 * side, 3)
+    frames = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    batch = torch.from_numpy(frames).permute(0, 3, 1, 2).contiguous()
+    try:
+        patches, *_ = processor_cls().patchify(
+            batch[None] if count else batch, layout.patch, layout.merge, layout.temporal
+        )
+    except (AttributeError, TypeError, ValueError):
+        return False
+    return torch.equal(patches[0], layout.pack(frames))
+
+
+@cache
+def agrees_on_videos(processor_cls: Any, layout: PatchLayout) -> bool:
+    return _agrees(processor_cls, layout, layout.temporal + 1)
+
+
+@cache
+def agrees_on_images(processor_cls: Any, layout: PatchLayout) -> bool:
+    return _agrees(processor_cls, layout, None)
+
+
+def get_patch_packer(
+    video_processor: Any, options: dict[str, Any], fit: FrameFit
+) -> PatchPacker | None:
+    layout = PatchLayout.of(options)
+    is_sure = layout is not None and agrees_on_videos(video_processor.__class__, layout)
+    return PatchPacker(layout, fit) if layout and is_sure else None
+
+
+def take_patches(
+    frames: object, layout: PatchLayout, shape: tuple[int, ...], may_be_on_gpu: bool
+) -> dict[str, torch.Tensor] | None:
+    """The processor's output, if `frames` carries it at this `shape` and `layout`."""
+    if not isinstance(frames, PackedFrames):
+        return None
+    # The frames may live as long as their request, which must not keep a GPU lease.
+    patches, frames.patches = frames.patches, None
+    if (frames.layout, frames.shape) != (layout, shape):
+        return None
+    if patches is None and may_be_on_gpu and frames.upload:
+        patches = frames.upload()
+    if patches is None:
+        patches = layout.pack(np.asarray(frames))
+    return {
+        "pixel_values_videos": patches if may_be_on_gpu else patches.cpu(),
+        "video_grid_thw": torch.tensor([layout.grid(shape)]),
+    }

@@ -1,0 +1,112 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Decode a video from its start, for a file whose packets cannot be planned.
+
+One pass finds the frames that exist, and a second takes the sampled ones.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from math import nan
+from typing import Any
+
+import av
+import numpy as np
+
+from vllm.logger import init_logger
+from vllm.multimodal.loading.stages import note_packets
+from vllm.multimodal.loading.waits import stop_if_cancelled
+from vllm.multimodal.prepare.cpu_fit import CpuFitter
+
+from ..base import DecodedVideo, check_frame_pixel_limit
+from ..job import Sampler
+from ..limits import check_decode_work, check_packet_count
+from ..planning.container import (
+    InvalidVideoError,
+    StreamFormat,
+    decoder_options,
+    demux,
+    open_video,
+)
+from ..planning.timeline import Timeline
+from .threads import cpu_threads
+
+logger = init_logger(__name__)
+
+
+class _Video:
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self.packets = 0
+        with open_video(data) as stream:
+            self.format = StreamFormat.of(stream, data)
+            for _ in demux(stream):
+                self.packets += 1
+                check_packet_count(self.packets)
+        self._check_size(self.format.width, self.format.height)
+
+    def _check_size(self, width: int, height: int) -> None:
+        check_frame_pixel_limit(width, height)
+        check_decode_work(2 * self.packets, width, height, len(self._data))
+
+    def _frames(self, stream: Any) -> Iterator[av.VideoFrame]:
+        context = stream.codec_context
+        context.options = decoder_options()
+        # With threads, what damaged packets give can differ from pass to pass.
+        context.thread_count = 1
+        for packet in chain(demux(stream), [None]):
+            stop_if_cancelled()
+            frames = []
+            with suppress(av.FFmpegError):
+                frames = context.decode(packet)
+            self._check_size(context.width, context.height)
+            yield from frames
+
+    def survey(self) -> tuple[Timeline, list[int]]:
+        """The timeline and the keyframes."""
+        stamps: list[float] = []
+        keyframes, last_duration = [], 0
+        with open_video(self._data) as stream:
+            for frame in self._frames(stream):
+                if frame.key_frame:
+                    keyframes.append(len(stamps))
+                stamps.append(nan if frame.pts is None else frame.pts)
+                last_duration = frame.duration
+            if not stamps:
+                raise InvalidVideoError("no frame of it can be decoded")
+            if self.format.container == "avi":
+                stamps.sort()  # They come in decode order.
+            return Timeline.of(stream, np.array(stamps), last_duration), keyframes
+
+    def pictures(self, wanted: set[int]) -> Iterator[tuple[int, av.VideoFrame]]:
+        with open_video(self._data) as stream:
+            for number, frame in enumerate(self._frames(stream)):
+                if number in wanted:
+                    yield number, frame
+                if number == max(wanted):
+                    return
+        raise InvalidVideoError("it decodes differently each time")
+
+
+def decode_sequentially(data: bytes, sampler: Sampler) -> DecodedVideo:
+    video = _Video(data)
+    ((timeline, keyframes),) = cpu_threads().run(lambda v, _: v.survey(), [video])
+    if len(timeline.times) < video.packets:
+        logger.warning(
+            "Only %d of a video's %d packets gave a frame. It may be damaged.",
+            len(timeline.times),
+            video.packets,
+        )
+    sample = sampler(timeline, keyframes)
+    output = sample.reserve(video.format)
+    frames = np.empty((len(sample.frames), output.height, output.width, 3), np.uint8)
+
+    def take(rows: dict[int, list[int]], threads: int) -> None:
+        fitter = CpuFitter(video.format, output, frames)
+        for number, picture in video.pictures(set(rows)):
+            fitter.fit(picture, rows[number])
+
+    cpu_threads().run(take, [sample.rows])
+    note_packets(video.packets, video.packets)
+    return sample.result(frames, "pyav")

@@ -1,0 +1,152 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What the card's NVDEC can decode, and what a decoder costs in GPU memory."""
+
+import math
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from vllm.platforms import current_platform
+from vllm.utils.mem_constants import MiB_bytes
+
+from ..base import PYNVVIDEOCODEC_DEFAULT_HW_DECODERS, BackendRefusal
+
+if TYPE_CHECKING:
+    from ..planning.container import StreamFormat
+    from ..planning.index import VideoIndex
+
+DEVICE_INDEX = 0
+"""The GPU that decodes, unless this process has been given another."""
+
+# Not VP8: after a call recording changed size, NVDEC silently gave wrong pictures.
+CODECS = {"h264": "H264", "hevc": "HEVC", "vp9": "VP9", "av1": "AV1"}
+# The other codecs do not reorder, and a packet of theirs can hold hidden frames too,
+# so their pictures are counted.
+LABELLED_CODECS = ("h264", "hevc")
+# nvJPEG keeps buffers for the largest picture that it has decoded.
+MAX_JPEG_PIXELS = 26_000_000
+JPEG_DECODER_BYTES = 256 * MiB_bytes
+# torchcodec copies pictures out of the decoder, and a flush returns several at once.
+TORCHCODEC_COPIES = 6
+# What a process's CUDA context grows by once it runs torch's own kernels.
+TORCH_KERNELS_BYTES = 96 * MiB_bytes
+BIT_DEPTHS = {"yuv420p": 8, "yuvj420p": 8, "yuv420p10le": 10}
+
+
+_device_index: int | None = None
+
+
+def set_decode_device(index: int) -> None:
+    global _device_index
+    _device_index = index
+
+
+def decode_device() -> torch.device:
+    """Where this process decodes. An engine's worker only asks of its own GPU."""
+    if _device_index is None and torch.cuda.is_initialized():
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cuda", _device_index or DEVICE_INDEX)
+
+
+@cache
+def load_nvdec() -> Any:
+    """Import PyNvVideoCodec, which needs the driver's video libraries."""
+    import PyNvVideoCodec
+
+    return PyNvVideoCodec
+
+
+@cache
+def _caps(codec: str, bit_depth: int) -> dict[str, int]:
+    nvc = load_nvdec()
+    return nvc.GetDecoderCaps(
+        decode_device().index,
+        getattr(nvc.cudaVideoCodec, CODECS[codec]),
+        getattr(nvc.cudaVideoChromaFormat, "420"),
+        bit_depth,
+    )
+
+
+@cache
+def count_engines() -> int:
+    """The card's NVDEC engines: 0 without a card, or without its video libraries."""
+    if not current_platform.is_cuda():
+        return 0
+    try:
+        return _caps("h264", 8)["num_decoder_engines"]
+    except Exception:
+        # PyNvVideoCodec's errors share no other base class.
+        return 0
+
+
+def default_hw_decoders(api_process_count: int = 1) -> int:
+    """Enough decoders in each API process for all of them to fill the engines."""
+    share = math.ceil(count_engines() / max(1, api_process_count))
+    return max(PYNVVIDEOCODEC_DEFAULT_HW_DECODERS, share)
+
+
+def torchcodec_decoders(api_process_count: int = 1) -> int:
+    """The same for torchcodec, which cannot count engines. It assumes 8."""
+    return max(PYNVVIDEOCODEC_DEFAULT_HW_DECODERS, 8 // max(1, api_process_count))
+
+
+def _picture_bytes(width: int, height: int, bit_depth: int) -> int:
+    return width * height * 3 // 2 * math.ceil(bit_depth / 8)
+
+
+def decoder_bytes(
+    width: int, height: int, bit_depth: int = 8, is_level_6: bool = False
+) -> int:
+    """An estimate of one decoder's reference and output surfaces.
+
+    At 4K on an H200, H.264 took 208 MiB, VP9 246, HEVC 256 and 10-bit HEVC 480. Only
+    level 6 allows 16 references at that size, with which H.264 took 376.
+    """
+    pictures = 28 if is_level_6 else 17
+    return 64 * MiB_bytes + pictures * _picture_bytes(width, height, bit_depth)
+
+
+def working_bytes(
+    scratch: int, size: tuple[int, int], bit_depth: int, excess: int, copies: int
+) -> int:
+    """What a decoder leases while it works, with room for the allocators' rounding.
+
+    `excess` is what it takes beyond the bytes set aside for a decoder, and `copies`
+    how many pictures its library holds outside it.
+    """
+    held = scratch + copies * _picture_bytes(*size, bit_depth)
+    return math.ceil(1.4 * held + 1.1 * max(0, excess))
+
+
+def check_format(index: "VideoIndex") -> None:
+    """Raise `BackendRefusal` unless NVDEC would give the pictures that FFmpeg does."""
+    format_ = index.format
+    width, height = format_.width, format_.height
+    if format_.codec not in CODECS:
+        raise BackendRefusal(f"codec {format_.codec}")
+    if format_.pix_fmt not in BIT_DEPTHS:
+        raise BackendRefusal(f"pixel format {format_.pix_fmt}")
+    # NVDEC would pad or rescale these in a way of its own.
+    if width % 2 or height % 2:
+        raise BackendRefusal("an odd width or height")
+    index.require_one_format()
+
+
+def check_card(format_: "StreamFormat", max_size: tuple[int, int] | None) -> None:
+    """Raise `BackendRefusal` if a stream is beyond this card or its settings."""
+    width, height = format_.width, format_.height
+    if max_size and (width > max_size[0] or height > max_size[1]):
+        raise BackendRefusal("a size over max_width or max_height")
+
+    bit_depth = BIT_DEPTHS[format_.pix_fmt]
+    caps = _caps(format_.codec, bit_depth)
+    if not caps["supported"]:
+        raise BackendRefusal(f"{bit_depth}-bit {format_.codec} on this GPU")
+    if not (
+        caps["width_min"] <= width <= caps["width_max"]
+        and caps["height_min"] <= height <= caps["height_max"]
+        and math.ceil(width / 16) * math.ceil(height / 16) <= caps["mb_num_max"]
+    ):
+        raise BackendRefusal(f"a size outside this GPU's range for {format_.codec}")

@@ -1,0 +1,209 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Decode one clip's runs on as many decoders as are idle."""
+
+import math
+import threading
+import traceback
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextvars import copy_context
+from typing import Any, Protocol
+
+import torch
+
+from vllm.multimodal import gpu_ipc_memory
+from vllm.multimodal.gpu.streams import on_own_stream
+from vllm.multimodal.loading.stages import stage
+from vllm.multimodal.prepare.fit import DeviceFrames, device_frames, keep_device_frames
+from vllm.multimodal.prepare.gpu_fit import GpuFitter, scratch_bytes
+
+from ..base import BackendRefusal
+from ..job import Job
+from ..planning.container import StreamFormat
+from ..planning.plan import Run
+from .caps import BIT_DEPTHS, decoder_bytes, working_bytes
+from .pool import DecoderPool, Slot
+
+# Replacing a decoder takes about as long as decoding 60 packets of 1080p.
+_PACKETS_WORTH_A_NEW_DECODER = 300
+_LEVEL_6 = {"h264": 60, "hevc": 180}
+
+
+class PacketDecoder(Protocol):
+    """Decodes one run after another of streams that have one format."""
+
+    def __init__(self, format_: StreamFormat, stream: torch.cuda.Stream) -> None: ...
+
+    def pictures(
+        self, payloads: Iterable[tuple[int, bytes]]
+    ) -> Iterator[tuple[int | None, Any]]:
+        """Yield (label, picture) in display order. Each lasts until the next."""
+
+    def surface(self, picture: Any) -> torch.Tensor:
+        """The picture's luma rows, then its interleaved chroma rows."""
+
+
+def pinned_frames(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
+    # Pinning makes a CUDA context on the current GPU, which must not be another.
+    with torch.cuda.device(device):
+        return torch.empty(shape, dtype=torch.uint8, pin_memory=True)
+
+
+def trim_cache(device: torch.device) -> None:
+    """Torch keeps freed scratch, which must fit in what nobody has leased."""
+    memory = gpu_ipc_memory.get_mm_gpu_ipc_pool()
+    if memory is None or gpu_ipc_memory.frames_stay_on_gpu():
+        return
+    if stats := torch.cuda.memory_stats_as_nested_dict(device):
+        reserved = stats["reserved_bytes"]["all"]["current"]
+        allocated = stats["allocated_bytes"]["all"]["current"]
+        if reserved - allocated > memory.available_bytes:
+            torch.cuda.empty_cache()
+
+
+class NvdecClip:
+    def __init__(
+        self,
+        job: Job,
+        pool: DecoderPool,
+        decoder_cls: type[PacketDecoder],
+        device: torch.device,
+        frames: torch.Tensor,
+        max_lease_share: float = 1.0,
+    ) -> None:
+        """`frames` takes the result: it is pinned, or on `device`."""
+        self._job, self._pool, self._decoder_cls = job, pool, decoder_cls
+        self._device, self._frames = device, frames
+        self._runs = deque(job.runs)
+        self._helpers: list[threading.Thread] = []
+        self._errors: list[BaseException] = []
+        self._packed: DeviceFrames | None = None
+
+        format_ = job.index.format
+        size = (format_.width, format_.height)
+        # PyNvVideoCodec keeps a decoder's surface count and cropping when a new
+        # sequence starts, so only an identical sequence header may reuse it.
+        headers = frozenset(job.index.bitstream.formats)
+        self._key = (format_.codec, format_.pix_fmt, size, headers)
+        depth = BIT_DEPTHS[format_.pix_fmt]
+        is_level_6 = format_.level >= _LEVEL_6.get(format_.codec, math.inf)
+        self._decoder_bytes = decoder_bytes(*size, depth, is_level_6)
+
+        self._memory = gpu_ipc_memory.get_mm_gpu_ipc_pool()
+        self._lease_bytes = working_bytes(
+            scratch_bytes(format_.upright_size, job.output),
+            size,
+            depth,
+            excess=self._decoder_bytes - pool.slot_bytes,
+            copies=getattr(decoder_cls, "copies", 0),
+        )
+        if (
+            self._memory
+            and self._lease_bytes > self._memory.total_bytes * max_lease_share
+        ):
+            raise BackendRefusal("a size too large for --mm-ipc-gpu-memory-gb")
+
+    def decode(self) -> None:
+        slot = self._pool.borrow(self._key)
+        # A format that came before is likely to come again.
+        self._may_replace = (
+            slot.key == self._key or self._job.work >= _PACKETS_WORTH_A_NEW_DECODER
+        )
+        # Always a decoder first, then memory. Who holds a lease never waits.
+        try:
+            self._packed = device_frames(self._job.shape, self._device)
+            memory = self._memory
+            lease = memory.acquire(self._lease_bytes) if memory else nullcontext()
+        except BaseException:
+            self._pool.give_back(slot)
+            raise
+        self._work(slot, lease, self._runs.popleft(), recruits=True)
+        with stage(None):
+            for helper in self._helpers:
+                helper.join()
+        packed, self._packed = self._packed, None
+        if self._errors:
+            raise self._errors[0]
+        keep_device_frames(packed, self._frames)
+
+    def _next_run(self) -> Run | None:
+        try:
+            return None if self._errors else self._runs.popleft()
+        except IndexError:
+            return None
+
+    def _recruit(self) -> None:
+        memory = self._memory
+        while self._runs:
+            slot = self._pool.borrow_spare(self._key, self._may_replace)
+            if slot is None:
+                return
+            with ExitStack() as unless_started:
+                unless_started.callback(self._pool.give_back, slot)
+                lease = (
+                    memory.try_acquire(self._lease_bytes) if memory else nullcontext()
+                )
+                if lease is None:
+                    return
+                unless_started.enter_context(lease)
+                helper = threading.Thread(
+                    target=copy_context().run,
+                    args=(self._work, slot, lease, self._next_run()),
+                    name="nvdec",
+                )
+                helper.start()
+                unless_started.pop_all()
+            self._helpers.append(helper)
+
+    @stage("decode")
+    def _work(
+        self,
+        slot: Slot,
+        lease: AbstractContextManager[Any],
+        run: Run | None,
+        recruits: bool = False,
+    ) -> None:
+        """Decode `run` and then others until none is left, and return the slot."""
+        with lease:
+            try:
+                if run is not None:
+                    self._decode_runs(slot, run, recruits)
+            except BaseException as error:
+                # The decoder is mid-run, or broken. The next clip gets a new one.
+                traceback.clear_frames(error.__traceback__)
+                self._errors.append(error)
+                slot.clear()
+            finally:
+                self._pool.give_back(slot)
+
+    def _decode_runs(self, slot: Slot, first: Run, recruits: bool) -> None:
+        job = self._job
+        if recruits:
+            self._recruit()
+        slot.stream = slot.stream or torch.cuda.Stream(self._device)
+        with on_own_stream(self._device, slot.stream):
+            trim_cache(self._device)
+            if slot.key != self._key:
+                slot.clear()
+                slot.decoder = self._decoder_cls(job.index.format, slot.stream)
+                slot.key, slot.num_bytes = self._key, self._decoder_bytes
+            fitter = GpuFitter(job.index.format, job.output, self._device)
+            run: Run | None = first
+            while run is not None:
+                pictures = slot.decoder.pictures(job.payloads(run))
+                for number, picture in run.pick(pictures):
+                    surface = slot.decoder.surface(picture)
+                    self._fit(fitter, surface, job.rows[number])
+                run = self._next_run()
+                if recruits:
+                    self._recruit()
+
+    @stage("fit")
+    def _fit(self, fitter: GpuFitter, surface: torch.Tensor, rows: list[int]) -> None:
+        fitted = fitter.fit(surface)
+        for row in rows:
+            self._frames[row].copy_(fitted, non_blocking=True)
+            if self._packed is not None:
+                self._packed.write(row, fitted)

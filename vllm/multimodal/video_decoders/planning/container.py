@@ -1,0 +1,209 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Open a video file that is held in memory, and describe its video stream."""
+
+import io
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+import av
+import numpy as np
+import numpy.typing as npt
+from av.stream import Disposition
+
+from vllm import envs
+from vllm.multimodal.prepare.fit import Size
+from vllm.multimodal.sources.file_faults import why_not_media, why_unopenable
+
+from ..base import check_frame_pixel_limit
+
+
+class InvalidVideoError(ValueError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"Invalid or unsupported video file: {cause}.")
+
+
+class IndexMismatchError(Exception):
+    """The packets do not tell which pictures a decoder will give."""
+
+
+class BrokenPacketError(IndexMismatchError):
+    """A packet or the codec configuration cannot be parsed."""
+
+
+@dataclass(frozen=True)
+class Orientation:
+    """Turns a stored picture upright: transpose first, then flip."""
+
+    transpose: bool = False
+    flip_x: bool = False
+    flip_y: bool = False
+
+    @classmethod
+    def from_display_matrix(cls, matrix: bytes | None) -> "Orientation":
+        """Take the nearest of the eight right-angled orientations."""
+        if matrix is None or len(matrix) < 20:
+            return cls()
+        a, b, _, c, d = struct.unpack_from("=5i", matrix)
+        if abs(b) > abs(a):
+            return cls(True, c < 0, b < 0)
+        return cls(False, a < 0, d < 0)
+
+    def apply(self, picture: npt.NDArray[np.uint8]) -> npt.NDArray[np.uint8]:
+        import cv2
+
+        if self.transpose:
+            picture = np.asarray(cv2.transpose(picture))
+        if self.flip_x or self.flip_y:
+            axes = -1 if self.flip_x and self.flip_y else int(self.flip_x)
+            picture = np.asarray(cv2.flip(picture, axes))
+        return picture
+
+
+@dataclass(frozen=True)
+class StreamFormat:
+    """What a decoder must know of a stream. The integers are FFmpeg's enums."""
+
+    container: str
+    codec: str
+    decoder: str
+    width: int
+    height: int
+    pix_fmt: str
+    colorspace: int
+    color_range: int
+    chroma_location: int
+    is_interlaced: bool
+    orientation: Orientation
+    reorder_depth: int
+    codec_tag: str
+    bits_per_coded_sample: int
+    level: int = 0
+    stream_index: int = 0
+    is_first_video: bool = True
+
+    @classmethod
+    def of(cls, stream: Any, data: bytes | None = None) -> "StreamFormat":
+        """`data` is the file, which only PyAV 18 needs, for the orientation."""
+        context = stream.codec_context
+        try:
+            tag = context.codec_tag
+        except UnicodeDecodeError:
+            tag = "\0\0\0\0"
+        return cls(
+            container=stream.container.format.name.partition(",")[0],
+            codec=context.codec.canonical_name,
+            decoder=context.name,
+            width=context.width,
+            height=context.height,
+            pix_fmt=context.pix_fmt,
+            colorspace=context.colorspace,
+            color_range=context.color_range,
+            chroma_location=chroma_location(context),
+            is_interlaced=context.field_order > 1,
+            orientation=Orientation.from_display_matrix(_display_matrix(stream, data)),
+            reorder_depth=context.reorder_depth,
+            codec_tag=tag,
+            bits_per_coded_sample=context.bits_per_coded_sample,
+            level=context.level,
+            stream_index=stream.index,
+            is_first_video=stream.index == stream.container.streams.video[0].index,
+        )
+
+    @property
+    def upright_size(self) -> Size:
+        size = (self.height, self.width)
+        return size[::-1] if self.orientation.transpose else size
+
+
+# PyAV 19 needs Python 3.12. Its predecessor exposes less of a stream.
+HAS_PYAV_19 = hasattr(av.VideoCodecContext, "coded_side_data")
+
+
+def chroma_location(context: Any) -> int:
+    if HAS_PYAV_19:
+        return context.chroma_sample_location
+    return int(context.codec.canonical_name in ("h264", "hevc"))  # Their default: left.
+
+
+def _display_matrix(stream: Any, data: bytes | None) -> bytes | None:
+    if HAS_PYAV_19:
+        return stream.codec_context.coded_side_data.get("display_matrix")
+    if stream.container.format.name.startswith(("mov", "matroska")):
+        if data is None:
+            raise TypeError("With PyAV 18, a stream's format needs the file's bytes.")
+        # FFmpeg copies the container's matrix to each picture.
+        with open_video(data) as fresh:
+            fresh.codec_context.thread_count = 1
+            fresh.codec_context.options = _quick_options()
+            for packet in chain(islice(demux(fresh), 300), [None]):
+                with suppress(av.FFmpegError):
+                    for frame in fresh.codec_context.decode(packet):
+                        matrix = frame.side_data.get("DISPLAYMATRIX")
+                        return None if matrix is None else bytes(matrix)
+    return None
+
+
+def decoder_options() -> dict[str, Any]:
+    """Keeps FFmpeg from allocating a picture over the limit, mid-clip too."""
+    limit = envs.VLLM_MAX_IMAGE_PIXELS
+    # FFmpeg counts rows with their padding.
+    return {"max_pixels": str(min(2 * limit, 2**31 - 1))} if limit > 0 else {}
+
+
+def _quick_options() -> dict[str, Any]:
+    """For decoding a picture only to learn its format, as opening a file does."""
+    return {**decoder_options(), "skip_loop_filter": "all", "skip_idct": "all"}
+
+
+def _main_video(container: Any) -> Any:
+    """Never a cover. A clip before a still, then the default, then the first."""
+    videos = container.streams.video
+    return min(
+        (s for s in videos if not s.disposition & Disposition.attached_pic),
+        key=lambda s: (s.frames == 1, not s.disposition & Disposition.default),
+        default=None,
+    )
+
+
+@contextmanager
+def open_video(data: bytes) -> Iterator[Any]:
+    """Yield the video stream that a player would show."""
+    if cause := why_not_media(data):
+        raise InvalidVideoError(cause)
+    try:
+        container = av.open(
+            io.BytesIO(data),
+            "r",
+            options=_quick_options(),
+            # Playlists and concat lists name other files; none may be opened.
+            container_options={"protocol_whitelist": "none"},
+        )
+    except (av.FFmpegError, OSError, ValueError) as error:
+        cause = why_unopenable(data, getattr(error, "strerror", None))
+        raise InvalidVideoError(cause) from None
+    with container:
+        stream = _main_video(container)
+        if stream is None:
+            raise InvalidVideoError("it has no video stream")
+        context = stream.codec_context
+        if context is None:
+            raise InvalidVideoError("there is no decoder for its codec")
+        check_frame_pixel_limit(context.width, context.height)
+        if not (context.width and context.height and context.pix_fmt):
+            raise InvalidVideoError("no frame of it can be decoded")
+        yield stream
+
+
+def demux(stream: Any) -> Iterator[Any]:
+    """The stream's packets, up to the end of the file or to the first damage."""
+    try:
+        for packet in stream.container.demux(stream):
+            if packet.size:
+                yield packet
+    except (av.FFmpegError, OSError, IndexError):
+        return

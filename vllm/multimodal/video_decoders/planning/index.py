@@ -1,0 +1,222 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Index a video in one pass over its container, without decoding it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from vllm.logger import init_logger
+from vllm.multimodal.loading.stages import stage
+
+from ..base import BackendRefusal
+from .bitstream import (
+    DECODABLE_LEADING,
+    ENTRY,
+    NO_PICTURE,
+    OPEN_ENTRY,
+    Bitstream,
+    BitstreamError,
+    Ints,
+)
+from .bitstream_nal import H264Bitstream, HevcBitstream
+from .bitstream_vpx import Av1Bitstream, Vp8Bitstream, Vp9Bitstream
+from .container import (
+    BrokenPacketError,
+    IndexMismatchError,
+    InvalidVideoError,
+    StreamFormat,
+    demux,
+    open_video,
+)
+from .packets import Packets, scan_packets
+from .timeline import Timeline
+
+logger = init_logger(__name__)
+
+BITSTREAMS: dict[str, type[Bitstream]] = {
+    "av1": Av1Bitstream,
+    "h264": H264Bitstream,
+    "hevc": HevcBitstream,
+    "vp8": Vp8Bitstream,
+    "vp9": Vp9Bitstream,
+}
+
+
+@dataclass(frozen=True)
+class VideoIndex:
+    """Packets are numbered in decode order, frames in display order."""
+
+    data: bytes
+    format: StreamFormat
+    bitstream: Bitstream
+    timeline: Timeline
+
+    flags: Ints
+    """Each packet's flags, as `bitstream` defines them."""
+
+    ranks: Ints
+    """Each packet's place in display order, hidden pictures included."""
+
+    frame_packets: Ints
+    """The packet that holds each frame."""
+
+    is_ordered: bool
+    """False if the file does not state display order. `ranks` and `frame_packets`
+    are then right only up to a shuffle within each closed group."""
+
+    has_false_keyframes: bool
+    """Whether the container marks keyframes that decoding cannot start from."""
+
+    extents: Ints | None
+    """Each packet's offset and size in `data`, if it lies there in one piece."""
+
+    @property
+    def keyframes(self) -> list[int]:
+        """The frames that decode on their own."""
+        return np.flatnonzero(self.flags[self.frame_packets] & ENTRY).tolist()
+
+    def require_one_format(self) -> None:
+        """For backends that cannot follow a stream whose headers change."""
+        if len(self.bitstream.formats) > 1:
+            raise BackendRefusal("a change of format mid-clip")
+
+    def read_packets(self, numbers: Collection[int]) -> dict[int, memoryview]:
+        if self.extents is not None:
+            view = memoryview(self.data)
+            extents = self.extents[list(numbers)].tolist()
+            return {n: view[at : at + size] for n, (at, size) in zip(numbers, extents)}
+        wanted = set(numbers)
+        with open_video(self.data) as stream:
+            packets = zip(range(max(wanted) + 1), demux(stream))
+            return {n: memoryview(packet) for n, packet in packets if n in wanted}
+
+
+def _has_false_keyframes(stream: Any, packets: Packets, bitstream: Bitstream) -> bool:
+    if not bitstream.is_parsed:
+        # An MP4 without a sync table calls every packet a keyframe.
+        is_doubtful = len(packets.flags) > 1 and packets.is_keyframe.all()
+        return bool(is_doubtful) and not stream.codec_context.codec.intra_only
+    is_entry = packets.flags & ENTRY != 0
+    is_false = packets.is_keyframe & ~is_entry
+    if is_false[: np.argmax(is_entry)].any():
+        raise IndexMismatchError("it starts without a true keyframe")
+    return bool(is_false.any())
+
+
+def _display_order(packets: Packets, may_reorder: bool) -> Ints | None:
+    """The packets sorted as they are shown, or None if the stamps do not say."""
+    stamps = packets.stamps
+    in_decode_order = np.arange(len(stamps))
+    if np.isnan(stamps).any():
+        return None if may_reorder else in_decode_order
+    # An entry is shown after all that precedes it, so a step back there is a splice.
+    is_splice = (packets.flags[1:] & ENTRY != 0) & (stamps[1:] <= stamps[:-1])
+    order = np.lexsort((stamps, np.concatenate([[0], np.cumsum(is_splice)])))
+    if not may_reorder:
+        return order
+    # Muxers that do not know the order stamp packets as they come, or alike.
+    is_tied = np.diff(stamps[order]) == 0
+    is_tied &= (packets.flags[order[1:]] & ENTRY) == 0
+    return None if (order == in_decode_order).all() or is_tied.any() else order
+
+
+def _is_decodable(
+    flags: Ints, ranks: Ints, is_parsed: bool, is_ordered: bool
+) -> npt.NDArray[np.bool_]:
+    """Which packets give a picture when the whole stream is decoded."""
+    entries = np.flatnonzero(flags & ENTRY)
+    if not entries.size:
+        raise IndexMismatchError("it has no keyframe")
+    first = entries[0]
+    is_decodable = flags & NO_PICTURE == 0
+    is_decodable[:first] = False
+    if flags[first] & OPEN_ENTRY:
+        is_lost = is_decodable & (ranks < ranks[first])
+        is_lost &= flags & DECODABLE_LEADING == 0
+        is_uncertain = not is_ordered if is_parsed else first or is_lost.any()
+        if is_uncertain:
+            raise IndexMismatchError("it starts inside a group of pictures")
+        is_decodable &= ~is_lost
+    return is_decodable
+
+
+def _warn_if_cut(stream: Any, packets: Packets, timeline: Timeline) -> None:
+    container = stream.container
+    count, _, seconds = timeline.source
+    # A header's duration covers every stream, and may count from time zero.
+    stated = (container.duration or 0) / 1e6 if len(container.streams) == 1 else 0
+    stated -= max(0, (container.start_time or 0) / 1e6)
+    is_short = container.format.name.startswith("mov") and (
+        stream.frames > len(packets.flags) and stated > seconds
+    )
+    if packets.is_cut or is_short or stated > seconds * 1.1 + 0.5:
+        logger.warning("A video is cut short. Using the %d frames it has.", count)
+
+
+@stage("index")
+def build_index(data: bytes) -> VideoIndex:
+    """Index `data`.
+
+    Raises:
+        ValueError: If it is not a video, or is over a limit.
+        IndexMismatchError: If only decoding it can tell what its frames are.
+
+    """
+    with open_video(data) as stream:
+        format_ = StreamFormat.of(stream, data)
+        if format_.pix_fmt == "pal8":
+            raise IndexMismatchError("its palette travels outside the packets")
+        try:
+            kind = BITSTREAMS.get(format_.codec, Bitstream)
+            bitstream = kind(stream.codec_context.extradata or b"")
+            packets = scan_packets(data, stream, bitstream)
+        except BitstreamError as error:
+            raise BrokenPacketError(str(error)) from error
+
+        has_false_keyframes = _has_false_keyframes(stream, packets, bitstream)
+        may_reorder = bitstream.may_reorder or format_.reorder_depth > 0
+        # AVI stores no display times; FFmpeg's are guesses.
+        is_guessed = may_reorder and format_.container == "avi"
+        order = None if is_guessed else _display_order(packets, may_reorder)
+        is_ordered = order is not None
+        if order is None:
+            order = np.arange(len(packets.flags))
+        ranks = np.argsort(order)
+        is_shown = _is_decodable(packets.flags, ranks, bitstream.is_parsed, is_ordered)
+        frame_packets = order[(is_shown & ~packets.is_discarded)[order]]
+        if not frame_packets.size:
+            raise InvalidVideoError("it has no frames")
+
+        stamps = packets.stamps[frame_packets]
+        last_duration = int(packets.durations[frame_packets[-1]])
+        if not is_ordered:
+            # MPEG-PS stamps only some packets, and those cannot be put in order.
+            is_sparse = np.isnan(stamps).any()
+            stamps = np.full_like(stamps, np.nan) if is_sparse else np.sort(stamps)
+        timeline = Timeline.of(stream, stamps, last_duration)
+        _warn_if_cut(stream, packets, timeline)
+
+    return VideoIndex(
+        data=data,
+        format=format_,
+        bitstream=bitstream,
+        timeline=timeline,
+        flags=packets.flags,
+        ranks=ranks,
+        frame_packets=frame_packets,
+        is_ordered=is_ordered,
+        has_false_keyframes=has_false_keyframes,
+        extents=packets.extents,
+    )
+
+
+def try_index(data: bytes) -> VideoIndex | IndexMismatchError:
+    """The index, or why there is none: either is handed on, to index only once."""
+    try:
+        return build_index(data)
+    except IndexMismatchError as mismatch:
+        return mismatch.with_traceback(None)

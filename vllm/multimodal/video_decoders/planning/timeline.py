@@ -1,0 +1,78 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""A video's frames in time: the one source of frame count, rate and duration."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from ..base import VideoSourceMetadata
+
+_DEFAULT_FPS = 25.0
+# In a variable-rate stream, the codec's header gives a clock's rate instead.
+_MAX_CODEC_FPS = 480
+# Streams can be spliced, and then their clock jumps. A longer step is a splice.
+_SPLICED_CONTAINERS = ("mpegts", "mpeg")
+_SPLICE_SECONDS = 10.0
+
+
+def _stated_rates(stream: Any, has_stamps: bool) -> list[float]:
+    """The rates in the headers, the most credible first."""
+    rates = [stream.average_rate, stream.guessed_rate]
+    if not has_stamps:
+        # FFmpeg gives every bare stream an average of 25.
+        rates.insert(0, stream.codec_context.framerate)
+        rates = [rate for rate in rates if rate and rate <= _MAX_CODEC_FPS]
+    return [float(rate) for rate in rates if rate and rate > 0]
+
+
+@dataclass(frozen=True)
+class Timeline:
+    times: npt.NDArray[np.float64]
+    """When each frame appears, in seconds from the first."""
+
+    fps: float
+    """The mean rate."""
+
+    start: float
+    """The first frame's own timestamp, in seconds. NaN if it has none."""
+
+    @property
+    def is_even(self) -> bool:
+        """Whether each frame is within a quarter step of where the rate puts it."""
+        drift = self.times * self.fps - np.arange(len(self.times))
+        return bool(np.abs(drift).max() < 0.25)
+
+    @property
+    def source(self) -> VideoSourceMetadata:
+        count = len(self.times)
+        return VideoSourceMetadata(count, self.fps, count / self.fps)
+
+    @classmethod
+    def of(
+        cls, stream: Any, stamps: npt.NDArray[np.float64], last_duration: int
+    ) -> "Timeline":
+        """Build it from the frames' timestamps, in display order.
+
+        A timestamp that is unknown is NaN. Headers are believed only as far as
+        the timestamps bear them out.
+        """
+        tick = float(stream.time_base or 0)
+        stated = _stated_rates(stream, has_stamps=not np.isnan(stamps).all())
+        steps = np.diff(stamps) * tick
+        is_sound = steps >= 0
+        if stream.container.format.name in _SPLICED_CONTAINERS:
+            is_sound &= steps <= _SPLICE_SECONDS
+        if (moving := steps[is_sound & (steps > 0)]).size:
+            usual = float(np.median(moving))
+        else:
+            usual, is_sound = 1 / (stated or [_DEFAULT_FPS])[0], np.zeros_like(is_sound)
+        times = np.concatenate([[0.0], np.cumsum(np.where(is_sound, steps, usual))])
+
+        count = len(times)
+        duration = float(times[-1]) + max(last_duration * tick, usual)
+        # Timestamps are rounded to ticks; the header has the exact ratio.
+        exact = (rate for rate in stated if abs(count / rate - duration) < usual / 2)
+        return cls(times, next(exact, count / duration), float(stamps[0]) * tick)
