@@ -2,17 +2,19 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Convert, turn and resize one picture on the GPU, to the bytes the CPU path gives.
 
-The arithmetic follows swscale's x86 routines, which truncate each product, so it
-is about one level darker than the textbook formula.
+The arithmetic follows swscale's x86 routines. The usual ones truncate each product,
+so they are about one level darker than the textbook formula.
 """
 
 import math
 import threading
+from enum import IntEnum
 
 import torch
 
 from vllm.triton_utils import tl, triton
 
+from ..video_decoders.base import BackendRefusal
 from ..video_decoders.nvdec.colours import LUMA_WEIGHTS
 from ..video_decoders.planning.container import StreamFormat
 from .fit import FrameOutput, Size
@@ -36,7 +38,15 @@ def _store_byte(target, value, mask):  # type: ignore[no-untyped-def]
     tl.store(target, tl.minimum(tl.maximum(value, 0), 255).to(tl.uint8), mask)
 
 
-_CONVERT_INTS = "height width transpose flip_x flip_y black k_y k_rv k_gu k_gv k_bu"
+@triton.jit
+def _sample(pointer, mask, DEEP: tl.constexpr):  # type: ignore[no-untyped-def]
+    """A sample, in 16 bits."""
+    value = tl.load(pointer, mask, 0).to(tl.int32)
+    return value & 0xFFFF if DEEP else value << 8
+
+
+_CONVERT_INTS = """height width pitch transpose flip_x flip_y chroma_mode by_field
+black k_y k_rv k_gu k_gv k_bu"""
 
 
 @triton.jit(do_not_specialize=_CONVERT_INTS.split())
@@ -45,9 +55,12 @@ def _convert(  # type: ignore[no-untyped-def]
     rgb,
     height,
     width,
+    pitch,
     transpose,
     flip_x,
     flip_y,
+    chroma_mode,
+    by_field,
     black,
     k_y,
     k_rv,
@@ -59,6 +72,7 @@ def _convert(  # type: ignore[no-untyped-def]
     DEEP: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
+    """`chroma_mode` is a `_Chroma`. It is no constant, so none needs compiling."""
     pixel = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     mask = pixel < height * width
     out_width = tl.where(transpose != 0, height, width)
@@ -69,36 +83,50 @@ def _convert(  # type: ignore[no-untyped-def]
     y = tl.where(transpose != 0, column, row)
     x = tl.where(transpose != 0, row, column)
 
-    # From here on, samples have 11 bits.
-    chroma = surface + height * width
-    luma = tl.load(surface + y * width + x, mask, 0).to(tl.int32)
-    if DEEP:
-        # For 10 bits swscale interpolates chroma, to one sample per pixel pair.
-        luma = ((luma & 0xFFFF) >> 5) + 4
-        at_x, at_y = x // 2 + chroma_x, (y - chroma_y) / 2
+    chroma_rows, chroma_columns = (height + 1) // 2, (width + 1) // 2
+    plane = 2 * chroma_rows * pitch
+    luma = _sample(surface + y * pitch + x, mask, DEEP)
+    if chroma_mode == 0:
+        chroma_row = tl.where(by_field != 0, y // 4 * 2 + y % 2, y // 2)
+        pair = surface + plane + chroma_row * pitch + x // 2 * 2
+        u, v = _sample(pair, mask, DEEP), _sample(pair + 1, mask, DEEP)
+    elif chroma_mode == 3:
+        u = _sample(surface + plane + y * pitch + x, mask, DEEP)
+        v = _sample(surface + 2 * plane + y * pitch + x, mask, DEEP)
+    else:
+        each_x = (x + 0.5) * chroma_columns / width - 0.5
+        at_x = tl.where(chroma_mode == 1, x // 2, each_x) + chroma_x
+        at_y = (y + 0.5) * chroma_rows / height - 0.25 - chroma_y / 2
         sum_u, sum_v = tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK], tl.float32)
-        for tap in tl.static_range(16):
+        for tap in range(16):
             tap_x = tl.floor(at_x) + (tap % 4 - 1)
             tap_y = tl.floor(at_y) + (tap // 4 - 1)
             weight = _cubic(at_x - tap_x, -0.6) * _cubic(at_y - tap_y, -0.6)
-            source_x = tl.minimum(tl.maximum(tap_x.to(tl.int32), 0), width // 2 - 1)
-            source_y = tl.minimum(tl.maximum(tap_y.to(tl.int32), 0), height // 2 - 1)
-            pair = chroma + source_y * width + source_x * 2
-            sum_u += weight * (tl.load(pair, mask, 0).to(tl.int32) & 0xFFFF)
-            sum_v += weight * (tl.load(pair + 1, mask, 0).to(tl.int32) & 0xFFFF)
-        u = tl.floor(sum_u / 32 + 2.5).to(tl.int32) - 1024
-        v = tl.floor(sum_v / 32 + 2.5).to(tl.int32) - 1024
-    else:
-        luma = luma * 8
-        pair = chroma + y // 2 * width + x // 2 * 2
-        u = tl.load(pair, mask, 0).to(tl.int32) * 8 - 1024
-        v = tl.load(pair + 1, mask, 0).to(tl.int32) * 8 - 1024
+            source_x = tl.minimum(tl.maximum(tap_x.to(tl.int32), 0), chroma_columns - 1)
+            source_y = tl.minimum(tl.maximum(tap_y.to(tl.int32), 0), chroma_rows - 1)
+            near = surface + plane + source_y * pitch + source_x * 2
+            sum_u += weight * _sample(near, mask, DEEP)
+            sum_v += weight * _sample(near + 1, mask, DEEP)
+        u, v = tl.floor(sum_u + 0.5).to(tl.int32), tl.floor(sum_v + 0.5).to(tl.int32)
 
-    luma = ((luma - black) * k_y) >> 16
+    if chroma_mode < 2:
+        # In 11 bits, with the offsets that swscale adds after interpolating.
+        luma = (((luma >> 5) + 4 * chroma_mode - black) * k_y) >> 16
+        u = ((u + 80 * chroma_mode) >> 5) - 1024
+        v = ((v + 80 * chroma_mode) >> 5) - 1024
+        red = luma + ((v * k_rv) >> 16)
+        green = luma + ((u * k_gu) >> 16) + ((v * k_gv) >> 16)
+        blue = luma + ((u * k_bu) >> 16)
+    else:
+        luma = (luma - 32 * black) * k_y + (1 << 20)
+        u, v = u - 32768, v - 32768
+        red = (luma + v * k_rv) >> 21
+        green = (luma + u * k_gu + v * k_gv) >> 21
+        blue = (luma + u * k_bu) >> 21
     target = rgb + pixel * 3
-    _store_byte(target, luma + ((v * k_rv) >> 16), mask)
-    _store_byte(target + 1, luma + ((u * k_gu) >> 16) + ((v * k_gv) >> 16), mask)
-    _store_byte(target + 2, luma + ((u * k_bu) >> 16), mask)
+    _store_byte(target, red, mask)
+    _store_byte(target + 1, green, mask)
+    _store_byte(target + 2, blue, mask)
 
 
 @triton.jit(do_not_specialize=["count", "old", "new", "inner", "taps", "is_cubic"])
@@ -170,13 +198,33 @@ def resize_picture(picture: torch.Tensor, output: FrameOutput) -> torch.Tensor:
     return picture
 
 
+class _Chroma(IntEnum):
+    """How swscale finds a pixel's chroma."""
+
+    NEAREST = 0
+    INTERPOLATED_FOR_PAIRS = 1
+    INTERPOLATED = 2
+    ITS_OWN = 3
+
+    @classmethod
+    def of(cls, format_: StreamFormat) -> "_Chroma":
+        if "444" in format_.pix_fmt:
+            return cls.ITS_OWN
+        if format_.pix_fmt.endswith("420p") and format_.height % 2 == 0:
+            return cls.NEAREST
+        return cls.INTERPOLATED if format_.width % 2 else cls.INTERPOLATED_FOR_PAIRS
+
+
 class GpuFitter:
     """Fits pictures one at a time, on the current stream."""
 
     def __init__(
         self, format_: StreamFormat, output: FrameOutput, device: torch.device
     ) -> None:
-        self._format = format_
+        self._format, self._chroma = format_, _Chroma.of(format_)
+        height, width = (n + n % 2 for n in (format_.height, format_.width))
+        is_planar = self._chroma is _Chroma.ITS_OWN
+        self._shape = (height * 3 if is_planar else height * 3 // 2, width)
         self._is_cubic = output.filter != "bilinear"
         self._stages = [
             torch.empty((*size, 3), dtype=torch.uint8, device=device)
@@ -184,7 +232,7 @@ class GpuFitter:
         ]
 
         kr, kb = LUMA_WEIGHTS[format_.colorspace]
-        is_full_range = format_.color_range == 2 or format_.pix_fmt == "yuvj420p"
+        is_full_range = format_.color_range == 2 or format_.pix_fmt.startswith("yuvj")
         luma, chroma = (1, 1) if is_full_range else (255 / 219, 255 / 224)
         red, blue = 2 * (1 - kr) * chroma, 2 * (1 - kb) * chroma
         green = 1 - kr - kb
@@ -198,18 +246,30 @@ class GpuFitter:
             {3: 0.0, 4: 0.0, 5: 1.0, 6: 1.0}.get(location, 0.5),
         )
 
-    def fit(self, surface: torch.Tensor) -> torch.Tensor:
-        """An NV12 or P016 surface as HWC RGB, which the next call overwrites."""
+    def fit(self, surface: torch.Tensor, by_field: bool = False) -> torch.Tensor:
+        """A picture as HWC RGB, which the next call overwrites.
+
+        `surface` has the luma rows, padded to an even size, and then interleaved
+        4:2:0 chroma or the two planes of 4:4:4. Samples deeper than 8 bits fill the
+        top of 16. `by_field` is for an interlaced picture.
+        """
         format_, turn = self._format, self._format.orientation
+        if surface.shape != self._shape:
+            raise BackendRefusal("a picture of another size than its header's")
+        if by_field and (self._chroma is not _Chroma.NEAREST or format_.height % 4):
+            raise BackendRefusal("interlaced video of this size")
         with launching:
             _convert[(math.ceil(format_.height * format_.width / _BLOCK),)](
                 surface,
                 self._stages[0],
                 format_.height,
                 format_.width,
+                surface.stride(0),
                 int(turn.transpose),
                 int(turn.flip_x),
                 int(turn.flip_y),
+                int(self._chroma),
+                int(by_field),
                 *self._colour,
                 DEEP=surface.element_size() == 2,
                 BLOCK=_BLOCK,

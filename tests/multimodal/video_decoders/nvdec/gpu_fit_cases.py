@@ -15,7 +15,6 @@ from vllm.multimodal.prepare.cpu_fit import CpuFitter
 from vllm.multimodal.prepare.fit import FrameOutput
 from vllm.multimodal.prepare.gpu_fit import GpuFitter
 from vllm.multimodal.video_decoders.nvdec.colours import with_picture_colours
-from vllm.multimodal.video_decoders.planning.container import HAS_PYAV_19
 from vllm.multimodal.video_decoders.planning.index import build_index
 
 from ..clips import assert_close, encode
@@ -33,26 +32,36 @@ CASES = [
     (dict.fromkeys(["colorspace", "color_primaries", "color_trc"], "smpte170m"), None),
     (DEEP, None),
     ({**DEEP, "colorspace": "bt2020nc"}, (20, 28, "bicubic")),
+    ({**DEEP, "params": "chromaloc=2"}, None),
+    ({"codec": "hevc", "pix_fmt": "yuv420p12le"}, None),
+    ({"codec": "hevc", "pix_fmt": "yuv444p", "color_range": "pc"}, None),
+    ({"codec": "hevc", "pix_fmt": "yuv444p10le"}, (20, 28, "bicubic")),
+    ({"codec": "vp9", "size": (67, 48)}, None),
+    ({"codec": "vp9", "size": (66, 49)}, None),
+    ({"codec": "vp9", "size": (67, 49), "matrix": (0, 1, -1, 0)}, None),
+    ({"codec": "mpeg4", "size": (67, 49)}, None),
+    ({"codec": "mpeg2video", "flags": "+ildct+ilme"}, None),
 ]
-if HAS_PYAV_19:
-    CASES.append(({**DEEP, "params": "chromaloc=2"}, None))
 
 
 def as_surface(frame):
     """The layout in which NVDEC returns a picture."""
-    is_deep = "10" in frame.format.name
+    spare_bits = 16 - frame.format.components[0].bits
+    dtype = "u1" if spare_bits == 8 else "u2"
     y, u, v = (
-        np.frombuffer(plane, "u2" if is_deep else "u1").reshape(plane.height, -1)[
-            :, : plane.width
-        ]
+        np.frombuffer(plane, dtype).reshape(plane.height, -1)[:, : plane.width]
         for plane in frame.planes
     )
-    surface = np.concatenate([y, np.stack([u, v], -1).reshape(len(u), -1)])
-    return torch.from_numpy((surface << 6).view("i2") if is_deep else surface)
+    chroma = [u, v] if u.shape == y.shape else [np.dstack([u, v]).reshape(len(u), -1)]
+    y = np.pad(y, [(0, frame.height % 2), (0, frame.width % 2)])
+    # Its rows lie further apart than they are long.
+    surface = np.pad(np.concatenate([y, *chroma]), [(0, 0), (0, 10)])
+    surface = surface if dtype == "u1" else (surface << spare_bits).view("i2")
+    return torch.from_numpy(surface)
 
 
 def check(options, size, device):
-    data = encode(frames=1, size=(66, 48), **options)
+    data = encode(**{"frames": 1, "size": (66, 48), **options})
     if options.get("colorspace") == "smpte170m":
         # The container now claims full-range BT.709, against the stream's own tags.
         assert b"nclx\0\6\0\6\0\6\0" in data
@@ -65,9 +74,10 @@ def check(options, size, device):
     CpuFitter(format_, output, expected).fit(frame, [0])
 
     fitter = GpuFitter(format_, output, torch.device(device))
-    actual = fitter.fit(as_surface(frame).to(device)).cpu().numpy()
+    surface = as_surface(frame).to(device)[:, :-10]
+    actual = fitter.fit(surface, frame.interlaced_frame).cpu().numpy()
     assert_close(actual, expected[0])
-    if size is None and "pix_fmt" not in options:
+    if size is None and not options.keys() & {"pix_fmt", "size"}:
         np.testing.assert_array_equal(actual, expected[0])
 
 

@@ -121,7 +121,7 @@ def test_plan_yields_the_pictures_of_a_full_decode(codec, planned, data):
     if planned["backend"] == "pynvvideocodec" and codec != "vp8":
         from vllm.multimodal.video_decoders.nvdec.caps import _caps
 
-        if not _caps(codec, 8)["supported"]:
+        if not _caps(codec, 8).supported:
             pytest.skip(f"this GPU does not decode {codec}")
     clip = data.draw(CLIPS[codec])
     everything = decode_all(clip)

@@ -1,14 +1,20 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The planned NVDEC backend, on PyNvVideoCodec."""
+"""The planned NVDEC backend."""
 
 import threading
+from functools import partial
 from typing import Any
 
 from vllm.multimodal import gpu_ipc_memory
 from vllm.multimodal.loading.stages import note_backend
 
-from ..base import PYNVVIDEOCODEC_VIDEO_BACKEND, DecodedVideo, VideoTargetMetadata
+from ..base import (
+    PYNVVIDEOCODEC_VIDEO_BACKEND,
+    BackendRefusal,
+    DecodedVideo,
+    VideoTargetMetadata,
+)
 from ..fallback import decode_or_fall_back
 from ..job import Job, make_sampler
 from ..planning.index import VideoIndex
@@ -18,16 +24,20 @@ from ..pynvvideocodec import (
     validate_pynvvideocodec_hw_decoders,
     validate_pynvvideocodec_max_dimensions,
 )
+from .capacity import Capacity
 from .caps import (
+    LAYOUTS,
     check_card,
-    check_format,
+    check_stream,
     decode_device,
     default_hw_decoders,
     load_nvdec,
 )
-from .clip import NvdecClip, pinned_frames
+from .clip import DecoderChoice, NvdecClip, payloads_of, pinned_frames
 from .colours import with_picture_colours
 from .decoder import NvDecoder
+from .mpeg import check_mpeg4_packets
+from .parser import read_sequence
 from .pool import DecoderPool
 
 _pool: DecoderPool | None = None
@@ -48,6 +58,20 @@ def _get_pool(hw_decoders: int | None, slot_bytes: int) -> DecoderPool:
                 f"got {hw_decoders}"
             )
         return _pool
+
+
+def _need_of(job: Job) -> Capacity:
+    """What NVDEC says that the clip needs, if it reads the header as the index did."""
+    index, format_ = job.index, job.index.format
+    if format_.codec == "mpeg4":
+        check_mpeg4_packets(p for run in job.runs for _, p in job.payloads(run))
+    _, keyframe = next(payloads_of(job, job.runs[0]))
+    sequence = read_sequence(format_.codec, keyframe)
+    need, origin = sequence.need, index.header.crop_origin if index.header else (0, 0)
+    layout = (need.chroma, need.bit_depth)
+    if layout != LAYOUTS[format_.pix_fmt] or sequence.area[:2] != origin:
+        raise BackendRefusal("a sequence header that NVDEC reads in another way")
+    return need
 
 
 def decode_nvdec(
@@ -80,11 +104,15 @@ def decode_nvdec(
     max_size = (max_width, max_height) if max_width and max_height else None
 
     def decode(index: VideoIndex) -> DecodedVideo:
-        check_format(index)
+        check_stream(index)
         check_card(index.format, max_size)
         job = Job(with_picture_colours(index), sampler)
-        frames = pinned_frames(job.shape, decode_device())
-        NvdecClip(job, pool, NvDecoder, decode_device(), frames).decode()
+        need = _need_of(job)
+        capacity = need.with_headroom(pool.slot_bytes)
+        choice = DecoderChoice(need, capacity, capacity.num_bytes)
+        build, device = partial(NvDecoder, capacity=capacity), decode_device()
+        frames = pinned_frames(job.shape, device)
+        NvdecClip(job, pool, build, device, frames, choice=choice).decode()
         return job.result(frames.numpy(), PYNVVIDEOCODEC_VIDEO_BACKEND)
 
     return decode_or_fall_back(

@@ -2,20 +2,25 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """What the card's NVDEC can decode, and what a decoder costs in GPU memory."""
 
+import ctypes
 import math
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import torch
 
+from vllm.logger import init_logger
 from vllm.platforms import current_platform
 from vllm.utils.mem_constants import MiB_bytes
 
 from ..base import PYNVVIDEOCODEC_DEFAULT_HW_DECODERS, BackendRefusal
+from . import cuvid
 
 if TYPE_CHECKING:
     from ..planning.container import StreamFormat
     from ..planning.index import VideoIndex
+
+logger = init_logger(__name__)
 
 DEVICE_INDEX = 0
 """The GPU that decodes, unless this process has been given another."""
@@ -25,6 +30,7 @@ CODECS = {"h264": "H264", "hevc": "HEVC", "vp9": "VP9", "av1": "AV1"}
 # The other codecs do not reorder, and a packet of theirs can hold hidden frames too,
 # so their pictures are counted.
 LABELLED_CODECS = ("h264", "hevc")
+MPEG_CODECS = ("mpeg1video", "mpeg2video", "mpeg4")
 # nvJPEG keeps buffers for the largest picture that it has decoded.
 MAX_JPEG_PIXELS = 26_000_000
 JPEG_DECODER_BYTES = 256 * MiB_bytes
@@ -33,6 +39,17 @@ TORCHCODEC_COPIES = 6
 # What a process's CUDA context grows by once it runs torch's own kernels.
 TORCH_KERNELS_BYTES = 96 * MiB_bytes
 BIT_DEPTHS = {"yuv420p": 8, "yuvj420p": 8, "yuv420p10le": 10}
+# The chroma format and bit depth of each pixel format that the GPU's fit takes.
+LAYOUTS = {
+    f"yuv{prefix}{subsampling}p{suffix}": (chroma, depth)
+    for subsampling, chroma in ((420, cuvid.CHROMA_420), (444, cuvid.CHROMA_444))
+    for prefix, suffix, depth in (
+        ("", "", 8),
+        ("j", "", 8),
+        ("", "10le", 10),
+        ("", "12le", 12),
+    )
+}
 
 
 _device_index: int | None = None
@@ -59,14 +76,18 @@ def load_nvdec() -> Any:
 
 
 @cache
-def _caps(codec: str, bit_depth: int) -> dict[str, int]:
-    nvc = load_nvdec()
-    return nvc.GetDecoderCaps(
-        decode_device().index,
-        getattr(nvc.cudaVideoCodec, CODECS[codec]),
-        getattr(nvc.cudaVideoChromaFormat, "420"),
-        bit_depth,
-    )
+def _caps(
+    codec: str, bit_depth: int, chroma: int = cuvid.CHROMA_420
+) -> cuvid.DecodeCaps | None:
+    """Ask the driver, once and in torch's own context. None if that fails."""
+    caps = cuvid.DecodeCaps(cuvid.CODEC_IDS[codec], chroma, bit_depth - 8)
+    try:
+        with cuvid.in_context(decode_device().index):
+            cuvid.call("cuvidGetDecoderCaps", ctypes.byref(caps))
+    except (OSError, cuvid.DriverError) as error:
+        logger.warning_once("Cannot ask NVDEC what it decodes: %s.", str(error))
+        return None
+    return caps
 
 
 @cache
@@ -75,10 +96,12 @@ def count_engines() -> int:
     if not current_platform.is_cuda():
         return 0
     try:
-        return _caps("h264", 8)["num_decoder_engines"]
+        load_nvdec()
     except Exception:
         # PyNvVideoCodec's errors share no other base class.
         return 0
+    caps = _caps("h264", 8, cuvid.CHROMA_420)
+    return caps.num_decoder_engines if caps else 0
 
 
 def default_hw_decoders(api_process_count: int = 1) -> int:
@@ -120,18 +143,29 @@ def working_bytes(
     return math.ceil(1.4 * held + 1.1 * max(0, excess))
 
 
-def check_format(index: "VideoIndex") -> None:
+def check_stream(index: "VideoIndex") -> None:
     """Raise `BackendRefusal` unless NVDEC would give the pictures that FFmpeg does."""
     format_ = index.format
-    width, height = format_.width, format_.height
+    if format_.codec not in cuvid.CODEC_IDS:
+        raise BackendRefusal(f"codec {format_.codec}")
+    if format_.pix_fmt not in LAYOUTS:
+        raise BackendRefusal(f"pixel format {format_.pix_fmt}")
+    index.require_one_format()
+
+
+def check_format(index: "VideoIndex") -> None:
+    """`check_stream` for torchcodec, whose adapter takes fewer kinds of stream."""
+    format_ = index.format
     if format_.codec not in CODECS:
         raise BackendRefusal(f"codec {format_.codec}")
     if format_.pix_fmt not in BIT_DEPTHS:
         raise BackendRefusal(f"pixel format {format_.pix_fmt}")
-    # NVDEC would pad or rescale these in a way of its own.
-    if width % 2 or height % 2:
+    # It would pad, rescale or shift these in a way of its own.
+    if format_.width % 2 or format_.height % 2:
         raise BackendRefusal("an odd width or height")
-    index.require_one_format()
+    if index.header and any(index.header.crop_origin):
+        raise BackendRefusal("a crop on the left or top")
+    check_stream(index)
 
 
 def check_card(format_: "StreamFormat", max_size: tuple[int, int] | None) -> None:
@@ -140,13 +174,16 @@ def check_card(format_: "StreamFormat", max_size: tuple[int, int] | None) -> Non
     if max_size and (width > max_size[0] or height > max_size[1]):
         raise BackendRefusal("a size over max_width or max_height")
 
-    bit_depth = BIT_DEPTHS[format_.pix_fmt]
-    caps = _caps(format_.codec, bit_depth)
-    if not caps["supported"]:
-        raise BackendRefusal(f"{bit_depth}-bit {format_.codec} on this GPU")
+    chroma, bit_depth = LAYOUTS[format_.pix_fmt]
+    caps = _caps(format_.codec, bit_depth, chroma)
+    if caps is None:
+        raise BackendRefusal("a GPU that does not say what it decodes")
+    if not caps.supported:
+        layout = " 4:4:4" * (chroma == cuvid.CHROMA_444)
+        raise BackendRefusal(f"{bit_depth}-bit{layout} {format_.codec} on this GPU")
     if not (
-        caps["width_min"] <= width <= caps["width_max"]
-        and caps["height_min"] <= height <= caps["height_max"]
-        and math.ceil(width / 16) * math.ceil(height / 16) <= caps["mb_num_max"]
+        caps.width_min <= width <= caps.width_max
+        and caps.height_min <= height <= caps.height_max
+        and math.ceil(width / 16) * math.ceil(height / 16) <= caps.mb_num_max
     ):
         raise BackendRefusal(f"a size outside this GPU's range for {format_.codec}")

@@ -6,9 +6,10 @@ import math
 import threading
 import traceback
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from contextvars import copy_context
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
@@ -23,7 +24,9 @@ from ..base import BackendRefusal
 from ..job import Job
 from ..planning.container import StreamFormat
 from ..planning.plan import Run
-from .caps import BIT_DEPTHS, decoder_bytes, working_bytes
+from .capacity import Capacity
+from .caps import LAYOUTS, MPEG_CODECS, decoder_bytes, working_bytes
+from .decoder import Picture
 from .pool import DecoderPool, Slot
 
 # Replacing a decoder takes about as long as decoding 60 packets of 1080p.
@@ -32,7 +35,7 @@ _LEVEL_6 = {"h264": 60, "hevc": 180}
 
 
 class PacketDecoder(Protocol):
-    """Decodes one run after another of streams that have one format."""
+    """Decodes one run after another of the streams that it was built for."""
 
     def __init__(self, format_: StreamFormat, stream: torch.cuda.Stream) -> None: ...
 
@@ -42,7 +45,38 @@ class PacketDecoder(Protocol):
         """Yield (label, picture) in display order. Each lasts until the next."""
 
     def surface(self, picture: Any) -> torch.Tensor:
-        """The picture's luma rows, then its interleaved chroma rows."""
+        """The picture's rows, as `GpuFitter.fit` takes them."""
+
+
+@dataclass(frozen=True)
+class DecoderChoice:
+    """Which kept decoders can take a clip, and what to build if there is none."""
+
+    need: Hashable
+    key: Hashable
+    """What a new decoder is built for. It serves `need`, and perhaps more."""
+
+    num_bytes: int
+
+    @classmethod
+    def exactly_for(cls, job: Job) -> "DecoderChoice":
+        """For a library whose decoders can take only one sequence header."""
+        format_ = job.index.format
+        size = (format_.width, format_.height)
+        headers = frozenset(job.index.bitstream.formats)
+        key = (format_.codec, format_.pix_fmt, size, headers)
+        _, depth = LAYOUTS[format_.pix_fmt]
+        is_level_6 = format_.level >= _LEVEL_6.get(format_.codec, math.inf)
+        return cls(key, key, decoder_bytes(*size, depth, is_level_6))
+
+
+def payloads_of(job: Job, run: Run) -> Iterator[tuple[int, bytes]]:
+    """A run's packets. NVDEC takes an MPEG stream's headers only among them."""
+    is_mpeg = job.index.format.codec in MPEG_CODECS
+    headers = job.index.bitstream.extradata if is_mpeg else b""
+    for label, payload in job.payloads(run):
+        yield label, headers + payload
+        headers = b""
 
 
 def pinned_frames(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
@@ -68,10 +102,11 @@ class NvdecClip:
         self,
         job: Job,
         pool: DecoderPool,
-        decoder_cls: type[PacketDecoder],
+        decoder_cls: Callable[[StreamFormat, torch.cuda.Stream], PacketDecoder],
         device: torch.device,
         frames: torch.Tensor,
         max_lease_share: float = 1.0,
+        choice: DecoderChoice | None = None,
     ) -> None:
         """`frames` takes the result: it is pinned, or on `device`."""
         self._job, self._pool, self._decoder_cls = job, pool, decoder_cls
@@ -81,22 +116,15 @@ class NvdecClip:
         self._errors: list[BaseException] = []
         self._packed: DeviceFrames | None = None
 
-        format_ = job.index.format
-        size = (format_.width, format_.height)
-        # PyNvVideoCodec keeps a decoder's surface count and cropping when a new
-        # sequence starts, so only an identical sequence header may reuse it.
-        headers = frozenset(job.index.bitstream.formats)
-        self._key = (format_.codec, format_.pix_fmt, size, headers)
-        depth = BIT_DEPTHS[format_.pix_fmt]
-        is_level_6 = format_.level >= _LEVEL_6.get(format_.codec, math.inf)
-        self._decoder_bytes = decoder_bytes(*size, depth, is_level_6)
+        self._choice = choice or DecoderChoice.exactly_for(job)
 
+        format_ = job.index.format
         self._memory = gpu_ipc_memory.get_mm_gpu_ipc_pool()
         self._lease_bytes = working_bytes(
             scratch_bytes(format_.upright_size, job.output),
-            size,
-            depth,
-            excess=self._decoder_bytes - pool.slot_bytes,
+            (format_.width, format_.height),
+            LAYOUTS[format_.pix_fmt][1],
+            excess=self._choice.num_bytes - pool.slot_bytes,
             copies=getattr(decoder_cls, "copies", 0),
         )
         if (
@@ -106,10 +134,12 @@ class NvdecClip:
             raise BackendRefusal("a size too large for --mm-ipc-gpu-memory-gb")
 
     def decode(self) -> None:
-        slot = self._pool.borrow(self._key)
-        # A format that came before is likely to come again.
+        choice = self._choice
+        slot = self._pool.borrow(choice.need, choice.num_bytes)
+        # An exact format that came before is likely to come again.
+        is_repeated = slot.key == choice.need and not isinstance(slot.key, Capacity)
         self._may_replace = (
-            slot.key == self._key or self._job.work >= _PACKETS_WORTH_A_NEW_DECODER
+            is_repeated or self._job.work >= _PACKETS_WORTH_A_NEW_DECODER
         )
         # Always a decoder first, then memory. Who holds a lease never waits.
         try:
@@ -135,9 +165,11 @@ class NvdecClip:
             return None
 
     def _recruit(self) -> None:
-        memory = self._memory
+        memory, choice = self._memory, self._choice
         while self._runs:
-            slot = self._pool.borrow_spare(self._key, self._may_replace)
+            slot = self._pool.borrow_spare(
+                choice.need, self._may_replace, choice.num_bytes
+            )
             if slot is None:
                 return
             with ExitStack() as unless_started:
@@ -185,24 +217,26 @@ class NvdecClip:
         slot.stream = slot.stream or torch.cuda.Stream(self._device)
         with on_own_stream(self._device, slot.stream):
             trim_cache(self._device)
-            if slot.key != self._key:
-                slot.clear()
+            if slot.decoder is None:
                 slot.decoder = self._decoder_cls(job.index.format, slot.stream)
-                slot.key, slot.num_bytes = self._key, self._decoder_bytes
+                slot.key, slot.num_bytes = self._choice.key, self._choice.num_bytes
             fitter = GpuFitter(job.index.format, job.output, self._device)
             run: Run | None = first
             while run is not None:
-                pictures = slot.decoder.pictures(job.payloads(run))
+                pictures = slot.decoder.pictures(payloads_of(job, run))
                 for number, picture in run.pick(pictures):
                     surface = slot.decoder.surface(picture)
-                    self._fit(fitter, surface, job.rows[number])
+                    by_field = isinstance(picture, Picture) and picture.is_interlaced
+                    self._fit(fitter, surface, by_field, job.rows[number])
                 run = self._next_run()
                 if recruits:
                     self._recruit()
 
     @stage("fit")
-    def _fit(self, fitter: GpuFitter, surface: torch.Tensor, rows: list[int]) -> None:
-        fitted = fitter.fit(surface)
+    def _fit(
+        self, fitter: GpuFitter, surface: torch.Tensor, by_field: bool, rows: list[int]
+    ) -> None:
+        fitted = fitter.fit(surface, by_field)
         for row in rows:
             self._frames[row].copy_(fitted, non_blocking=True)
             if self._packed is not None:

@@ -1,82 +1,206 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""A thin adapter over PyNvVideoCodec's packet decoder."""
+"""One NVDEC decoder, which is reconfigured from clip to clip.
 
-import ctypes
+It calls the driver, as PyNvVideoCodec maps and copies every picture, wanted or not,
+and only prints that a picture was faulty.
+"""
+
+import ctypes as C
+import time
+import weakref
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from types import SimpleNamespace
-from typing import Any
 
 import torch
 
 from ..base import BackendRefusal
 from ..planning.container import StreamFormat
-from .caps import BIT_DEPTHS, CODECS, LABELLED_CODECS, load_nvdec
+from . import cuvid
+from .capacity import Capacity
+from .caps import MPEG_CODECS
+from .parser import Sequence, parsing, refusing
+
+# A packet of these can hold hidden frames too. They never reorder, so are counted.
+_COUNTED_CODECS = ("vp9", "av1")
+_POLL_SECONDS = 0.001
+_MAX_PICTURE_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Picture:
+    surface: int
+    is_interlaced: bool
 
 
 # Torch never releases the tuples that it reads from a description. With a new one
 # for each picture, that is 200 bytes a frame for as long as the process lives.
 @lru_cache(maxsize=1024)
-def _describe(address: int, shape: tuple[int, int], item_bytes: int) -> object:
+def _describe(address: int, rows: int, pitch: int, item_bytes: int) -> object:
     interface = {
         "version": 2,
-        "shape": shape,
+        "shape": (rows, pitch // item_bytes),
         "typestr": "|u1" if item_bytes == 1 else "<i2",
         "data": (address, False),
     }
     return SimpleNamespace(__cuda_array_interface__=interface)
 
 
+def _destroy(handle: C.c_void_p, device_index: int) -> None:
+    # A context that has met a fatal fault refuses this too.
+    with suppress(cuvid.DriverError), cuvid.in_context(device_index):
+        cuvid.call("cuvidDestroyDecoder", handle)
+
+
 class NvDecoder:
-    """A `PacketDecoder`."""
+    """A `PacketDecoder` for every stream that `capacity` covers.
 
-    def __init__(self, format_: StreamFormat, stream: torch.cuda.Stream) -> None:
-        self._nvc = nvc = load_nvdec()
-        self._format = format_
-        self._has_labels = format_.codec in LABELLED_CODECS
-        self._decoder = self._call(
-            nvc.CreateDecoder,
-            gpuid=stream.device.index,
-            codec=getattr(nvc.cudaVideoCodec, CODECS[format_.codec]),
-            cudacontext=0,
-            cudastream=stream.cuda_stream,
-            usedevicememory=True,
-        )
+    Without a capacity it is as large as its first stream needs.
+    """
 
-    @staticmethod
-    def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return function(*args, **kwargs)
-        except Exception as error:
-            if not type(error).__name__.startswith("PyNvVCException"):
-                raise
-        # Outside the handler, so that no traceback keeps the decoder alive.
-        raise BackendRefusal("a decoding error")
+    def __init__(
+        self,
+        format_: StreamFormat,
+        stream: torch.cuda.Stream,
+        capacity: Capacity | None = None,
+    ) -> None:
+        self._codec, self._device = format_.codec, stream.device
+        self._capacity = capacity
+        self._handle = C.c_void_p()
+        self._sequence: Sequence | None = None
+        self._size = (0, 0)
+        self._mapped = C.c_uint64()
+        self._reports_status = True
+
+    def _configure(self, address: int) -> int:
+        sequence = Sequence.at(address, self._codec)
+        need = sequence.need
+        self._capacity = most = self._capacity or need
+        if not most.covers(need):
+            raise BackendRefusal("a change of format mid-clip")
+        if sequence == self._sequence:
+            return most.surfaces
+        # NVDEC would rescale an odd area to an even size, so ask for an even one.
+        left, top, right, bottom = sequence.area
+        width, height = (n + n % 2 for n in (right - left, bottom - top))
+        common = {
+            "width": need.width,
+            "height": need.height,
+            "surfaces": most.surfaces,
+            "area": cuvid.Area(left, top, left + width, top + height),
+            "target_width": width,
+            "target_height": height,
+        }
+        if self._handle:
+            change = cuvid.ReconfigureInfo(**common)
+            cuvid.call("cuvidReconfigureDecoder", self._handle, C.byref(change))
+        else:
+            info = cuvid.CreateInfo(
+                codec=cuvid.CODEC_IDS[most.codec],
+                chroma=most.chroma,
+                extra_bits=most.bit_depth - 8,
+                flags=cuvid.PREFER_CUVID,
+                max_width=most.width,
+                max_height=most.height,
+                # NV12, P016, and planar 4:4:4 in 8 and in 16 bits.
+                output_format=2 * (most.chroma == cuvid.CHROMA_444)
+                + (most.bit_depth > 8),
+                output_surfaces=1,
+                **common,
+            )
+            cuvid.call("cuvidCreateDecoder", C.byref(self._handle), C.byref(info))
+            destroy = weakref.finalize(self, _destroy, self._handle, self._device.index)
+            destroy.atexit = False
+        self._sequence, self._size = sequence, (height, width)
+        return most.surfaces
+
+    def _check_status(self, surface: int) -> None:
+        """Wait for the picture in `surface`, and refuse the clip if it is faulty."""
+        result = cuvid.DecodeStatus()
+        deadline = time.monotonic() + _MAX_PICTURE_SECONDS
+        while self._reports_status:
+            try:
+                cuvid.call(
+                    "cuvidGetDecodeStatus", self._handle, surface, C.byref(result)
+                )
+            except cuvid.DriverError as error:
+                if error.code != cuvid.NOT_SUPPORTED:
+                    raise
+                self._reports_status = False
+            if result.status in cuvid.FAULTY:
+                raise BackendRefusal("a picture that NVDEC reports as damaged")
+            if result.status != cuvid.IN_PROGRESS:
+                return
+            if time.monotonic() > deadline:
+                raise BackendRefusal("a picture that NVDEC does not finish")
+            time.sleep(_POLL_SECONDS)
 
     def pictures(
         self, payloads: Iterable[tuple[int, bytes]]
-    ) -> Iterator[tuple[int | None, Any]]:
-        for label, payload in payloads:
-            packet = self._nvc.PacketData()
-            packet.bsl_data = ctypes.cast(
-                ctypes.c_char_p(payload), ctypes.c_void_p
-            ).value
-            packet.bsl, packet.pts = len(payload), label
-            yield from self._decode(packet)
-        # An empty packet flushes, and readies the decoder for the next run.
-        yield from self._decode(self._nvc.PacketData())
+    ) -> Iterator[tuple[int | None, Picture]]:
+        labels: dict[int, int | None] = {}
+        """By surface, for each picture whose status has not been checked."""
+        shown: list[tuple[int | None, Picture]] = []
+        label: int | None = None
 
-    def _decode(self, packet: Any) -> Iterator[tuple[int | None, Any]]:
-        for picture in self._call(self._decoder.Decode, packet):
-            yield picture.timestamp if self._has_labels else None, picture
+        def on_decode(address: int) -> int:
+            picture = cuvid.PictureParams.from_address(address)
+            surface = picture.surface
+            # The index takes the container's word for these codecs' keyframes.
+            if not labels and self._codec in MPEG_CODECS and not picture.is_intra:
+                raise BackendRefusal("keyframes that decoding cannot start from")
+            if picture.is_field and self._codec != "mpeg2video":
+                raise BackendRefusal("interlaced video")
+            if any(waiting.surface == surface for _, waiting in shown):
+                raise BackendRefusal("a picture that NVDEC overwrites before its turn")
+            # Even an unwanted picture's fault spreads to those that refer to it.
+            if surface in labels and not picture.is_second_field:
+                self._check_status(surface)
+            labels[surface] = None if self._codec in _COUNTED_CODECS else label
+            cuvid.call("cuvidDecodePicture", self._handle, C.c_void_p(address))
+            return 1
 
-    def surface(self, picture: Any) -> torch.Tensor:
-        shape = (self._format.height * 3 // 2, self._format.width)
-        item_bytes = 1 if BIT_DEPTHS[self._format.pix_fmt] == 8 else 2
-        if (
-            tuple(picture.shape) != shape
-            or picture.framesize() != shape[0] * shape[1] * item_bytes
-        ):
-            raise BackendRefusal("a picture of another size than its header's")
-        return torch.as_tensor(_describe(picture.GetPtrToPlane(0), shape, item_bytes))
+        def on_display(address: int) -> int:
+            info = cuvid.DisplayInfo.from_address(address)
+            if info.surface not in labels:
+                raise BackendRefusal("a picture that NVDEC shows without decoding")
+            is_interlaced = self._codec == "mpeg2video" and not info.is_progressive
+            shown.append((labels[info.surface], Picture(info.surface, is_interlaced)))
+            return 1
+
+        with refusing():
+            cuvid.call("cuCtxSetCurrent", cuvid.primary_context(self._device.index))
+            with parsing(self._codec, self._configure, on_decode, on_display) as parse:
+                for label, payload in chain(payloads, [(None, b"")]):  # noqa: B007
+                    parse(payload)
+                    yield from shown
+                    shown.clear()
+                    self._unmap()
+            for surface in labels:
+                self._check_status(surface)
+
+    def _unmap(self) -> None:
+        if self._mapped:
+            address, self._mapped = self._mapped, C.c_uint64()
+            cuvid.call("cuvidUnmapVideoFrame64", self._handle, address)
+
+    @refusing()
+    def surface(self, picture: Picture) -> torch.Tensor:
+        """Wait for the picture. The current stream may read it until the next one."""
+        assert self._capacity is not None
+        self._unmap()
+        pitch, (height, width) = C.c_uint(), self._size
+        # As progressive, so that NVDEC leaves an interlaced picture's rows alone.
+        stream = torch.cuda.current_stream(self._device).cuda_stream
+        params = cuvid.MapParams(is_progressive=1, stream=stream)
+        arguments = map(C.byref, (self._mapped, pitch, params))
+        cuvid.call("cuvidMapVideoFrame64", self._handle, picture.surface, *arguments)
+        is_planar = self._capacity.chroma == cuvid.CHROMA_444
+        rows = height * 3 if is_planar else height * 3 // 2
+        item_bytes = 1 if self._capacity.bit_depth == 8 else 2
+        described = _describe(self._mapped.value, rows, pitch.value, item_bytes)
+        return torch.as_tensor(described)[:, :width]

@@ -5,10 +5,12 @@
 import threading
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from vllm.multimodal.loading.waits import FairQueue
+
+from .capacity import Capacity
 
 # A clip may turn out to need no decoder, and the one ahead may be slow to index.
 _MAX_SECONDS_IN_LINE = 1.0
@@ -16,24 +18,37 @@ _MAX_SECONDS_IN_LINE = 1.0
 
 @dataclass(eq=False)
 class Slot:
-    """Room for one decoder. Its borrower owns these fields."""
+    """The right to run one decoder. Its borrower owns these fields."""
 
     stream: Any = None
     decoder: Any = None
     key: Hashable = None
-    """The format that `decoder` was built for."""
+    """What `decoder` was built for: a `Capacity`, or else one exact format."""
     num_bytes: int = 0
 
     def clear(self) -> None:
         self.decoder, self.key, self.num_bytes = None, None, 0
 
 
+def serves(key: Hashable, need: Hashable) -> bool:
+    """Whether a decoder that was built for `key` can take a stream with this `need`."""
+    if isinstance(key, Capacity) and isinstance(need, Capacity):
+        return key.covers(need)
+    return key == need
+
+
 class DecoderPool:
+    """`size` decoders run at a time. More are kept, within the slots' memory."""
+
     def __init__(self, size: int, slot_bytes: int) -> None:
         self.size = size
         self.slot_bytes = slot_bytes
         """The GPU memory that the engine has set aside for each slot."""
         self._idle = [Slot() for _ in range(size)]
+        self._kept: list[Slot] = []
+        """The decoders that are not running, the longest idle first."""
+        self._charged: dict[Slot, int] = {}
+        """The bytes that each borrowed slot's decoder takes of the slots' memory."""
         self._changed = threading.Condition()
         self._queue = FairQueue(self._changed, "gpu_decoder")
         self._line_moved = threading.Condition()
@@ -65,34 +80,68 @@ class DecoderPool:
                 self._next_up.remove(threading.get_ident())
                 self._line_moved.notify_all()
 
-    def _take(self, key: Hashable, may_replace: bool) -> Slot | None:
-        """Prefer a decoder for `key`, then no decoder, then the longest idle."""
-        choices = [s for s in self._idle if s.key == key]
-        choices += [s for s in self._idle if s.decoder is None]
-        choices += self._idle if may_replace else []
-        if not choices:
-            return None
-        self._idle.remove(choices[0])
-        return choices[0]
+    def _bytes_of(self, kept: Slot) -> int:
+        return kept.num_bytes or self.slot_bytes
 
-    def borrow(self, key: Hashable) -> Slot:
-        """Wait for a slot, first come first served."""
+    def _take(
+        self, need: Hashable, num_bytes: int | None, evicted: list[Slot] | None
+    ) -> Slot | None:
+        """A slot with the smallest decoder that serves, or else with room to build one.
+
+        To make room, the longest idle go to `evicted`. If that is None, none may.
+        """
+        serving = [kept for kept in self._kept if serves(kept.key, need)]
+        found = min(reversed(serving), key=self._bytes_of, default=None)
+        if found:
+            self._kept.remove(found)
+            charge = self._bytes_of(found)
+        else:
+            # What a decoder takes beyond a slot's bytes, its clip leases.
+            charge = min(num_bytes or self.slot_bytes, self.slot_bytes)
+            room = self.size * self.slot_bytes - sum(self._charged.values()) - charge
+            while sum(map(self._bytes_of, self._kept)) > room:
+                if evicted is None:
+                    return None
+                evicted.append(self._kept.pop(0))
+        slot = self._idle.pop(0)
+        if found:
+            slot.decoder, slot.key = found.decoder, found.key
+            slot.num_bytes = found.num_bytes
+        self._charged[slot] = charge
+        return slot
+
+    def borrow(self, key: Hashable, num_bytes: int | None = None) -> Slot:
+        """Wait for a slot, first come first served.
+
+        If it comes without a decoder, there is room for one of `num_bytes`.
+        """
+        # They are destroyed on return, which is too slow to do under the lock.
+        evicted: list[Slot] = []
         with self._changed:
             self._queue.wait_turn(lambda: self._idle)
-            slot = self._take(key, may_replace=True)
+            slot = self._take(key, num_bytes, evicted)
         self._end_turn()
         assert slot is not None
         return slot
 
-    def borrow_spare(self, key: Hashable, may_replace: bool) -> Slot | None:
+    def borrow_spare(
+        self, key: Hashable, may_replace: bool, num_bytes: int | None = None
+    ) -> Slot | None:
         """Take a slot only if no other clip is waiting for one."""
+        evicted: list[Slot] | None = [] if may_replace else None
         with self._changed:
-            return None if self._queue else self._take(key, may_replace)
+            if self._queue or not self._idle:
+                return None
+            return self._take(key, num_bytes, evicted)
 
     def give_back(self, slot: Slot) -> None:
         """Keep the slot's decoder, unless it is larger than was set aside."""
         if slot.num_bytes > self.slot_bytes:
             slot.clear()
         with self._changed:
+            if slot.decoder is not None:
+                self._kept.append(replace(slot, stream=None))
+            slot.clear()
+            self._charged.pop(slot, None)
             self._idle.append(slot)
             self._changed.notify_all()

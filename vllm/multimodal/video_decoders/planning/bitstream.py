@@ -43,10 +43,9 @@ class Bits:
         return self._value >> self._left & ((1 << count) - 1)
 
     def read_golomb(self) -> int:
-        zeros = 0
-        while not self.read(1):
-            zeros += 1
-        return (1 << zeros) - 1 + self.read(zeros)
+        rest = self._value & ((1 << self._left) - 1)
+        zeros = self._left - rest.bit_length()
+        return self.read(2 * zeros + 1) - 1
 
 
 class Bitstream:

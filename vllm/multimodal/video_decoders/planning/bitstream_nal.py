@@ -20,6 +20,7 @@ from .bitstream import (
     BitstreamError,
     Ints,
 )
+from .headers_nal import unescaped
 
 _START_CODE = b"\x00\x00\x00\x01"
 _find_start_code = re.compile(b"\x00\x00\x01").search
@@ -154,25 +155,30 @@ class _NalBitstream(Bitstream, ABC):
         return _START_CODE.join([b"", *filter(None, self._units(packet))])
 
 
-def _is_instant_recovery_point(sei: bytes) -> bool:
-    """Whether an H.264 SEI unit promises right pictures from this one on (D.1.8)."""
-    body = iter(sei[1:].replace(b"\x00\x00\x03", b"\x00\x00"))
+def _messages(sei: bytes) -> Iterator[tuple[int, bytes]]:
+    """The type and content of the first messages of an H.264 SEI unit."""
+    body = unescaped(sei[1:])
+    at = 0
 
     def read_number() -> int:
-        total = 0
-        while (byte := next(body, 0)) == 255:
-            total += 255
-        return total + byte
+        nonlocal at
+        start = at
+        while body[at : at + 1] == b"\xff":
+            at += 1
+        at += 1
+        return sum(body[start:at])
 
     for _ in range(16):
         kind, size = read_number(), read_number()
-        content = bytes(byte for _, byte in zip(range(size), body))
-        if kind == 6 and content:
-            return content[0] >= 0x80  # recovery_frame_cnt is 0
-    return False
+        if content := body[at : at + size]:
+            yield kind, content
+        at += size
 
 
 class H264Bitstream(_NalBitstream):
+    first_timing = b""
+    """The first keyframe's timing message, which may say that it is interlaced."""
+
     def _parse_record(self, record: bytes) -> tuple[int, list[bytes]]:
         units: list[bytes] = []
         at = _read_headers(record, 6, record[5] & 31, units)
@@ -206,7 +212,10 @@ class H264Bitstream(_NalBitstream):
                 keep = True
             elif kind == 6 and is_keyframe:
                 sei = bytes(unit[:_MAX_HEADER_BYTES])
-                recovers = recovers or _is_instant_recovery_point(sei)
+                messages = dict(_messages(sei))
+                # A recovery point whose recovery_frame_cnt is 0 (D.1.8).
+                recovers = recovers or messages.get(6, b"") >= b"\x80"
+                self.first_timing = self.first_timing or messages.get(1, b"")
                 if number == 0 and b"x264 - core" in sei:
                     # FFmpeg works around old x264 releases if it sees their name.
                     self._note_header(number, unit)

@@ -20,6 +20,13 @@ from vllm.multimodal.prepare.fit import Size
 from vllm.multimodal.sources.file_faults import why_not_media, why_unopenable
 
 from ..base import check_frame_pixel_limit
+from .rotation import stated_matrix
+
+HEADER_CODECS = ("av1", "h264", "hevc", "vp9")
+"""The codecs whose format `picture_format` reads without decoding."""
+# FFmpeg's decoders for those. It opens no decoder that is missing from a whitelist.
+_HEADER_DECODERS = {*HEADER_CODECS, "libaom-av1", "libdav1d", "libvpx-vp9"}
+_OTHER_DECODERS = ",".join(av.codecs_available - _HEADER_DECODERS)
 
 
 class InvalidVideoError(ValueError):
@@ -49,6 +56,11 @@ class Orientation:
         if matrix is None or len(matrix) < 20:
             return cls()
         a, b, _, c, d = struct.unpack_from("=5i", matrix)
+        return cls.nearest(a, b, c, d)
+
+    @classmethod
+    def nearest(cls, a: float, b: float, c: float, d: float) -> "Orientation":
+        """The arguments are the 2x2 part of a display matrix, row by row."""
         if abs(b) > abs(a):
             return cls(True, c < 0, b < 0)
         return cls(False, a < 0, d < 0)
@@ -105,7 +117,7 @@ class StreamFormat:
             color_range=context.color_range,
             chroma_location=chroma_location(context),
             is_interlaced=context.field_order > 1,
-            orientation=Orientation.from_display_matrix(_display_matrix(stream, data)),
+            orientation=_orientation(stream, data),
             reorder_depth=context.reorder_depth,
             codec_tag=tag,
             bits_per_coded_sample=context.bits_per_coded_sample,
@@ -130,29 +142,40 @@ def chroma_location(context: Any) -> int:
     return int(context.codec.canonical_name in ("h264", "hevc"))  # Their default: left.
 
 
-def _display_matrix(stream: Any, data: bytes | None) -> bytes | None:
+def _orientation(stream: Any, data: bytes | None) -> Orientation:
     if HAS_PYAV_19:
-        return stream.codec_context.coded_side_data.get("display_matrix")
-    if stream.container.format.name.startswith(("mov", "matroska")):
-        if data is None:
-            raise TypeError("With PyAV 18, a stream's format needs the file's bytes.")
-        # FFmpeg copies the container's matrix to each picture.
-        with open_video(data) as fresh:
-            fresh.codec_context.thread_count = 1
-            fresh.codec_context.options = _quick_options()
-            for packet in chain(islice(demux(fresh), 300), [None]):
-                with suppress(av.FFmpegError):
-                    for frame in fresh.codec_context.decode(packet):
-                        matrix = frame.side_data.get("DISPLAYMATRIX")
-                        return None if matrix is None else bytes(matrix)
+        matrix = stream.codec_context.coded_side_data.get("display_matrix")
+        return Orientation.from_display_matrix(matrix)
+    if not stream.container.format.name.startswith(("mov", "matroska")):
+        return Orientation()
+    if data is None:
+        raise TypeError("With PyAV 18, a stream's format needs the file's bytes.")
+    if stated := stated_matrix(data, stream):
+        return Orientation.nearest(*stated)
+    return Orientation.from_display_matrix(_first_pictures_matrix(data))
+
+
+def _first_pictures_matrix(data: bytes) -> bytes | None:
+    """FFmpeg copies the container's matrix to each picture."""
+    with open_video(data) as fresh:
+        fresh.codec_context.thread_count = 1
+        fresh.codec_context.options = _quick_options()
+        for packet in chain(islice(demux(fresh), 300), [None]):
+            with suppress(av.FFmpegError):
+                for frame in fresh.codec_context.decode(packet):
+                    matrix = frame.side_data.get("DISPLAYMATRIX")
+                    return None if matrix is None else bytes(matrix)
     return None
 
 
 def decoder_options() -> dict[str, Any]:
-    """Keeps FFmpeg from allocating a picture over the limit, mid-clip too."""
-    limit = envs.VLLM_MAX_IMAGE_PIXELS
-    # FFmpeg counts rows with their padding.
-    return {"max_pixels": str(min(2 * limit, 2**31 - 1))} if limit > 0 else {}
+    # Without this flag, FFmpeg crops less on the left than a header says.
+    options = {"flags": "+unaligned"}
+    # It must not allocate a picture over the limit, mid-clip either. It counts rows
+    # with their padding.
+    if (limit := envs.VLLM_MAX_IMAGE_PIXELS) > 0:
+        options["max_pixels"] = str(min(2 * limit, 2**31 - 1))
+    return options
 
 
 def _quick_options() -> dict[str, Any]:
@@ -171,17 +194,21 @@ def _main_video(container: Any) -> Any:
 
 
 @contextmanager
-def open_video(data: bytes) -> Iterator[Any]:
-    """Yield the video stream that a player would show."""
+def open_video(data: bytes, probe: bool = True) -> Iterator[Any]:
+    """Yield the video stream that a player would show.
+
+    FFmpeg decodes a keyframe to learn a stream's format. Without `probe` it does not
+    for `HEADER_CODECS`, whose stream then has only what the container states.
+    """
     if cause := why_not_media(data):
         raise InvalidVideoError(cause)
+    # Playlists and concat lists name other files; none may be opened.
+    options = {"protocol_whitelist": "none"}
+    if not probe:
+        options["codec_whitelist"] = _OTHER_DECODERS
     try:
         container = av.open(
-            io.BytesIO(data),
-            "r",
-            options=_quick_options(),
-            # Playlists and concat lists name other files; none may be opened.
-            container_options={"protocol_whitelist": "none"},
+            io.BytesIO(data), "r", options=_quick_options(), container_options=options
         )
     except (av.FFmpegError, OSError, ValueError) as error:
         cause = why_unopenable(data, getattr(error, "strerror", None))
@@ -194,7 +221,8 @@ def open_video(data: bytes) -> Iterator[Any]:
         if context is None:
             raise InvalidVideoError("there is no decoder for its codec")
         check_frame_pixel_limit(context.width, context.height)
-        if not (context.width and context.height and context.pix_fmt):
+        is_probed = probe or context.codec.canonical_name not in HEADER_CODECS
+        if is_probed and not (context.width and context.height and context.pix_fmt):
             raise InvalidVideoError("no frame of it can be decoded")
         yield stream
 

@@ -3,7 +3,8 @@
 """Index a video in one pass over its container, without decoding it."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy.typing as npt
 from vllm.logger import init_logger
 from vllm.multimodal.loading.stages import stage
 
-from ..base import BackendRefusal
+from ..base import BackendRefusal, check_frame_pixel_limit
 from .bitstream import (
     DECODABLE_LEADING,
     ENTRY,
@@ -25,6 +26,7 @@ from .bitstream import (
 from .bitstream_nal import H264Bitstream, HevcBitstream
 from .bitstream_vpx import Av1Bitstream, Vp8Bitstream, Vp9Bitstream
 from .container import (
+    HEADER_CODECS,
     BrokenPacketError,
     IndexMismatchError,
     InvalidVideoError,
@@ -33,6 +35,8 @@ from .container import (
     open_video,
 )
 from .packets import Packets, scan_packets
+from .picture_format import read_header, with_header
+from .sequence_header import SequenceHeader
 from .timeline import Timeline
 
 logger = init_logger(__name__)
@@ -73,6 +77,10 @@ class VideoIndex:
 
     extents: Ints | None
     """Each packet's offset and size in `data`, if it lies there in one piece."""
+
+    header: SequenceHeader | None = None
+    """What `format` was read from. Without it, FFmpeg probed the stream, and the colour
+    tags may be the container's rather than the pictures'."""
 
     @property
     def keyframes(self) -> list[int]:
@@ -157,49 +165,46 @@ def _warn_if_cut(stream: Any, packets: Packets, timeline: Timeline) -> None:
         logger.warning("A video is cut short. Using the %d frames it has.", count)
 
 
-@stage("index")
-def build_index(data: bytes) -> VideoIndex:
-    """Index `data`.
+def _scan(data: bytes, stream: Any, format_: StreamFormat) -> tuple[Bitstream, Packets]:
+    if format_.pix_fmt == "pal8":
+        raise IndexMismatchError("its palette travels outside the packets")
+    try:
+        kind = BITSTREAMS.get(format_.codec, Bitstream)
+        bitstream = kind(stream.codec_context.extradata or b"")
+        return bitstream, scan_packets(data, stream, bitstream)
+    except BitstreamError as error:
+        raise BrokenPacketError(str(error)) from error
 
-    Raises:
-        ValueError: If it is not a video, or is over a limit.
-        IndexMismatchError: If only decoding it can tell what its frames are.
 
-    """
-    with open_video(data) as stream:
-        format_ = StreamFormat.of(stream, data)
-        if format_.pix_fmt == "pal8":
-            raise IndexMismatchError("its palette travels outside the packets")
-        try:
-            kind = BITSTREAMS.get(format_.codec, Bitstream)
-            bitstream = kind(stream.codec_context.extradata or b"")
-            packets = scan_packets(data, stream, bitstream)
-        except BitstreamError as error:
-            raise BrokenPacketError(str(error)) from error
+def _index(
+    data: bytes,
+    stream: Any,
+    format_: StreamFormat,
+    bitstream: Bitstream,
+    packets: Packets,
+) -> VideoIndex:
+    has_false_keyframes = _has_false_keyframes(stream, packets, bitstream)
+    may_reorder = bitstream.may_reorder or format_.reorder_depth > 0
+    # AVI stores no display times; FFmpeg's are guesses.
+    is_guessed = may_reorder and format_.container == "avi"
+    order = None if is_guessed else _display_order(packets, may_reorder)
+    is_ordered = order is not None
+    if order is None:
+        order = np.arange(len(packets.flags))
+    ranks = np.argsort(order)
+    is_shown = _is_decodable(packets.flags, ranks, bitstream.is_parsed, is_ordered)
+    frame_packets = order[(is_shown & ~packets.is_discarded)[order]]
+    if not frame_packets.size:
+        raise InvalidVideoError("it has no frames")
 
-        has_false_keyframes = _has_false_keyframes(stream, packets, bitstream)
-        may_reorder = bitstream.may_reorder or format_.reorder_depth > 0
-        # AVI stores no display times; FFmpeg's are guesses.
-        is_guessed = may_reorder and format_.container == "avi"
-        order = None if is_guessed else _display_order(packets, may_reorder)
-        is_ordered = order is not None
-        if order is None:
-            order = np.arange(len(packets.flags))
-        ranks = np.argsort(order)
-        is_shown = _is_decodable(packets.flags, ranks, bitstream.is_parsed, is_ordered)
-        frame_packets = order[(is_shown & ~packets.is_discarded)[order]]
-        if not frame_packets.size:
-            raise InvalidVideoError("it has no frames")
-
-        stamps = packets.stamps[frame_packets]
-        last_duration = int(packets.durations[frame_packets[-1]])
-        if not is_ordered:
-            # MPEG-PS stamps only some packets, and those cannot be put in order.
-            is_sparse = np.isnan(stamps).any()
-            stamps = np.full_like(stamps, np.nan) if is_sparse else np.sort(stamps)
-        timeline = Timeline.of(stream, stamps, last_duration)
-        _warn_if_cut(stream, packets, timeline)
-
+    stamps = packets.stamps[frame_packets]
+    last_duration = int(packets.durations[frame_packets[-1]])
+    if not is_ordered:
+        # MPEG-PS stamps only some packets, and those cannot be put in order.
+        is_sparse = np.isnan(stamps).any()
+        stamps = np.full_like(stamps, np.nan) if is_sparse else np.sort(stamps)
+    timeline = Timeline.of(stream, stamps, last_duration)
+    _warn_if_cut(stream, packets, timeline)
     return VideoIndex(
         data=data,
         format=format_,
@@ -212,6 +217,32 @@ def build_index(data: bytes) -> VideoIndex:
         has_false_keyframes=has_false_keyframes,
         extents=packets.extents,
     )
+
+
+@stage("index")
+def build_index(data: bytes) -> VideoIndex:
+    """Index `data`.
+
+    Raises:
+        ValueError: If it is not a video, or is over a limit.
+        IndexMismatchError: If only decoding it can tell what its frames are.
+
+    """
+    with open_video(data, probe=False) as stream:
+        format_ = StreamFormat.of(stream, data)
+        if format_.codec not in HEADER_CODECS:
+            return _index(data, stream, format_, *_scan(data, stream, format_))
+        with suppress(IndexMismatchError, InvalidVideoError):
+            bitstream, packets = _scan(data, stream, format_)
+            if header := read_header(format_, bitstream):
+                check_frame_pixel_limit(header.width, header.height)
+                format_ = with_header(format_, header)
+                index = _index(data, stream, format_, bitstream, packets)
+                return replace(index, header=header)
+    # The headers leave the format open, or there is a fault that a decoder may name.
+    with open_video(data) as stream:
+        format_ = StreamFormat.of(stream, data)
+        return _index(data, stream, format_, *_scan(data, stream, format_))
 
 
 def try_index(data: bytes) -> VideoIndex | IndexMismatchError:

@@ -44,7 +44,7 @@ def _boxes(parent: memoryview, kind: bytes) -> Iterator[memoryview]:
         at += size
 
 
-def _find(parent: memoryview, path: bytes) -> memoryview:
+def find_box(parent: memoryview, path: bytes) -> memoryview:
     for kind in path.split(b"/"):
         parent = next(_boxes(parent, kind), parent[:0])
     return parent
@@ -66,14 +66,14 @@ def _expand(values: Ints, counts: Ints, total: int) -> Ints:
 
 
 def _read(table: memoryview, count: int) -> SampleTable:
-    sizes = _rows(_find(table, b"stsz")[4:], 1)[:, 0]
+    sizes = _rows(find_box(table, b"stsz")[4:], 1)[:, 0]
     if len(sizes) != count:
         raise ValueError("The table does not have one size for each sample.")
-    wide = _find(table, b"co64")
+    wide = find_box(table, b"co64")
     chunks = (
-        _rows(wide, 1, ">i8") if wide else _rows(_find(table, b"stco"), 1, ">u4")
+        _rows(wide, 1, ">i8") if wide else _rows(find_box(table, b"stco"), 1, ">u4")
     )[:, 0]
-    first_chunks, per_chunk, _ = _rows(_find(table, b"stsc"), 3).T
+    first_chunks, per_chunk, _ = _rows(find_box(table, b"stsc"), 3).T
     per_chunk = _expand(
         per_chunk, np.diff(first_chunks, append=len(chunks) + 1), len(chunks)
     )
@@ -82,22 +82,22 @@ def _read(table: memoryview, count: int) -> SampleTable:
     firsts = _expand(np.cumsum(per_chunk) - per_chunk, per_chunk, count)
     starts = np.repeat(chunks, per_chunk) + before - before[firsts]
 
-    counts, values = _rows(_find(table, b"stts"), 2).T
+    counts, values = _rows(find_box(table, b"stts"), 2).T
     durations = _expand(values, counts, count)
     stamps = np.cumsum(durations) - durations
-    if delays := _find(table, b"ctts"):
+    if delays := find_box(table, b"ctts"):
         counts, values = _rows(delays, 2).T
         stamps += _expand(values, counts, count)
 
     is_keyframe = np.ones(count, bool)
-    if sync := _find(table, b"stss"):
+    if sync := find_box(table, b"stss"):
         is_keyframe = np.isin(np.arange(1, count + 1), _rows(sync, 1))
     return SampleTable(starts, sizes, stamps - stamps.min(), durations, is_keyframe)
 
 
-def _track(file: memoryview, track_id: int) -> memoryview:
-    for track in _boxes(_find(file, b"moov"), b"trak"):
-        header = _find(track, b"tkhd")
+def find_track(file: memoryview, track_id: int) -> memoryview:
+    for track in _boxes(find_box(file, b"moov"), b"trak"):
+        header = find_box(track, b"tkhd")
         at = 20 if header[:1] == b"\x01" else 12
         if int.from_bytes(header[at : at + 4]) == track_id:
             return track
@@ -107,14 +107,14 @@ def _track(file: memoryview, track_id: int) -> memoryview:
 def read_sample_table(data: bytes, stream: Any) -> SampleTable | None:
     """None for a file that is trimmed, spliced, fragmented or cut short."""
     file, entries = memoryview(data), stream.index_entries
-    track = _track(file, stream.id)
-    table = _find(track, b"mdia/minf/stbl")
+    track = find_track(file, stream.id)
+    table = find_box(track, b"mdia/minf/stbl")
     if (
         not 0 < len(entries) == stream.frames
         or stream.start_time is None
-        or _find(file, b"moov/mvex")
-        or _entry_count(_find(track, b"edts/elst")) > 1
-        or _entry_count(_find(table, b"stsd")) != 1
+        or find_box(file, b"moov/mvex")
+        or _entry_count(find_box(track, b"edts/elst")) > 1
+        or _entry_count(find_box(table, b"stsd")) != 1
     ):
         return None
     try:
