@@ -2,10 +2,11 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 import argparse
 import json
+from dataclasses import replace
 
 import pytest
 
-from vllm.benchmarks import media, media_clips
+from vllm.benchmarks import media, media_clips, media_fleet
 from vllm.multimodal.video_decoders.planning.index import build_index
 
 
@@ -40,6 +41,38 @@ def test_each_backend_and_file_gets_a_row(tmp_path, monkeypatch, capsys):
     assert rows[0]["clips_per_s"] > 0 and rows[0]["cpu_ms"] > 0
     assert "it is empty" in rows[3]["error"]
     assert media.format_table(rows) in capsys.readouterr().out
+
+
+def test_the_default_is_the_fleet_and_files_can_be_mixed(tmp_path, monkeypatch):
+    names = ("phone_10_bit", "web_vp9", "cctv")
+    kinds = [
+        replace(kind, width=64 + 16 * number, height=64, fps=2)
+        for number, kind in enumerate(k for k in media_fleet.KINDS if k.name in names)
+    ]
+    monkeypatch.setattr(media_fleet, "KINDS", kinds)
+    monkeypatch.setattr(media_fleet, "sample_footage", lambda: None)
+    monkeypatch.setattr(media_fleet, "_FOOTAGE_FPS", 1)
+    clips = media_fleet.generate_fleet(tmp_path)
+    formats = [build_index(clip.read_bytes()).format for clip in clips]
+    assert [(f.codec, f.pix_fmt, f.width) for f in formats] == [
+        ("hevc", "yuv420p10le", 64),
+        ("h264", "yuv420p", 80),
+        ("vp9", "yuv420p", 96),
+    ]
+
+    def workloads(*arguments):
+        parser = argparse.ArgumentParser()
+        media.add_cli_args(parser)
+        args = parser.parse_args([*map(str, arguments), f"--clip-dir={tmp_path}"])
+        return media._workloads(args, media._DEFAULTS["video"][0]), args
+
+    assert workloads()[0] == [("fleet", clips)]
+    mixed, args = workloads(*clips[:2], "--mix", "--seconds=0", "--size=32x32")
+    assert mixed == [("mix", clips[:2])]
+    row = media._measure("pyav", clips, args)
+    assert (row["decoder"], row["files"]) == ("pyav", 3)
+    order = media_fleet.shuffled(clips, 30)
+    assert all(order.count(clip) == 10 for clip in clips) and order != clips * 10
 
 
 def test_audio_is_decoded_and_resampled(tmp_path):

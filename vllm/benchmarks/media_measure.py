@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Time one loader on one file: alone, and then under load."""
+"""Time one loader on one workload: alone, and then under load."""
 
 import os
 import statistics
@@ -31,7 +31,11 @@ def _timed(load: Callable[[], object]) -> float:
     return (time.perf_counter() - start) * 1e3
 
 
-def time_loader(load: Callable[[], object], concurrency: int, seconds: float) -> Timing:
+def time_loader(
+    load: Callable[[], object], concurrency: int, seconds: float, files: int = 1
+) -> Timing:
+    """`load` takes the next of `files` files each time."""
+
     def repeat(until: float, at_least: int = 1) -> list[float]:
         latencies: list[float] = []
         while len(latencies) < at_least or time.perf_counter() < until:
@@ -45,7 +49,7 @@ def time_loader(load: Callable[[], object], concurrency: int, seconds: float) ->
             return [ms for part in threads.map(repeat, deadlines) for ms in part]
 
         in_parallel(0)  # Builds each thread's and each decoder's state.
-        alone = repeat(time.perf_counter() + seconds / 4, at_least=3)
+        alone = repeat(time.perf_counter() + seconds / 4, at_least=max(3, files))
         start, cpu_start = time.perf_counter(), time.process_time()
         loaded = in_parallel(seconds)
         wall, cpu = time.perf_counter() - start, time.process_time() - cpu_start

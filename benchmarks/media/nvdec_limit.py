@@ -1,0 +1,96 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: Apache-2.0
+"""Measure how fast NVDEC alone decodes the packets that the fleet's plans need.
+
+Files are indexed and decoders built beforehand, and no picture is read. With twice
+as many threads as engines, no engine waits for the CPU.
+"""
+
+import argparse
+import json
+import time
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from vllm.benchmarks.media_fleet import generate_fleet, shuffled
+from vllm.multimodal.video import VideoBackend, VideoTargetMetadata
+from vllm.multimodal.video_decoders.job import Job, make_sampler
+from vllm.multimodal.video_decoders.nvdec.capacity import Capacity
+from vllm.multimodal.video_decoders.nvdec.caps import count_engines
+from vllm.multimodal.video_decoders.nvdec.clip import payloads_of
+from vllm.multimodal.video_decoders.nvdec.decoder import NvDecoder
+from vllm.multimodal.video_decoders.nvdec.parser import read_sequence
+from vllm.multimodal.video_decoders.planning.index import build_index
+
+CLIPS = Path(__file__).resolve().parents[2] / ".build/clips"
+
+
+class Planned:
+    def __init__(self, clip: Path) -> None:
+        sampler = make_sampler(VideoBackend, VideoTargetMetadata(16, -1, 300), {})
+        job = Job(build_index(clip.read_bytes()), sampler)
+        self.format, self.packets = job.index.format, job.work
+        self.runs = [list(payloads_of(job, run)) for run in job.runs]
+        self.need = read_sequence(self.format.codec, self.runs[0][0][1]).need
+        self.kind = (self.need.codec, self.need.bit_depth)
+
+
+def largest(clips: list[Planned]) -> Capacity:
+    names = ("width", "height", "surfaces")
+    most: dict[str, Any] = {n: max(getattr(c.need, n) for c in clips) for n in names}
+    return replace(clips[0].need, **most)
+
+
+def rate(planned: dict[Path, Planned], threads: int, rounds: int) -> float:
+    examples = {clip.kind: clip for clip in planned.values()}
+
+    def build(_: int) -> dict[Any, NvDecoder]:
+        decoders = {}
+        for kind, example in examples.items():
+            capacity = largest([c for c in planned.values() if c.kind == kind])
+            decoders[kind] = NvDecoder(example.format, torch.cuda.Stream(), capacity)
+            deque(decoders[kind].pictures(example.runs[-1]), 0)
+        return decoders
+
+    clips = [planned[path] for path in shuffled(list(planned), rounds * len(planned))]
+    runs = iter([(clip.kind, run) for clip in clips for run in clip.runs])
+
+    def work(decoders: dict[Any, NvDecoder]) -> None:
+        for kind, run in runs:
+            deque(decoders[kind].pictures(run), 0)
+
+    with ThreadPoolExecutor(threads) as pool:
+        built = list(map(build, range(threads)))
+        start = time.perf_counter()
+        list(pool.map(work, built))
+        return len(clips) / (time.perf_counter() - start)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Path, required=True, help="JSON")
+    parser.add_argument("--clip-dir", type=Path, default=CLIPS)
+    parser.add_argument("--rounds", type=int, default=6, help="over the whole fleet")
+    args = parser.parse_args()
+    planned = {clip: Planned(clip) for clip in generate_fleet(args.clip_dir)}
+    engines = count_engines()
+    result = {
+        "gpu": torch.cuda.get_device_name(),
+        "engines": engines,
+        "packets_per_clip": sum(c.packets for c in planned.values()) // len(planned),
+        "clips_per_s_by_threads": {
+            threads: round(rate(planned, threads, args.rounds), 1)
+            for threads in (engines, 2 * engines)
+        },
+    }
+    args.output.write_text(json.dumps(result, indent=1) + "\n")
+    print(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main()
