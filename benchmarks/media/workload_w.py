@@ -117,6 +117,15 @@ def measure(
     server: Server, clip: Path, count: int, concurrency: int, cores: int, video: Row
 ) -> Row:
     """Caption `count` distinct copies of `clip`, with the front end on `cores`."""
+    row = measure_clips(server, [clip] * count, concurrency, cores, video)
+    return {"clip": clip.name} | row
+
+
+def measure_clips(
+    server: Server, clips: list[Path], concurrency: int, cores: int, video: Row
+) -> Row:
+    """Caption a distinct copy of each clip, in order."""
+    count = len(clips)
     front, others = server.processes()
     usable = sorted(os.sched_getaffinity(0))
     for process in front:
@@ -124,20 +133,22 @@ def measure(
     for process in (*others, psutil.Process()):
         set_affinity(process, usable[cores:] or usable)
 
-    with tempfile.TemporaryDirectory(dir=clip.parent) as folder:
-        copies = [distinct_copy(clip, folder) for _ in range(count)]
+    with tempfile.TemporaryDirectory(dir=clips[0].parent) as folder:
+        copies = [distinct_copy(clip, folder) for clip in clips]
         start, cpu_start = time.perf_counter(), cpu_seconds(front)
         replies = asyncio.run(caption_all(server, copies, concurrency, video))
         wall, cpu = time.perf_counter() - start, cpu_seconds(front) - cpu_start
     set_affinity(psutil.Process(), usable)
 
-    row = {"clip": clip.name, "cores": min(cores, len(usable)), "requests": count}
+    row = {"cores": min(cores, len(usable)), "requests": count}
     if errors := [reply["error"]["message"] for reply in replies if "error" in reply]:
         return row | {"failed": len(errors), "error": errors[0][:200]}
+    tokens = [reply["usage"]["prompt_tokens"] for reply in replies]
     return row | {
         "clips_per_s": round(count / wall, 2),
         "front_end_cpu_ms": round(cpu * 1e3 / count),
-        "prompt_tokens": sorted({r["usage"]["prompt_tokens"] for r in replies}),
+        "prompt_tokens": sorted(set(tokens)),
+        "mean_prompt_tokens": round(sum(tokens) / count),
     }
 
 

@@ -10,7 +10,7 @@ import ctypes as C
 import time
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
@@ -51,9 +51,11 @@ def _describe(address: int, rows: int, pitch: int, item_bytes: int) -> object:
 
 
 def _destroy(handle: C.c_void_p, device_index: int) -> None:
-    # A context that has met a fatal fault refuses this too.
-    with suppress(cuvid.DriverError), cuvid.in_context(device_index):
-        cuvid.call("cuvidDestroyDecoder", handle)
+    if handle:
+        # A context that has met a fatal fault refuses this too.
+        with suppress(cuvid.DriverError), cuvid.in_context(device_index):
+            cuvid.call("cuvidDestroyDecoder", handle)
+        handle.value = None
 
 
 class NvDecoder:
@@ -75,6 +77,9 @@ class NvDecoder:
         self._size = (0, 0)
         self._mapped = C.c_uint64()
         self._reports_status = True
+        weakref.finalize(
+            self, _destroy, self._handle, self._device.index
+        ).atexit = False
 
     def _configure(self, address: int) -> int:
         sequence = Sequence.at(address, self._codec)
@@ -113,8 +118,6 @@ class NvDecoder:
                 **common,
             )
             cuvid.call("cuvidCreateDecoder", C.byref(self._handle), C.byref(info))
-            destroy = weakref.finalize(self, _destroy, self._handle, self._device.index)
-            destroy.atexit = False
         self._sequence, self._size = sequence, (height, width)
         return most.surfaces
 
@@ -138,6 +141,18 @@ class NvDecoder:
             if time.monotonic() > deadline:
                 raise BackendRefusal("a picture that NVDEC does not finish")
             time.sleep(_POLL_SECONDS)
+
+    @contextmanager
+    def _destroyed_on_failure(self) -> Iterator[None]:
+        """At once, as the error's traceback would keep its memory from the next."""
+        try:
+            yield
+        except BaseException:
+            with suppress(cuvid.DriverError):
+                self._unmap()
+            _destroy(self._handle, self._device.index)
+            self._sequence = None
+            raise
 
     def pictures(
         self, payloads: Iterable[tuple[int, bytes]]
@@ -172,7 +187,7 @@ class NvDecoder:
             shown.append((labels[info.surface], Picture(info.surface, is_interlaced)))
             return 1
 
-        with refusing():
+        with refusing(), self._destroyed_on_failure():
             cuvid.call("cuCtxSetCurrent", cuvid.primary_context(self._device.index))
             with parsing(self._codec, self._configure, on_decode, on_display) as parse:
                 for label, payload in chain(payloads, [(None, b"")]):  # noqa: B007

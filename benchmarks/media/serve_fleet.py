@@ -1,0 +1,122 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: Apache-2.0
+"""Serve the shuffled fleet with the base release and with this one, on one GPU.
+
+The servers start together and take the load in turn. docs/benchmarking/video.md
+describes the workload.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from workload_w import (
+    API_PROCESSES,
+    FLAGS,
+    HERE,
+    OPTIONS,
+    RESIDENT,
+    VLLM,
+    Row,
+    Server,
+    install_ready_made_plugin,
+    measure_clips,
+    mps,
+)
+
+from vllm.benchmarks.media_clips import generate_clip
+from vllm.benchmarks.media_fleet import generate_fleet, shuffled
+from vllm.platforms import current_platform
+
+STOCK = ["--mm-ipc-gpu-memory-gb=4"]
+FIRST_CLIPS = 48
+ARMS = ["first", "fleet", "one-core", "ready-made", "W"]
+
+
+def start(
+    name: str, folder: Path | None, args: argparse.Namespace, scratch: Path
+) -> Server:
+    """Serve the `vllm` in `folder`, or else the installed one."""
+    options = OPTIONS | {
+        "allowed-local-media-path": args.clip_dir,
+        "kv-cache-memory-bytes": args.kv_cache_gib << 30,
+    }
+    del options["compilation-config"]
+    command = [*VLLM, "serve", str(scratch / "model"), *FLAGS.split()]
+    command += [f"--{option}={value}" for option, value in options.items()]
+    command += [*(STOCK if name == "stock" else RESIDENT), *args.engine]
+    paths = [folder.resolve()] if folder else []
+    log = args.output.with_suffix(f".{name}.log")
+    return Server(command, log, [*paths, scratch, HERE])
+
+
+def run_arm(server: Server, name: str, arm: str, args: argparse.Namespace) -> Row:
+    fleet, cores = generate_fleet(args.clip_dir), len(os.sched_getaffinity(0))
+    count, video = args.rounds * len(fleet), {}
+    if arm == "first":
+        count = FIRST_CLIPS
+    elif arm == "one-core":
+        # Stock does not come near the GPU's limit on one core: fewer clips do.
+        count, cores = count if name == "ours" else 2 * len(fleet), 1
+    elif arm == "ready-made":
+        video = {"video_backend": "ready_made"}
+        measure_clips(server, fleet * 2, args.concurrency, cores, video)
+    clips = shuffled(fleet, count)
+    if arm == "W":
+        clips = [generate_clip("1080p", args.clip_dir)] * 2 * args.concurrency
+    return measure_clips(server, clips, args.concurrency, cores, video)
+
+
+def run(args: argparse.Namespace, scratch: Path, stack: ExitStack) -> None:
+    maker = [sys.executable, HERE / "make_model.py", args.model, scratch / "model"]
+    subprocess.run(maker, check=True)
+    install_ready_made_plugin(scratch)
+    stack.enter_context(mps(scratch))
+    folders = {"ours": None, "stock": args.stock, "other": args.other}
+    servers = {
+        name: stack.enter_context(start(name, folder, args, scratch))
+        for name, folder in folders.items()
+        if folder or name == "ours"
+    }
+    for server in servers.values():
+        server.wait_until_ready(API_PROCESSES)
+    rows: list[Row] = []
+    report = {"gpu": current_platform.get_device_name(), "model": args.model}
+    for name, server in servers.items():
+        for arm in args.arms:
+            rows.append({"server": name, "arm": arm} | run_arm(server, name, arm, args))
+            rows[-1].pop("prompt_tokens", None)
+            print(json.dumps(rows[-1]), flush=True)
+            # At once, so that a run that is cut short keeps what it has.
+            text = json.dumps(report | {"results": rows}, indent=1)
+            args.output.write_text(text + "\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("--output", type=Path, required=True, help="JSON; logs are written beside it")
+    add("--stock", type=Path, help="a folder from make_stock.py")
+    add("--other", type=Path, help="a folder that holds another build of this series")
+    add("--model", choices=["tiny", "2b", "8b"], default="2b")
+    add("--arms", nargs="+", choices=ARMS, default=ARMS)
+    add("--rounds", type=int, default=8, help="over the whole fleet, in each arm")
+    add("--concurrency", type=int, default=64)
+    add("--kv-cache-gib", type=int, default=44, help="each server's, with reservations")
+    add("--clip-dir", type=Path, default=HERE.parents[1] / ".build/clips")
+    args, engine = parser.parse_known_args()
+    args.engine, args.clip_dir = engine, args.clip_dir.resolve()
+    for folder in filter(None, (args.stock, args.other)):
+        if not (folder / "vllm/__init__.py").exists():
+            parser.error(f"{folder} holds no vllm.")
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        run(args, Path(scratch), stack)
+
+
+if __name__ == "__main__":
+    main()
