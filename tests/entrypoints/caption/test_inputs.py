@@ -86,6 +86,7 @@ def test_manifests(name, text, newline, encoding):
 
 def test_a_text_manifest_keeps_odd_names_and_cleans_the_rest():
     odd = ["a,b.mp4", " a.mp4 ", "a\\b.mp4", '"q".mp4', "#1.mp4", "caf\udce9.mp4"]
+    odd += ["é.mp4", "Ёж.mp4"]
     touch(*(f"set/{name}" for name in odd), "set/v/c.mp4", "here.mp4")
     lines = ["# A note", *odd, "", ' "v\\c.mp4" ', "here.mp4", "gone.mp4"]
     Path("set/m.txt").write_bytes(os.fsencode("\n".join(lines)))
@@ -116,6 +117,7 @@ def test_a_pipe_is_a_manifest():
         ("m.txt", "a\0.\0m\0p\0", "line 1: it is not text"),
         ("m.jsonl", '"a.mp4"\n{"path": ', "line 2: it is not JSON"),
         ("m.jsonl", '{"path": ["a.mp4"]}', "line 1: its path is not text"),
+        ("m.jsonl", '{"path": "a.mp4", "id": "\\ud800"}', "line 1: .* surrogate"),
         ("m.xlsx", "PK", "save this manifest as CSV"),
         ("out.jsonl", '"a.mp4"', "both an input and the output"),
     ],

@@ -2,7 +2,6 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Read lists of clips: text, CSV or JSONL, as editors and spreadsheets save them."""
 
-import codecs
 import csv
 import io
 import json
@@ -13,12 +12,16 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from bs4.dammit import UnicodeDammit
+
 from vllm.logger import init_logger
 
 from .job import CaptionError, Clip, clip_path, is_unicode, is_url
 
 logger = init_logger(__name__)
 
+# For a file with no byte order mark. Any bytes are Latin-1, so nothing is guessed.
+_ENCODINGS = ["utf-8", "cp1252", "latin-1"]
 _TABLES = (".csv", ".tsv")
 _JSON_LINES = (".jsonl", ".ndjson")
 MANIFEST_SUFFIXES = (".txt", ".lst", ".list", *_TABLES, *_JSON_LINES)
@@ -39,24 +42,24 @@ class _BadLine(Exception):
 
 
 def read_manifest(manifest: Path) -> Iterator[Clip]:
-    with manifest.open("rb") as file:
-        is_wide = file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        lines = io.TextIOWrapper(
-            file, "utf-16" if is_wide else "utf-8-sig", "surrogateescape"
-        )
-        suffix = manifest.suffix.lower()
-        folder = manifest.parent if manifest.is_file() else Path()
-        try:
-            if suffix in _JSON_LINES:
-                rows = _json_rows(lines)
-            else:
-                rows = _text_rows(lines, is_table=suffix in _TABLES)
-            for number, row in rows:
-                yield _clip(number, row, folder)
-        except _BadLine as bad:
-            raise CaptionError("{}, line {}: {}".format(manifest, *bad.args)) from None
-        except (UnicodeError, csv.Error) as error:
-            raise CaptionError(f"{manifest} is not valid text: {error}") from None
+    text = UnicodeDammit(manifest.read_bytes(), user_encodings=_ENCODINGS)
+    encoding = text.original_encoding or "utf-8"
+    if not encoding.startswith("utf"):
+        logger.warning("%s is not UTF-8. Reading it as %s.", manifest, encoding)
+    lines = io.StringIO(text.unicode_markup, newline=None)
+    suffix = manifest.suffix.lower()
+    folder = manifest.parent if manifest.is_file() else Path()
+    try:
+        if suffix in _JSON_LINES:
+            rows = _json_rows(lines)
+        else:
+            rows = _text_rows(lines, is_table=suffix in _TABLES)
+        for number, row in rows:
+            yield _clip(number, row, folder, encoding)
+    except _BadLine as bad:
+        raise CaptionError("{}, line {}: {}".format(manifest, *bad.args)) from None
+    except csv.Error as error:
+        raise CaptionError(f"{manifest} is not valid text: {error}") from None
 
 
 def _column(name: str) -> str:
@@ -129,15 +132,7 @@ def _table(
         raise _BadLine(number, f"check the quotes up to here ({error})") from None
 
 
-def _legacy(text: str) -> str:
-    """Reread what is not UTF-8 as Excel's plain CSV is saved in the West."""
-    if is_unicode(text):
-        return text
-    logger.warning_once("A manifest is not UTF-8. Reading it as Windows-1252.")
-    return text.encode(errors="surrogateescape").decode("cp1252")
-
-
-def _clip(number: int, row: _Row, folder: Path) -> Clip:
+def _clip(number: int, row: _Row, folder: Path, encoding: str) -> Clip:
     def cell(column: str) -> str:
         value = row.get(column)
         if value is None or isinstance(value, str):
@@ -151,22 +146,26 @@ def _clip(number: int, row: _Row, folder: Path) -> Clip:
         raise _BadLine(number, "it has no path")
     if "\0" in name:
         raise _BadLine(number, "its path has a NUL character")
-    path = clip_path(_locate(number, name, folder))
-    id_, prompt = (_legacy(cell(column)).strip() for column in ("id", "prompt"))
+    if not all(map(is_unicode, map(cell, ("id", "prompt")))):
+        raise _BadLine(number, "its id or prompt has half of a surrogate pair")
+    path = clip_path(_locate(number, name, folder, encoding))
+    id_, prompt = (cell(column).strip() for column in ("id", "prompt"))
     return Clip(id_ or path, path, prompt or None)
 
 
-def _locate(number: int, name: str, folder: Path) -> str:
+def _locate(number: int, name: str, folder: Path, encoding: str) -> str:
     """Look beside the manifest, then in the working folder.
 
     Spaces, quotes and backslashes are legal in a name, so they go only if no file
-    has them.
+    has them. So are bytes that are not UTF-8, which `find` lists as they are.
     """
-    if os.path.lexists(path := os.path.join(folder, name)):
-        return path
-    if os.path.lexists(name):
-        return name
-    name = _legacy(name).strip().strip('"')
+    as_listed = os.fsdecode(name.encode(encoding, "replace"))
+    for spelling in (name, as_listed):
+        if os.path.lexists(path := os.path.join(folder, spelling)):
+            return path
+        if os.path.lexists(spelling):
+            return spelling
+    name = name.strip().strip('"')
     if is_url(name):
         return name
     if re.match(r"[A-Za-z]:[\\/]|\\\\", name):
