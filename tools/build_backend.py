@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""PEP 517 backend: verify the base's wheel, apply the series, write a wheel.
+"""The work behind `setup.py`: verify the base's wheel and apply the series to it.
 
 `python tools/build_backend.py FOLDER` writes only the files that differ from
 the base's into FOLDER, which brings an installed copy up to date in a second.
@@ -7,119 +7,93 @@ the base's into FOLDER, which brings an installed copy up to date in a second.
 
 import platform
 import re
+import shutil
 import sys
-import tarfile
 import tempfile
 import tomllib
+import zipfile
+from collections import defaultdict
+from importlib.metadata import PathDistribution
 from pathlib import Path
-from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
+from typing import Any
+from zipfile import ZipFile
 
 from base_release import BaseRelease, SeriesError
 from patchset import check_ownership, read_series
 
 ROOT = Path(__file__).resolve().parents[1]
-_TAG = "cp38-abi3-manylinux_2_28_x86_64"
-_SDIST_CONTENT = "LICENSE README.md pyproject.toml docs patches requirements tests"
-_SDIST_CONTENT += " tools vllm"
+PLATFORM = "manylinux_2_28_x86_64"
 
 
-def _version() -> str:
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+def _version(root: Path) -> str:
+    project = tomllib.loads((root / "pyproject.toml").read_text())
     release = project["tool"]["vllm-media"]["release"]
-    return f"{BaseRelease.pinned(ROOT).version}+media.{release}"
+    return f"{BaseRelease.pinned(root).version}+media.{release}"
 
 
-def changed_files(base: ZipFile) -> dict[str, bytes]:
+def _base_wheel(root: Path) -> ZipFile:
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        raise SeriesError("The pinned base wheel is for Linux on x86-64 only.")
+    return ZipFile(BaseRelease.pinned(root).fetch("wheel"))
+
+
+def changed_files(root: Path, base: ZipFile) -> dict[str, bytes]:
     """Every file under `vllm/` that the series adds or edits."""
-    series = read_series(ROOT)
-    check_ownership(ROOT, series)
+    series = read_series(root)
+    check_ownership(root, series)
     touched = {path for patch in series for path in (*patch.edits, *patch.adds)}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         base.extractall(folder, touched.intersection(base.namelist()))
         for patch in series:
-            patch.apply(ROOT, folder, prefix="vllm/")
+            patch.apply(root, folder, prefix="vllm/")
         files = {
             path.relative_to(folder).as_posix(): path.read_bytes()
             for path in folder.rglob("*")
             if path.is_file()
         }
-    public, local = _version().split("+")
+    public, local = _version(root).split("+")
     numbers = tuple(int(n) if n.isdigit() else n for n in public.split("."))
     files["vllm/_version.py"] = base.read("vllm/_version.py") + (
-        f"\n__version__ = version = {_version()!r}\n"
+        f"\n__version__ = version = {_version(root)!r}\n"
         f"__version_tuple__ = version_tuple = {(*numbers, local)!r}\n".encode()
     )
     return files
 
 
-def _metadata(base_metadata: str) -> str:
-    lines = (ROOT / "requirements/runtime.txt").read_text().splitlines()
+def package_metadata(root: Path) -> dict[str, Any]:
+    """Arguments for `setup`: the base's metadata, our version and our requirements."""
+    with _base_wheel(root) as wheel:
+        info = f"vllm-{BaseRelease.pinned(root).version}.dist-info/"
+        base = PathDistribution(zipfile.Path(wheel, info))  # type: ignore[arg-type]
+        fields: dict[str, Any] = base.metadata.json
+        entry_points = defaultdict(list)
+        for point in base.entry_points:
+            entry_points[point.group].append(f"{point.name} = {point.value}")
+
+    lines = (root / "requirements/runtime.txt").read_text().splitlines()
     added = list(filter(None, (line.partition("#")[0].strip() for line in lines)))
-    fields = [f"Version: {_version()}", *(f"Requires-Dist: {r}" for r in added)]
-    extras = sorted(set(re.findall('extra == "(.+?)"', "\n".join(added))))
-    fields += [f for e in extras if (f := f"Provides-Extra: {e}") not in base_metadata]
-    return re.sub("(?m)^Version: .*$", "\n".join(fields), base_metadata, count=1)
+    # These carry their `extra` markers, so an extra needs only to be declared.
+    requirements = [*added, *fields.get("requires_dist", [])]
+    extras = re.findall('extra == "(.+?)"', "\n".join(added))
+    return {
+        "name": "vllm",
+        "version": _version(root),
+        "description": fields.get("summary"),
+        "long_description": fields.get("description"),
+        "long_description_content_type": fields.get("description_content_type"),
+        "author": fields.get("author"),
+        "license_expression": fields.get("license_expression"),
+        "project_urls": dict(u.split(", ") for u in fields.get("project_url", [])),
+        "classifiers": fields.get("classifier", []),
+        "python_requires": fields.get("requires_python"),
+        "install_requires": requirements,
+        "extras_require": {e: [] for e in [*fields.get("provides_extra", []), *extras]},
+        "entry_points": dict(entry_points),
+    }
 
 
-def _write_wheel(target: Path) -> None:
-    from wheel.wheelfile import WheelFile
-
-    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
-        raise SeriesError("The pinned base wheel is for Linux on x86-64 only.")
-    release = BaseRelease.pinned(ROOT)
-    old, new = (f"vllm-{v}.dist-info/" for v in (release.version, _version()))
-    with ZipFile(release.fetch("wheel")) as base:
-        files = changed_files(base)
-        metadata = _metadata(base.read(old + "METADATA").decode())
-        files[old + "METADATA"] = metadata.encode()
-        info = base.read(old + "WHEEL").decode()
-        files[old + "WHEEL"] = re.sub("(?m)^Tag: .*$", f"Tag: {_TAG}", info).encode()
-        modes = {e.filename: e.external_attr for e in base.infolist() if not e.is_dir()}
-        names = (modes.keys() | files.keys()) - {old + "RECORD"}
-        with WheelFile(target, "w") as wheel:
-            wheel.compresslevel = 1
-            for name in sorted(names, key=lambda n: (n.startswith(old), n)):
-                entry = ZipInfo(name.replace(old, new))
-                entry.external_attr = modes.get(name, 0o100644 << 16)
-                content = files[name] if name in files else base.read(name)
-                wheel.writestr(entry, content, ZIP_DEFLATED)
-
-
-def build_wheel(
-    wheel_directory: str,
-    config_settings: object = None,
-    metadata_directory: str | None = None,
-) -> str:
-    name = f"vllm-{_version()}-{_TAG}.whl"
-    try:
-        _write_wheel(Path(wheel_directory, name))
-    except SeriesError as error:
-        sys.exit(f"error: {error}")
-    return name
-
-
-def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
-    stem = f"vllm-{_version()}"
-    with (
-        tarfile.open(Path(sdist_directory, f"{stem}.tar.gz"), "w:gz") as archive,
-        tempfile.NamedTemporaryFile("w") as info,
-    ):
-        for name in _SDIST_CONTENT.split():
-            archive.add(
-                ROOT / name,
-                f"{stem}/{name}",
-                filter=lambda entry: None if "__pycache__" in entry.name else entry,
-            )
-        info.write(f"Metadata-Version: 2.1\nName: vllm\nVersion: {_version()}\n")
-        info.flush()
-        archive.add(info.name, f"{stem}/PKG-INFO")
-    return f"{stem}.tar.gz"
-
-
-def write_changed_files(folder: Path) -> None:
-    with ZipFile(BaseRelease.pinned(ROOT).fetch("wheel")) as base:
-        files = changed_files(base)
+def _write(folder: Path, files: dict[str, bytes]) -> None:
     for name, content in files.items():
         path = folder / name
         if not path.exists() or path.read_bytes() != content:
@@ -127,6 +101,28 @@ def write_changed_files(folder: Path) -> None:
             # An installed file may be a hard link into uv's cache.
             path.unlink(missing_ok=True)
             path.write_bytes(content)
+
+
+def assemble(root: Path, folder: Path, link_ours: bool = False) -> None:
+    """Write the whole package to `folder`. Our modules may be links to `root`."""
+    with _base_wheel(root) as base:
+        files = changed_files(root, base)
+        shutil.rmtree(folder / "vllm", ignore_errors=True)
+        for entry in base.infolist():
+            if entry.filename.startswith("vllm/") and not entry.is_dir():
+                path = Path(base.extract(entry, folder))
+                if entry.external_attr >> 16 & 0o100:
+                    path.chmod(0o755)
+    _write(folder, files)
+    for name in files:
+        if link_ours and (root / name).is_file():
+            (folder / name).unlink()
+            (folder / name).symlink_to(root / name)
+
+
+def write_changed_files(folder: Path) -> None:
+    with _base_wheel(ROOT) as base:
+        _write(folder, changed_files(ROOT, base))
 
 
 if __name__ == "__main__":

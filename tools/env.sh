@@ -25,7 +25,7 @@ SITE=$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
 # A new requirement or a new set of files needs a whole install; other edits are copied.
 when_changed vllm "$(
   cd "$ROOT"
-  cat pyproject.toml requirements/{base.toml,runtime.txt}
+  cat pyproject.toml setup.py requirements/{base.toml,runtime.txt}
   grep -rhE '^(Adds: vllm/|diff --git a/vllm/)' patches | sort -u
 )" install --reinstall-package vllm "vllm[audio] @ $ROOT" unearth
 python "$ROOT/tools/build_backend.py" "$SITE"

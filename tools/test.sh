@@ -2,7 +2,8 @@
 # SPDX-License-Identifier: Apache-2.0
 # Run the checks, setting up whatever they lack.
 # usage: tools/test.sh [lint | series | base | ours | gpu] [pytest arguments]
-# Without a stage it runs them all, the GPU's only where there is one.
+#        tools/test.sh patches [FILE...]
+# Without a stage it runs all but `patches`, the GPU's only where there is one.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/env.sh"
 cd "$ROOT"
@@ -10,6 +11,8 @@ cd "$ROOT"
 when_changed test "$(cat requirements/{test,lint}.txt)" \
   install -r requirements/test.txt -r requirements/lint.txt
 export VLLM_NO_USAGE_STATS=1 VLLM_HOST_IP=127.0.0.1 DO_NOT_TRACK=1
+# Tests run side by side, so an engine's idle threads must not spin.
+export OMP_WAIT_POLICY=PASSIVE
 
 prepare_tests() {
   need ffmpeg command -v ffmpeg
@@ -27,6 +30,13 @@ unpack_nginx() {
   nginx -v &>/dev/null || { echo "error: the tests need nginx on PATH" >&2; exit 1; }
 }
 
+prepare_our_tests() {
+  prepare_tests
+  need espeak-ng command -v espeak-ng
+  PATH=$PATH:/usr/sbin nginx -v &>/dev/null || unpack_nginx
+  use_cpu_engine
+}
+
 lint() {
   ruff check .
   ruff format --check .
@@ -36,12 +46,17 @@ lint() {
   mkdir -p .build/mypy && ln -sfn "$SITE/vllm" .build/mypy/vllm
   (cd .build/mypy && mypy --config-file "$ROOT/pyproject.toml" $modules)
   MYPYPATH=tools:tools/corpus mypy --cache-dir .build/mypy/tools \
-    tools/*.py tools/corpus/*.py benchmarks/media/*.py
+    setup.py tools/*.py tools/corpus/*.py benchmarks/media/*.py
 }
 
 series() (
   use_cpu_engine
   python tools/series.py check
+)
+
+patches() (
+  prepare_our_tests
+  python tools/series.py test "$@"
 )
 
 # The base's own tests for the modules that we touch, from the patched source tree.
@@ -50,16 +65,17 @@ base() (
   use_cpu_engine
   python tools/series.py check --no-imports
   cp "$SITE"/vllm/{_C_AVX2.abi3.so,_version.py} .build/check/vllm/
+  local ours
+  ours=$(sed -n 's|^Adds: \(tests/\)|--ignore=\1|p' patches/*.patch)
   cd .build/check
   PYTHONPATH=$ROOT/tools python -m pytest -q -p no:cacheprovider -p offline_pytest -W ignore \
-    --tb=native --min-passed=1000 $(grep -v '^#' "$ROOT/tests/base_tests.txt") "$@"
+    --tb=native --min-passed=1000 $(grep -v '^#' "$ROOT/tests/base_tests.txt") $ours "$@"
 )
 
 ours() (
-  prepare_tests
-  need espeak-ng command -v espeak-ng
-  PATH=$PATH:/usr/sbin nginx -v &>/dev/null || unpack_nginx
-  use_cpu_engine
+  prepare_our_tests
+  # Many tests wait for a server. The tests of one file stay together, and share it.
+  (($#)) || set -- --numprocesses=3 --dist=loadfile --durations=10
   pytest -q -m 'not gpu' "$@"
 )
 
@@ -69,14 +85,19 @@ gpu() {
   pytest -q -m gpu "$@"
 }
 
-case ${1:-all} in
-lint | series | base | ours | gpu) "$@" ;;
-all)
+all() {
+  local log=.build/stages.log status=0
   lint
-  series
-  base
-  ours
+  (prepare_our_tests)
+  # The pipe carries nothing. Unlike `&`, it leaves both sides in reach of Ctrl-C.
+  { tools/test.sh series && tools/test.sh base; } &>"$log" | tools/test.sh ours || status=$?
+  cat "$log"
+  ((status == 0)) || exit "$status"
   if has_gpu; then gpu; fi
-  ;;
-*) sed -n '4,5s/^# //p' "${BASH_SOURCE[0]}" >&2 && exit 2 ;;
+}
+
+case ${1:-all} in
+lint | series | patches | base | ours | gpu) "$@" ;;
+all) all ;;
+*) sed -n '4,6s/^# //p' "${BASH_SOURCE[0]}" >&2 && exit 2 ;;
 esac

@@ -1,89 +1,44 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The series tools and the build, on a miniature base with two releases."""
+"""The series tools, on a miniature base with two releases."""
 
-import io
-import tarfile
-import zipfile
+from contextlib import nullcontext
 
-import build_backend
 import pytest
-import series
 from base_release import BaseRelease, SeriesError
-from patchset import read_series
+from miniature import CORE, add_patch, edit, publish
+from patchset import git, read_series
+from series_checks import check, check_each_alone
+from series_export import Exporter
+from series_tree import clone_base
 
-CORE = "".join(f"line_{n} = {n}\n" for n in range(12))
-
-
-def publish(cache, version, core):
-    files = {"vllm/__init__.py": "", "vllm/core.py": core}
-    with tarfile.open(cache / f"vllm-{version}.tar.gz", "w:gz") as sdist:
-        for name, text in files.items():
-            entry = tarfile.TarInfo(f"vllm-{version}/{name}")
-            entry.size = len(text)
-            sdist.addfile(entry, io.BytesIO(text.encode()))
-    info = f"vllm-{version}.dist-info"
-    files |= {
-        "vllm/_version.py": f"__version__ = '{version}'\n",
-        f"{info}/METADATA": f"Name: vllm\nVersion: {version}\nRequires-Dist: torch\n",
-        f"{info}/WHEEL": "Tag: old\n",
-        f"{info}/RECORD": "",
-    }
-    with zipfile.ZipFile(cache / f"vllm-{version}.whl", "w") as wheel:
-        for name, text in files.items():
-            wheel.writestr(name, text)
-    return BaseRelease.published(version)
+FIRST = "0001-add-a-thing.patch"
 
 
-def edit(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
+def export(tree, folder, only=None):
+    with Exporter.of(tree.root) as exporter:
+        return exporter.export(folder, only)
 
 
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("VLLM_MEDIA_BUILD_CACHE", str(tmp_path / "cache"))
-    monkeypatch.delenv("VLLM_BASE_WHEEL", raising=False)
-    monkeypatch.delenv("VLLM_BASE_SDIST", raising=False)
-    (tmp_path / "cache").mkdir()
-    return tmp_path / "cache"
-
-
-@pytest.fixture
-def tree(tmp_path, cache, monkeypatch):
-    """A repository with one patch, made the way that a developer makes one."""
-    root = tmp_path / "repository"
-    for name, text in {
-        "patches/series": "",
-        "requirements/base.toml": publish(cache, "1.0", CORE).dump(),
-        "requirements/runtime.txt": "av  # why\n",
-        "pyproject.toml": "[tool.vllm-media]\nrelease = 3\n",
-    }.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text)
-    monkeypatch.setattr(build_backend, "ROOT", root)
-    tree = series.Tree(root, root / ".build/tree")
-    tree.create()
-    edit(tree.path / "vllm/core.py", "line_6 = 6", "line_6 = 'ours'")
-    (tree.path / "vllm/extra.py").write_text("x = 1\n")
-    tree.git("add", ".")
-    tree.git("commit", "-m", "[Tag] Add a thing\n\nBecause.")
-    tree.refresh()
-    return tree
+def applied_alone(tree, tmp_path, name):
+    """The base with `name` and what it needs, as a maintainer would apply them."""
+    clone_base(BaseRelease.pinned(tree.root), clone := tmp_path / name)
+    git(clone, "am", *map(str, export(tree, tmp_path / "export", name)))
+    return clone
 
 
 def test_a_patch_holds_no_context_and_round_trips(tree, tmp_path):
     (patch,) = read_series(tree.root)
     assert (patch.name, patch.adds) == ("0001-add-a-thing.patch", ("vllm/extra.py",))
     assert "line_5" not in patch.dump()
-    series.check(tree.root, tmp_path / "check")
-    (exported,) = tree.export(tmp_path / "export")
+    check(tree.root, tmp_path / "check")
+    (exported,) = export(tree, tmp_path / "export")
     assert " line_5 = 5\n-line_6" in exported.read_text()
 
 
 def test_check_notices_a_broken_import(tree, tmp_path):
     (tree.root / "vllm/extra.py").write_text("import vllm.later\n")
     with pytest.raises(SeriesError, match="Imports fail after 0001"):
-        series.check(tree.root, tmp_path / "check")
+        check(tree.root, tmp_path / "check")
 
 
 def test_no_edit_is_lost(tree):
@@ -122,36 +77,81 @@ def test_a_rebase_conflict_changes_nothing_until_it_is_resolved(tree, cache):
     assert "-line_6 = 66" in read_series(tree.root)[0].diff
 
 
-def test_the_wheel_is_the_base_with_the_series(tree, tmp_path):
-    name = build_backend.build_wheel(str(tmp_path))
-    assert name.startswith("vllm-1.0+media.3-")
-    with zipfile.ZipFile(tmp_path / name) as wheel:
-        assert b"line_6 = 'ours'" in wheel.read("vllm/core.py")
-        assert wheel.read("vllm/extra.py") == b"x = 1\n"
-        assert b"'1.0+media.3'" in wheel.read("vllm/_version.py")
-        assert wheel.read("vllm-1.0+media.3.dist-info/METADATA").splitlines()[1:] == [
-            b"Version: 1.0+media.3",
-            b"Requires-Dist: av",
-            b"Requires-Dist: torch",
-        ]
+def test_only_leaves_out_a_patch_whose_lines_touch(tree, tmp_path):
+    core = tree.path / "vllm/core.py"
+    edit(core, "'ours'\nline_7 = 7\n", "'ours'\nbeside = 1\n")
+    edit(core, "line_0 = 0\n", "top = 1\nline_0 = 0\n")
+    add_patch(tree, "Beside")
+    edit(core, "beside = 1", "beside = 2")
+    add_patch(tree, "Upon", needs=["0002-beside.patch"])
+    export(tree, tmp_path / "export")
+
+    clone = applied_alone(tree, tmp_path, "0003-upon.patch")
+    expected = "top = 1\n" + CORE.replace("line_7 = 7", "beside = 2")
+    assert (clone / "vllm/core.py").read_text() == expected
+    assert not (clone / "vllm/extra.py").exists()
+    assert git(clone, "log", "-2", "--format=%B").split() == ["Upon", "Beside"]
+    assert len(list((tmp_path / "export").iterdir())) == 2
 
 
-def test_a_local_wheel_is_used_and_verified(tree, cache, tmp_path, monkeypatch):
-    local = (cache / "vllm-1.0.whl").rename(tmp_path / "local.whl")
-    monkeypatch.setenv("VLLM_BASE_WHEEL", str(local))
-    build_backend.build_wheel(str(tmp_path))
-    local.write_bytes(local.read_bytes() + b"\0")
-    with pytest.raises(SystemExit, match="Wrong hash: .*local.whl"):
-        build_backend.build_wheel(str(tmp_path))
+@pytest.mark.parametrize(("path", "text"), [("core", "'ours'"), ("extra", "x = 1")])
+def test_a_patch_must_need_the_one_whose_lines_it_changes(tree, tmp_path, path, text):
+    edit(tree.path / f"vllm/{path}.py", text, f"{text} * 2")
+    add_patch(tree, "Upon")
+    with pytest.raises(SeriesError, match=f"0002-upon.patch changes what {FIRST}"):
+        export(tree, tmp_path, "0002-upon.patch")
 
 
-def test_a_patch_that_does_not_apply_is_named(tree, tmp_path):
-    edit(tree.root / "patches/0001-add-a-thing.patch", "-line_6 = 6", "-line_6 = 7")
-    with pytest.raises(SystemExit, match="0001-add-a-thing.patch does not apply"):
-        build_backend.build_wheel(str(tmp_path))
+def test_needs_follow_a_patch_that_is_renumbered(tree):
+    add_patch(tree, "Second", {"vllm/second.py": ""})
+    add_patch(tree, "Third", {"vllm/third.py": ""}, ["0002-second.patch"])
+    tree.git("rebase", "--onto", "HEAD~3", "HEAD~2")
+    tree.refresh()
+    assert [p.needs for p in read_series(tree.root)] == [(), ("0001-second.patch",)]
+    tree.git("rebase", "--onto", "HEAD~2", "HEAD~")
+    with pytest.raises(SeriesError, match="second.patch, which is no earlier patch"):
+        tree.refresh()
 
 
-def test_a_module_that_no_patch_owns_stops_the_build(tree, tmp_path):
-    (tree.root / "vllm/stray.py").touch()
-    with pytest.raises(SystemExit, match="vllm/stray.py"):
-        build_backend.build_wheel(str(tmp_path))
+def test_a_file_that_a_later_patch_extends_is_stored_whole(tree, tmp_path):
+    final = "x = 1\ny = 2\nz = 3\n"
+    add_patch(tree, "Extend", {"vllm/extra.py": final}, [FIRST])
+    ours = tree.root / "vllm/extra.py"
+    assert ours.read_text() == final
+
+    ours.write_text("import os\n\n" + final)
+    check(tree.root, tmp_path / "check", imports=False)
+    assert (tmp_path / "check/vllm/extra.py").read_text() == ours.read_text()
+    clone = applied_alone(tree, tmp_path, FIRST)
+    assert (clone / "vllm/extra.py").read_text() == "import os\n\nx = 1\n"
+
+    edit(ours, "y = 2", "y = 4")
+    with pytest.raises(SeriesError, match="0002-extend.patch extends were edited"):
+        tree.create()
+
+
+USES_EXTRA = "def on_a_gpu():\n    from vllm.extra import x\n"
+TESTS_CORE = (
+    "def test():\n    from vllm import core\n    assert core.line_6 == 'ours'\n"
+)
+TESTS_GPU = "import pytest\n@pytest.mark.gpu\ndef test(): ...\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "test", "needs", "fault"),
+    [
+        (USES_EXTRA, TESTS_CORE, [FIRST], None),
+        (USES_EXTRA, TESTS_CORE, [], 'module named "vllm.extra"'),
+        ("", TESTS_CORE, [], "its tests fail"),
+        ("", TESTS_GPU, [], "all of its tests need a GPU"),
+        ("", None, [], "it has no tests"),
+    ],
+)
+def test_a_patch_is_tested_with_only_what_it_needs(
+    tree, tmp_path, source, test, needs, fault
+):
+    files = {"vllm/user.py": source} | ({"tests/test_it.py": test} if test else {})
+    add_patch(tree, "User", files, needs)
+    with pytest.raises(SeriesError, match=fault) if fault else nullcontext():
+        check_each_alone(tree.root, tmp_path / "alone", ["0002-user.patch"])
+    assert (tmp_path / "alone/vllm/extra.py").exists() == bool(needs)
