@@ -4,6 +4,9 @@
 
 import os
 import re
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -14,7 +17,7 @@ import soundfile
 from torchcodec.decoders import AudioDecoder
 
 from vllm.multimodal.audio_decoders import pyav
-from vllm.multimodal.media.audio import load_audio
+from vllm.multimodal.media.audio import AudioMediaIO, load_audio
 
 from .tracks import (
     AMPLITUDE,
@@ -134,6 +137,81 @@ def test_each_kind_of_source(backend, tmp_path):
             np.testing.assert_array_equal(audio.T, expected)
     with pytest.raises(ValueError, match="no such file"):
         load_audio(tmp_path / "absent.wav", backend=backend)
+
+
+@pytest.fixture
+def served(tmp_path):
+    """The URL of `tmp_path`, and the paths that were asked for."""
+    asked = []
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_request(self, *_):
+            asked.append(self.path)
+
+    handler = partial(Handler, directory=tmp_path)
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", asked
+        server.shutdown()
+
+
+CONCAT = b"ffconcat version 1.0\nfile other.ts\n"
+HLS = b"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\nother.ts\n#EXT-X-ENDLIST\n"
+# FFmpeg looks past a tag, so a list need not begin its file.
+ID3_TAG = b"ID3\4\0\0\0\0\0\x0a" + bytes(10)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("tag", [b"", ID3_TAG], ids=["plain", "tagged"])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("a.ffconcat", CONCAT), ("a.wav", CONCAT), ("a.gsm", CONCAT), ("a.m3u8", HLS)],
+)
+def test_no_source_opens_another_file_or_url(
+    backend, tag, name, text, served, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    Path("other.ts").write_bytes(encode("mpegts"))
+    (path := tmp_path / name).write_bytes(tag + text)
+    url, asked = served
+    with path.open("rb") as file:
+        attempts = [partial(AudioMediaIO(audio_backend=backend).load_file, path)] + [
+            partial(load_audio, source, sr=None, backend=backend)
+            for source in (path, name, file, f"{url}/{name}")
+        ]
+        for attempt in attempts:
+            try:
+                audio, rate = attempt()
+            except ValueError as error:
+                assert ("Invalid" if tag else "playlist") in str(error)
+            else:
+                # Any bytes are GSM, but these are too few for the other file's 2 s.
+                assert tag and name == "a.gsm" and len(audio) < rate / 10
+    assert set(asked) == {f"/{name}"}
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_name_is_never_one_of_ffmpegs_protocols(backend, tmp_path):
+    (path := tmp_path / "a.wav").write_bytes(encode("wav"))
+    with pytest.raises(ValueError, match="no such file"):
+        load_audio(f"concat:{path}|{path}", backend=backend)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_url_is_read(backend, served, tmp_path):
+    (tmp_path / "a.wav").write_bytes(encode("wav"))
+    assert len(load_audio(f"{served[0]}/a.wav", sr=None, backend=backend)[0]) == 88200
+    with pytest.raises(ValueError, match="404"):
+        load_audio(f"{served[0]}/b.wav", backend=backend)
+
+
+@pytest.mark.parametrize("backend", ["auto", *FFMPEG_BACKENDS])
+@pytest.mark.parametrize(("muxer", "suffix"), [("mulaw", "ul"), ("s16le", "sw")])
+def test_a_format_without_a_header_is_known_by_name(backend, muxer, suffix, tmp_path):
+    (path := tmp_path / f"a.{suffix}").write_bytes(encode(muxer, channels=1))
+    audio, rate = AudioMediaIO(audio_backend=backend).load_file(path)
+    assert (len(audio), rate) == (88200, 44100)
+    assert amplitude(audio, rate, 0) == pytest.approx(AMPLITUDE, rel=0.05)
 
 
 def scrambled():

@@ -11,7 +11,7 @@ import io
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, groupby
 from typing import IO, Any
 
@@ -38,17 +38,19 @@ except ImportError:
 
 @contextmanager
 def _open(encoded: Encoded) -> Iterator[Any]:
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = {"container_options": {"protocol_whitelist": "none"}}
     if int(av.__version__.partition(".")[0]) < 19:
         options["metadata_errors"] = "ignore"  # Else a tag must be UTF-8.
-    if isinstance(encoded, bytes):
-        options["container_options"] = {"protocol_whitelist": "none"}
-    file = io.BytesIO(encoded) if isinstance(encoded, bytes) else encoded
-    try:
-        container = av.open(file, "r", **options)
-    except (av.FFmpegError, OSError, ValueError):
-        raise cannot_open(encoded) from None
-    with container:
+    with ExitStack() as stack:
+        try:
+            file = (
+                io.BytesIO(encoded)
+                if isinstance(encoded, bytes)
+                else stack.enter_context(open(encoded, "rb"))
+            )
+            container = stack.enter_context(av.open(file, "r", **options))
+        except (av.FFmpegError, OSError, ValueError):
+            raise cannot_open(encoded) from None
         if not container.streams.audio:
             raise UnreadableAudioError(NO_STREAM)
         stream: Any = container.streams.best("audio") or container.streams.audio[0]

@@ -1,19 +1,32 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The encoded audio that a backend is given, and how a backend refuses it."""
+"""The encoded audio that a backend is given, and how a backend refuses it.
+
+Given a name or a URL, FFmpeg follows a playlist to other files and URLs. So the
+backends give it bytes or an open file, from which it may open nothing else.
+"""
 
 import os
+import re
 from contextlib import suppress
+from http.client import HTTPException
 from pathlib import Path
 from typing import BinaryIO
+from urllib.request import urlopen
+
+from vllm import envs
+from vllm.utils.mem_constants import GiB_bytes
 
 from ..sources.file_faults import UNKNOWN_FORMAT, why_not_media, why_unopenable
 
 AudioSource = BinaryIO | Path | str
 Encoded = bytes | str
-"""A file's bytes, or its name."""
+"""A file's bytes, or the absolute name of a regular file."""
 
 NO_STREAM = "it has no audio stream"
+# A live stream has no end.
+_MAX_DOWNLOAD_BYTES = GiB_bytes
+_HEAD_BYTES = 4096
 
 
 class UnreadableAudioError(ValueError):
@@ -27,27 +40,52 @@ class UnreadableAudioError(ValueError):
         return f"Invalid or corrupted audio data: {self.cause}."
 
 
-def read_source(source: AudioSource) -> Encoded:
-    """Take a file object's bytes at once: each read from C would need the GIL."""
-    if isinstance(source, (str, os.PathLike)):
-        return os.fspath(source)
-    if isinstance(source, bytes):
-        data = source
-    else:
-        with suppress(OSError):  # A pipe cannot seek.
-            source.seek(0)
-        data = source.read()
+def _download(url: str) -> bytes:
+    try:
+        with urlopen(url, timeout=envs.VLLM_AUDIO_FETCH_TIMEOUT) as reply:
+            data = reply.read(_MAX_DOWNLOAD_BYTES + 1)
+    except (OSError, HTTPException) as error:
+        raise UnreadableAudioError(f"its URL cannot be read ({error})") from None
+    if len(data) > _MAX_DOWNLOAD_BYTES:
+        raise ValueError("Audio at a URL may be at most 1 GiB. Download it first.")
+    return data
 
+
+def _checked(data: bytes) -> bytes:
     if cause := why_not_media(data):
         raise UnreadableAudioError(cause)
     return data
 
 
+def _read_named(name: str) -> Encoded:
+    if re.match(r"\w+://", name):
+        return _checked(_download(name))
+    try:
+        with open(name, "rb") as file:
+            if not os.path.isfile(name):  # A pipe can be read only once.
+                return _checked(file.read())
+            _checked(file.read(_HEAD_BYTES))
+    except FileNotFoundError:
+        raise UnreadableAudioError("there is no such file") from None
+    except OSError as error:
+        raise UnreadableAudioError(f"it cannot be read ({error.strerror})") from None
+    return str(Path(name).absolute())
+
+
+def read_source(source: AudioSource) -> Encoded:
+    """Take a file object's bytes at once: each read from C would need the GIL."""
+    if isinstance(source, (str, os.PathLike)):
+        return _read_named(os.fspath(source))
+    if isinstance(source, bytes):
+        return _checked(source)
+    with suppress(OSError):  # A pipe cannot seek.
+        source.seek(0)
+    return _checked(source.read())
+
+
 def cannot_open(encoded: Encoded) -> UnreadableAudioError:
     if isinstance(encoded, bytes):
         return UnreadableAudioError(why_unopenable(encoded))
-    if "://" not in encoded and not Path(encoded).is_file():
-        return UnreadableAudioError("there is no such file")
     return UnreadableAudioError(UNKNOWN_FORMAT)
 
 

@@ -8,9 +8,12 @@ fault, but a Python loop over it trades the GIL four times a packet. So the loop
 runs in TorchScript, over the operators behind `Demuxer` and `AudioPacketDecoder`.
 """
 
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,6 +31,15 @@ from .source import (
 from .waveform import AudioLimits, Block, Samples, at_rate, gather
 
 _MAX_VORBIS_PADDING = 8192
+# FFmpeg knows these formats, which have no header, only by a file's name.
+_HEADERLESS = re.compile(
+    r"(?i)\.(al|ul|[su][bw]|sln|gsm|g?722|g723_1|[rt]co|g72[89]|aptx(hd)?|m?sbc|dfpwm"
+    r"|302|daud)$"
+)
+# Whatever the name, these make it take a file for a list of other files.
+_REFERENCES = re.compile(
+    rb"(?i)ffconcat|#extm3u|dash:profile|<compositionplaylist|# vobsub|^mlvi"
+)
 
 
 def _decode_block(
@@ -92,15 +104,23 @@ def compiled_loop() -> Callable[..., Any]:
         ) from error
 
 
-def _open(encoded: Encoded) -> Any:
+def _open(encoded: Encoded, files: ExitStack) -> Any:
     from torchcodec.decoders import Demuxer, get_container_metadata
 
+    def source() -> Any:
+        if isinstance(encoded, bytes) or (
+            _HEADERLESS.search(encoded)
+            and not _REFERENCES.search(Path(encoded).read_bytes())
+        ):
+            return encoded
+        return files.enter_context(open(encoded, "rb"))
+
     try:
-        return Demuxer(encoded, streams="audio")
+        return Demuxer(source(), streams="audio")
     except (RuntimeError, ValueError):
         pass
     try:
-        streams = get_container_metadata(encoded).streams
+        streams = get_container_metadata(source()).streams
     except (RuntimeError, ValueError):
         raise cannot_open(encoded) from None
     if any(stream.media_type == "audio" for stream in streams):
@@ -161,12 +181,15 @@ def load(
     source: AudioSource, sr: float | None, mono: bool, limits: AudioLimits
 ) -> tuple[Samples, int]:
     compiled_loop()
-    demuxer, size = _open(read_source(source)), limits.block_size
-    try:
-        blocks = at_rate(_blocks(demuxer, size), sr, _resample, size)
-        audio, rate = gather(blocks, mono, limits)
-    except RuntimeError as error:
-        # TorchScript puts a traceback before the message.
-        cause = str(error).strip().splitlines()[-1].rpartition(", /")[2]
-        raise UnreadableAudioError(f"torchcodec cannot decode it ({cause})") from None
-    return _without_vorbis_padding(audio, rate, demuxer.streams[0].metadata), rate
+    size = limits.block_size
+    with ExitStack() as files:
+        demuxer = _open(read_source(source), files)
+        try:
+            blocks = at_rate(_blocks(demuxer, size), sr, _resample, size)
+            audio, rate = gather(blocks, mono, limits)
+        except RuntimeError as error:
+            # The message ends with the cause, after a place in torchcodec's source.
+            cause = str(error).strip().splitlines()[-1].rpartition(", /")[2]
+            fault = f"torchcodec cannot decode it ({cause})"
+            raise UnreadableAudioError(fault) from None
+        return _without_vorbis_padding(audio, rate, demuxer.streams[0].metadata), rate
