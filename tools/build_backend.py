@@ -120,9 +120,25 @@ def assemble(root: Path, folder: Path, link_ours: bool = False) -> None:
             (folder / name).symlink_to(root / name)
 
 
+def _remove(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    # A folder of stale bytecode would still import, as an empty package.
+    if {entry.name for entry in path.parent.glob("*")} <= {"__pycache__"}:
+        shutil.rmtree(path.parent, ignore_errors=True)
+
+
 def write_changed_files(folder: Path) -> None:
+    """It also undoes what it wrote the last time and the series no longer has."""
+    record = folder / "vllm/.series-files"
     with _base_wheel(ROOT) as base:
-        _write(folder, changed_files(ROOT, base))
+        files = changed_files(ROOT, base)
+        written = set(record.read_text().splitlines() if record.exists() else ())
+        dropped = written - files.keys()
+        restored = {name: base.read(name) for name in dropped & set(base.namelist())}
+    for name in sorted(dropped - restored.keys(), reverse=True):
+        _remove(folder / name)
+    _write(folder, restored | files)
+    _write(record.parent, {record.name: "\n".join(sorted(files)).encode()})
 
 
 if __name__ == "__main__":

@@ -22,12 +22,9 @@ need git command -v git
 export VIRTUAL_ENV=$VENV PATH=$VENV/bin:$PATH
 SITE=$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
 
-# A new requirement or a new set of files needs a whole install; other edits are copied.
-when_changed vllm "$(
-  cd "$ROOT"
-  cat pyproject.toml setup.py requirements/{base.toml,runtime.txt}
-  grep -rhE '^(Adds: vllm/|diff --git a/vllm/)' patches | sort -u
-)" install --reinstall-package vllm "vllm[audio] @ $ROOT" unearth
+# A new requirement needs a whole install; other edits are copied.
+when_changed vllm "$(cd "$ROOT" && cat pyproject.toml setup.py requirements/{base.toml,runtime.txt})" \
+  install --reinstall-package vllm "vllm[audio] @ $ROOT" unearth
 python "$ROOT/tools/build_backend.py" "$SITE"
 
 use_cpu_engine() {

@@ -9,7 +9,7 @@ from importlib.metadata import PathDistribution
 
 import pytest
 from build_backend import ROOT
-from miniature import edit
+from miniature import CORE, edit
 
 WHEEL = "vllm-1.0+media.3-cp38-abi3-manylinux_2_28_x86_64.whl"
 
@@ -109,3 +109,9 @@ def test_an_installed_copy_is_brought_up_to_date(root, tmp_path):
     (root / "vllm/extra.py").write_text("x = 2\n")
     run(sys.executable, root / "tools/build_backend.py", site)
     assert installed_values(site) == ["ours", "2"]
+
+    (root / "vllm/extra.py").unlink()
+    (root / "patches/series").write_text("")
+    run(sys.executable, root / "tools/build_backend.py", site)
+    assert not (site / "vllm/extra.py").exists()
+    assert (site / "vllm/core.py").read_text() == CORE
