@@ -21,22 +21,12 @@ from series_export import Exporter
 from series_tree import clone_base
 
 # No patch changes these, so they are imported once and not after every patch.
-SLOW_IMPORTS = (
-    *(
-        "aiohttp",
-        "anthropic",
-        "av",
-        "cutlass.cute",
-        "cv2",
-        "fastapi",
-        "mcp",
-        "mistral_common",
-    ),
-    *("openai.types.chat", "openai.types.responses", "ray.data", "scipy.signal"),
-    *("torch._dynamo", "torch._inductor.pattern_matcher", "torchaudio", "torchvision"),
-    *("transformers.modeling_utils", "transformers.processing_utils", "xgrammar"),
-    "torchcodec.decoders",
-)
+SLOW_IMPORTS = """
+aiohttp anthropic av cutlass.cute cv2 fastapi mcp mistral_common openai.types.chat
+openai.types.responses ray.data scipy.signal torch._dynamo torch._inductor.lowering
+torchaudio torchcodec.decoders torchvision transformers.modeling_utils
+transformers.processing_utils xgrammar
+""".split()  # noqa: SIM905
 # Not in the source release: the version, and the kernels of the CPU engine.
 _BUILT_FILES = ("_version.py", "_C_AVX2.abi3.so")
 _NAME_ERRORS = "attr-defined|call-arg|import-not-found|name-defined|syntax"

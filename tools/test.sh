@@ -13,6 +13,8 @@ when_changed test "$(cat requirements/{test,lint}.txt)" \
 export VLLM_NO_USAGE_STATS=1 VLLM_HOST_IP=127.0.0.1 DO_NOT_TRACK=1
 # Tests run side by side, so an engine's idle threads must not spin.
 export OMP_WAIT_POLICY=PASSIVE
+# The many fresh interpreters would each compile vLLM's source again.
+unset PYTHONDONTWRITEBYTECODE
 
 prepare_tests() {
   need ffmpeg command -v ffmpeg
@@ -87,10 +89,10 @@ gpu() {
 
 all() {
   local log=.build/stages.log status=0
-  lint
   (prepare_our_tests)
   # The pipe carries nothing. Unlike `&`, it leaves both sides in reach of Ctrl-C.
-  { tools/test.sh series && tools/test.sh base; } &>"$log" | tools/test.sh ours || status=$?
+  { tools/test.sh lint && tools/test.sh series && tools/test.sh base; } &>"$log" |
+    tools/test.sh ours || status=$?
   cat "$log"
   ((status == 0)) || exit "$status"
   if has_gpu; then gpu; fi
