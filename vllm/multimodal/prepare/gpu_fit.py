@@ -45,13 +45,13 @@ def _sample(pointer, mask, DEEP: tl.constexpr):  # type: ignore[no-untyped-def]
     return value & 0xFFFF if DEEP else value << 8
 
 
-_CONVERT_INTS = """height width pitch transpose flip_x flip_y chroma_mode by_field
-black k_y k_rv k_gu k_gv k_bu"""
+_CONVERT_INTS = """address height width pitch transpose flip_x flip_y chroma_mode
+by_field black k_y k_rv k_gu k_gv k_bu"""
 
 
 @triton.jit(do_not_specialize=_CONVERT_INTS.split())
 def _convert(  # type: ignore[no-untyped-def]
-    surface,
+    address: tl.int64,
     rgb,
     height,
     width,
@@ -83,6 +83,10 @@ def _convert(  # type: ignore[no-untyped-def]
     y = tl.where(transpose != 0, column, row)
     x = tl.where(transpose != 0, row, column)
 
+    # Triton's launcher refuses a pointer to memory that NVDEC has mapped.
+    surface = tl.cast(address, tl.int64).to(
+        tl.pointer_type(tl.int16 if DEEP else tl.uint8)
+    )
     chroma_rows, chroma_columns = (height + 1) // 2, (width + 1) // 2
     plane = 2 * chroma_rows * pitch
     luma = _sample(surface + y * pitch + x, mask, DEEP)
@@ -260,7 +264,7 @@ class GpuFitter:
             raise BackendRefusal("interlaced video of this size")
         with launching:
             _convert[(math.ceil(format_.height * format_.width / _BLOCK),)](
-                surface,
+                surface.data_ptr(),
                 self._stages[0],
                 format_.height,
                 format_.width,

@@ -130,9 +130,9 @@ def test_a_decoder_is_reconfigured_only_for_another_sequence(scripted):
 
 
 def test_usual_clips_get_one_size_of_decoder_and_large_ones_their_own():
-    def built(width, height):
+    def built(width, height, card_takes=lambda _: True):
         need = Capacity("h264", 1, 8, width, height, 7)
-        capacity = need.with_headroom(266 * MiB_bytes)
+        capacity = need.with_headroom(266 * MiB_bytes, card_takes)
         assert capacity.covers(need)
         assert not capacity.covers(replace(need, codec="hevc"))
         assert not capacity.covers(replace(need, surfaces=20))
@@ -140,6 +140,7 @@ def test_usual_clips_get_one_size_of_decoder_and_large_ones_their_own():
 
     assert built(640, 368) == built(1920, 1088) == built(1088, 1920) == (1920, 1920)
     assert built(3840, 2160) == (3840, 2160)
+    assert built(640, 368, lambda size: size.height < 1100) == (1920, 1088)
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ from ..pynvvideocodec import (
 from .capacity import Capacity
 from .caps import (
     LAYOUTS,
+    card_takes,
     check_card,
     check_stream,
     decode_device,
@@ -62,14 +63,12 @@ def _get_pool(hw_decoders: int | None, slot_bytes: int) -> DecoderPool:
 
 def _need_of(job: Job) -> Capacity:
     """What NVDEC says that the clip needs, if it reads the header as the index did."""
-    index, format_ = job.index, job.index.format
+    format_ = job.index.format
     if format_.codec == "mpeg4":
         check_mpeg4_packets(p for run in job.runs for _, p in job.payloads(run))
     _, keyframe = next(payloads_of(job, job.runs[0]))
-    sequence = read_sequence(format_.codec, keyframe)
-    need, origin = sequence.need, index.header.crop_origin if index.header else (0, 0)
-    layout = (need.chroma, need.bit_depth)
-    if layout != LAYOUTS[format_.pix_fmt] or sequence.area[:2] != origin:
+    need = read_sequence(format_.codec, keyframe).need
+    if (need.chroma, need.bit_depth) != LAYOUTS[format_.pix_fmt]:
         raise BackendRefusal("a sequence header that NVDEC reads in another way")
     return need
 
@@ -108,7 +107,7 @@ def decode_nvdec(
         check_card(index.format, max_size)
         job = Job(with_picture_colours(index), sampler)
         need = _need_of(job)
-        capacity = need.with_headroom(pool.slot_bytes)
+        capacity = need.with_headroom(pool.slot_bytes, card_takes)
         choice = DecoderChoice(need, capacity, capacity.num_bytes)
         build, device = partial(NvDecoder, capacity=capacity), decode_device()
         frames = pinned_frames(job.shape, device)

@@ -2,8 +2,10 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """How large a decoder is built, so that it serves the clips that follow too."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from vllm.utils.math_utils import round_up
 from vllm.utils.mem_constants import MiB_bytes
 
 from .cuvid import CHROMA_444
@@ -12,8 +14,13 @@ from .cuvid import CHROMA_444
 SPARE_SURFACES = 2
 # Enough for the references of most cameras and encoders.
 _USUAL_SURFACES = 8 + SPARE_SURFACES
-# A square serves upright clips too.
-_USUAL_SIDES = (1920, 2560)
+# In order of preference. A square serves upright clips too.
+_USUAL_SIZES = ((1920, 1920), (1920, 1088), (1088, 1920), (2560, 1472), (1472, 2560))
+# What a decoder takes beside its surfaces. On an H100, H.264 took up to 3 MiB, HEVC 33
+# and VP9 49. AV1 has not been measured.
+_OTHER_MIB = {"hevc": 36, "vp9": 56, "av1": 96}
+_LEAST_OTHER_MIB = 8
+_PAGE_BYTES = 2 * MiB_bytes
 
 
 @dataclass(frozen=True)
@@ -40,15 +47,21 @@ class Capacity:
     @property
     def num_bytes(self) -> int:
         """An upper bound on the decoder's GPU memory."""
-        samples = self.width * self.height * (3 if self.chroma == CHROMA_444 else 1.5)
-        picture = samples * (1 if self.bit_depth == 8 else 2)
-        return int(32 * MiB_bytes + 1.25 * (self.surfaces + 2) * picture)
+        pixels = round_up(self.width, 64) * round_up(self.height, 64)
+        samples = pixels * 3 if self.chroma == CHROMA_444 else pixels * 3 // 2
+        surface = round_up(samples * (1 if self.bit_depth == 8 else 2), _PAGE_BYTES)
+        other = _OTHER_MIB.get(self.codec, _LEAST_OTHER_MIB) * MiB_bytes
+        # One more is for the output, and one is a margin.
+        return other + (self.surfaces + 2) * surface
 
-    def with_headroom(self, slot_bytes: int) -> "Capacity":
+    def with_headroom(
+        self, slot_bytes: int, card_takes: Callable[["Capacity"], bool]
+    ) -> "Capacity":
         """What to build for this need. Two such decoders share a slot's memory."""
         surfaces = max(self.surfaces, _USUAL_SURFACES)
-        for side in _USUAL_SIDES:
-            roomy = replace(self, width=side, height=side, surfaces=surfaces)
-            if roomy.covers(self) and roomy.num_bytes <= slot_bytes // 2:
+        for width, height in _USUAL_SIZES:
+            roomy = replace(self, width=width, height=height, surfaces=surfaces)
+            is_small = roomy.num_bytes <= slot_bytes // 2
+            if roomy.covers(self) and is_small and card_takes(roomy):
                 return roomy
         return self

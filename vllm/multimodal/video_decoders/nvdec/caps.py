@@ -15,6 +15,7 @@ from vllm.utils.mem_constants import MiB_bytes
 
 from ..base import PYNVVIDEOCODEC_DEFAULT_HW_DECODERS, BackendRefusal
 from . import cuvid
+from .capacity import Capacity
 
 if TYPE_CHECKING:
     from ..planning.container import StreamFormat
@@ -150,6 +151,9 @@ def check_stream(index: "VideoIndex") -> None:
         raise BackendRefusal(f"codec {format_.codec}")
     if format_.pix_fmt not in LAYOUTS:
         raise BackendRefusal(f"pixel format {format_.pix_fmt}")
+    # The driver's parser takes such a crop from the other edges.
+    if index.header and any(index.header.crop_origin):
+        raise BackendRefusal("a crop on the left or top")
     index.require_one_format()
 
 
@@ -160,11 +164,9 @@ def check_format(index: "VideoIndex") -> None:
         raise BackendRefusal(f"codec {format_.codec}")
     if format_.pix_fmt not in BIT_DEPTHS:
         raise BackendRefusal(f"pixel format {format_.pix_fmt}")
-    # It would pad, rescale or shift these in a way of its own.
+    # It would pad or rescale these in a way of its own.
     if format_.width % 2 or format_.height % 2:
         raise BackendRefusal("an odd width or height")
-    if index.header and any(index.header.crop_origin):
-        raise BackendRefusal("a crop on the left or top")
     check_stream(index)
 
 
@@ -181,9 +183,15 @@ def check_card(format_: "StreamFormat", max_size: tuple[int, int] | None) -> Non
     if not caps.supported:
         layout = " 4:4:4" * (chroma == cuvid.CHROMA_444)
         raise BackendRefusal(f"{bit_depth}-bit{layout} {format_.codec} on this GPU")
-    if not (
-        caps.width_min <= width <= caps.width_max
-        and caps.height_min <= height <= caps.height_max
-        and math.ceil(width / 16) * math.ceil(height / 16) <= caps.mb_num_max
-    ):
+    if not card_takes(Capacity(format_.codec, chroma, bit_depth, width, height, 1)):
         raise BackendRefusal(f"a size outside this GPU's range for {format_.codec}")
+
+
+def card_takes(size: Capacity) -> bool:
+    caps = _caps(size.codec, size.bit_depth, size.chroma)
+    return (
+        caps is not None
+        and caps.width_min <= size.width <= caps.width_max
+        and caps.height_min <= size.height <= caps.height_max
+        and math.ceil(size.width / 16) * math.ceil(size.height / 16) <= caps.mb_num_max
+    )
