@@ -17,7 +17,7 @@ _MOVES = {
         "file_faults": "sources.file_faults",
         "frame_arena": "gpu.arena",
         "frame_times": "prepare.frame_times",
-        "gpu_budget": "gpu.budget",
+        "gpu_budget": "gpu.memory_plan",
         "gpu_placement": "gpu.placement",
         "gpu_waits": "gpu.streams",
         "image_recipes": "prepare.image_recipes",

@@ -6,7 +6,6 @@ import asyncio
 import base64
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -19,6 +18,7 @@ from vllm.config import ModelConfig, VllmConfig
 from vllm.multimodal import audio as audio_module
 from vllm.multimodal.audio import AudioResampler, resample_audio_torchaudio
 from vllm.multimodal.audio_decoders.fit import without_onednn
+from vllm.multimodal.loading.front_end import MediaFrontEnd
 from vllm.renderers import ChatParams, renderer_from_config
 
 from .tracks import encode
@@ -68,7 +68,7 @@ def test_the_processor_thread_does_not_resample(model, method, monkeypatch):
 
     _, (early,) = asyncio.run(renderer.render_chat_async(*chat))
     _, (in_sync,) = renderer.render_chat(*chat)
-    monkeypatch.setattr("vllm.renderers.base.offering_audio_fit", nullcontext)
+    monkeypatch.setattr(renderer, "media_front_end", MediaFrontEnd())
     _, (late,) = asyncio.run(renderer.render_chat_async(*chat))
 
     processor_thread = renderer._mm_executor.submit(threading.current_thread).result()

@@ -2,7 +2,6 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Clips lent to an engine in another process arrive whole, and always come back."""
 
-import gc
 import multiprocessing
 from types import SimpleNamespace
 
@@ -31,6 +30,7 @@ from vllm.multimodal.prepare.patch_layout import PatchLayout, PatchPacker, take_
 from vllm.multimodal.video_decoders import decode_video
 from vllm.platforms import current_platform
 from vllm.v1.engine.arena_ipc import ArenaReceiver, ArenaSender
+from vllm.v1.engine.core import EngineCore, EngineCoreProc
 from vllm.v1.request import RequestStatus
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
@@ -60,33 +60,15 @@ def test_a_lease_lasts_as_long_as_any_view_and_gaps_are_reused():
     assert arena.offset_of(second) == 1024
 
 
-def test_a_lease_in_a_reference_cycle_is_collected_once_the_arena_is_idle(
-    request, monkeypatch
-):
-    monkeypatch.setattr(frame_arena, "_keep_sweeping", lambda _: None)
-    gc.disable()
-    request.addfinalizer(gc.enable)
-    arena = arena_of(1024)
-    cycle = [arena.allocate((1,), CPU)]
-    cycle.append(cycle)
-    del cycle
-    for _ in range(3):
-        arena.allocate((1,), CPU)
-        arena.sweep()
-        assert arena.leased_bytes == 512
-    arena.sweep()
-    assert arena.leased_bytes == 0
+def test_an_arena_that_the_gpu_has_no_room_for_leaves_clips_to_the_host(monkeypatch):
+    def empty(*args, **kwargs):
+        raise torch.OutOfMemoryError
 
-
-def test_an_arena_sweeps_itself(request, monkeypatch):
-    monkeypatch.setattr(frame_arena, "_SWEEP_SECONDS", 0.01)
-    gc.disable()
-    request.addfinalizer(gc.enable)
     arena = arena_of(512)
-    cycle = [arena.allocate((1,), CPU)]
-    cycle.append(cycle)
-    del cycle
-    until(lambda: arena.leased_bytes == 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "empty", empty)
+        assert (arena.allocate((1,), CPU), arena.leased_bytes) == (None, 0)
+    assert arena.offset_of(arena.allocate((1,), CPU)) == 0
 
 
 def lease(arena, value):
@@ -218,6 +200,18 @@ def test_a_lease_comes_back_however_its_request_goes(request, device):
     engine.process.kill()
     until(lambda: arena.leased_bytes == 0)
     assert arena.allocate((1,), engine.device) is None
+
+
+def test_the_engine_tells_its_receiver_of_each_request_and_step(monkeypatch):
+    calls = []
+    monkeypatch.setattr(EngineCore, "add_request", lambda *_: calls.append("add"))
+    monkeypatch.setattr(EngineCore, "post_step", lambda *_: calls.append("step"))
+    engine = EngineCoreProc.__new__(EngineCoreProc)
+    receiver = SimpleNamespace(watch=calls.append, settle=lambda: calls.append("done"))
+    for engine.tensor_ipc_receiver in (None, receiver):
+        engine.add_request("request")
+        engine.post_step(True)
+    assert calls == ["add", "step", "add", "request", "step", "done"]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from vllm.config.multimodal import MultiModalConfig
 from vllm.engine.arg_utils import EngineArgs
 from vllm.multimodal import gpu_ipc_memory
 from vllm.multimodal.gpu import placement as gpu_placement
-from vllm.multimodal.gpu.budget import resolve_gpu_budget
+from vllm.multimodal.gpu.memory_plan import GpuMemoryPlan, resolve_gpu_budget
 from vllm.multimodal.video import VideoBackend
 from vllm.multimodal.video_decoders.deepstream import DeepStreamVideoBackendMixin
 from vllm.platforms import current_platform
@@ -64,6 +64,36 @@ def test_workload_w_reserves_at_most_6_5_gib():
     assert 2 * GiB_bytes < reserved(mm_config, 4) <= 6.5 * GiB_bytes
 
 
+def test_the_plan_lists_every_byte_of_the_example_in_the_docs():
+    mm_config = MultiModalConfig(
+        mm_ipc_gpu_memory_gb=2, mm_tensor_ipc="torch_shm", media_io_kwargs={"video": W}
+    )
+    plan = GpuMemoryPlan(mm_config, api_processes=4, has_arena=True)
+    assert plan.reserved_bytes == reserved(mm_config, 4)
+    assert plan.pool_bytes == plan.arena_bytes == 256 * MiB_bytes
+    assert str(plan) == (
+        "7038 MiB: 4 API process(es) x (256 MiB for the pool + 256 MiB for the arena + "
+        "620 MiB for a CUDA context + 531 MiB for 2 decoders + "
+        "96 MiB for torch's kernels)"
+    )
+
+
+@pytest.mark.parametrize(
+    ("video", "image", "mib"),
+    [
+        ({}, "pil", 0),
+        ({}, "nvjpeg", 620 + 96 + 256),
+        (W, "nvjpeg", 620 + 531 + 256),
+        ({"backend": "torchcodec", "device": "cuda"}, "pil", 620 + 2126 + 96),
+        ({"backend": "deepstream"}, "pil", 1843 + 128),
+    ],
+)
+def test_what_a_process_keeps_beside_its_pool(video, image, mib):
+    kwargs = {"video": video, "image": {"image_backend": image}}
+    plan = GpuMemoryPlan(MultiModalConfig(media_io_kwargs=kwargs))
+    assert plan.process_bytes / MiB_bytes == pytest.approx(mib, abs=1)
+
+
 @pytest.mark.parametrize(("text", "value"), [("auto", "auto"), ("1.5", 1.5)])
 def test_the_option_takes_a_number_or_auto(text, value):
     parser = EngineArgs.add_cli_args(FlexibleArgumentParser())
@@ -81,6 +111,12 @@ def test_the_option_takes_a_number_or_auto(text, value):
         # Twice 64 clips of 27 MiB.
         (W, True, 3456),
         ({"backend": "pyav"}, False, 0),
+        # Two clips of 4K. "All frames" is no count, and is taken as the usual 32.
+        ({"backend": "deepstream", "num_frames": 8}, False, 4 * 380),
+        ({"backend": "deepstream"}, False, 4 * 1519),
+        ({"backend": "deepstream", "num_frames": -1}, False, 4 * 1519),
+        ({"backend": "deepstream", "num_frames": 0}, False, 4 * 1519),
+        (W | {"max_frames": -1, "num_frames": 16}, True, 3456),
     ],
 )
 def test_auto_follows_the_decoders_and_the_model(tmp_path, video, stays, mib):

@@ -8,7 +8,6 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from torchcodec.decoders import decode_jpeg
 from vllm.config import ModelConfig, VllmConfig
 from vllm.multimodal import gpu_ipc_memory
 from vllm.multimodal.image_decoders import nvjpeg
+from vllm.multimodal.loading.front_end import MediaFrontEnd
 from vllm.multimodal.loading.stages import tracing
 from vllm.multimodal.media import ImageMediaIO
 from vllm.multimodal.prepare import prepared_image
@@ -110,7 +110,7 @@ def render(renderer_of, monkeypatch):
         content = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
         with monkeypatch.context() as inner:
             if not early:
-                inner.setattr(renderer, "_fitting_images", lambda *_: nullcontext())
+                inner.setattr(renderer, "media_front_end", MediaFrontEnd())
             _, (prompt,) = renderer.render_chat(
                 [[{"role": "user", "content": content}]],
                 ChatParams(
@@ -204,6 +204,33 @@ def test_only_a_whole_scan_goes_to_nvjpeg(options):
         check_for_nvjpeg(head)
     with pytest.raises(BackendRefusal, match="damaged scan"):
         check_for_nvjpeg(head + b"\xff\x5a" + tail)
+
+
+@pytest.mark.parametrize("is_prepared", [False, True])
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        (torch.OutOfMemoryError("CUDA out of memory"), "a lack of GPU memory"),
+        (RuntimeError("Triton Error [CUDA]: out of memory"), "a GPU error"),
+    ],
+)
+def test_a_fault_of_the_gpu_leaves_the_image_to_pillow(
+    renderer_of, monkeypatch, error, cause, is_prepared
+):
+    def fail(*args):
+        raise error
+
+    monkeypatch.setattr(nvjpeg, "decode_jpeg", fail)
+    loaders = [ImageMediaIO(image_backend=name) for name in ("nvjpeg", "pil")]
+    if is_prepared:
+        context = renderer_of("Qwen3VL").media_front_end.context(None, {}, False)
+        loaders[0].offer = loaders[1].offer = context.get_image_offer()
+    with tracing() as trace:
+        image, expected = (one.load_bytes(image_file()).media for one in loaders)
+    assert trace.fallbacks == [("nvjpeg", cause)]
+    np.testing.assert_array_equal(image, expected)
+    if is_prepared:
+        assert torch.equal(image.prepared[1], expected.prepared[1])
 
 
 def test_chroma_is_smoothed_as_libjpeg_does():

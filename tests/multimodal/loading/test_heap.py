@@ -15,11 +15,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from vllm.config import ModelConfig, VllmConfig
 from vllm.multimodal.loading import heap
 from vllm.multimodal.media import MediaConnector
 from vllm.multimodal.utils import encode_image_url
-from vllm.renderers import base, renderer_from_config
 
 from ..tiny_models import write_model
 
@@ -28,10 +26,15 @@ pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs
 BLOCK = 100_000
 # malloc_stats lists the arenas on stderr.
 MANY_THREADS = """
-import ctypes, threading
+import ctypes, sys, threading
 from vllm.multimodal.loading import heap
 heap._ARENAS = 12  # Under glibc's own limit, even on two cores.
-heap.limit_arenas()
+if sys.argv[1:]:
+    from vllm.config import ModelConfig, VllmConfig
+    from vllm.renderers import renderer_from_config
+    renderer_from_config(VllmConfig(model_config=ModelConfig(sys.argv[1])))
+else:
+    heap.limit_arenas()
 together = threading.Barrier(30)
 threads = [threading.Thread(target=together.wait) for _ in range(30)]
 for step in (threading.Thread.start, threading.Thread.join):
@@ -91,25 +94,22 @@ def test_many_loads_share_one_trim(monkeypatch):
     assert [thread.name for thread in threading.enumerate()].count("trim-heap") == 1
 
 
+def count_arenas(*arguments, **env):
+    chosen = ("MALLOC_ARENA_MAX", "GLIBC_TUNABLES")
+    env |= {name: value for name, value in os.environ.items() if name not in chosen}
+    command = [sys.executable, "-P", "-c", MANY_THREADS, *arguments]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stderr.count("Arena ")
+
+
 @pytest.mark.parametrize(
-    ("env", "arenas"),
-    [
-        ({}, 12),
-        ({"MALLOC_ARENA_MAX": "20"}, 20),
-        ({"GLIBC_TUNABLES": "glibc.malloc.arena_max=20"}, 20),
-    ],
+    "env", [{"MALLOC_ARENA_MAX": "20"}, {"GLIBC_TUNABLES": "glibc.malloc.arena_max=20"}]
 )
-def test_arenas_are_limited_unless_the_user_has_chosen(monkeypatch, env, arenas):
-    monkeypatch.delenv("MALLOC_ARENA_MAX", raising=False)
-    monkeypatch.delenv("GLIBC_TUNABLES", raising=False)
-    command = [sys.executable, "-P", "-c", MANY_THREADS]
-    done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
-    assert done.stderr.count("Arena ") == arenas, done.stderr
+def test_the_users_own_limit_on_arenas_stands(env):
+    assert count_arenas(**env) == 20
 
 
-def test_a_front_end_that_takes_media_limits_its_arenas(monkeypatch, tmp_path):
-    calls = []
-    monkeypatch.setattr(base, "limit_arenas", lambda: calls.append(1))
+def test_a_front_end_that_takes_media_limits_its_arenas(tmp_path):
     write_model("Qwen3VL", tmp_path)
-    renderer_from_config(VllmConfig(model_config=ModelConfig(str(tmp_path))))
-    assert calls == [1]
+    assert count_arenas(str(tmp_path)) == 12

@@ -4,7 +4,6 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
@@ -13,6 +12,7 @@ import torch
 
 from vllm.config import ModelConfig, VllmConfig
 from vllm.multimodal.hasher import MultiModalHasher
+from vllm.multimodal.loading.front_end import MediaFrontEnd
 from vllm.multimodal.media import ImageMediaIO, MediaWithBytes, VideoMediaIO
 from vllm.multimodal.media.base import MediaDecodedBudget
 from vllm.multimodal.prepare import fit
@@ -79,7 +79,7 @@ def render(renderer_of, monkeypatch):
         extras = {"prompt_extras": {"mm_processor_kwargs": options}}
         with monkeypatch.context() as patch:
             if not early:
-                patch.setattr(renderer, "_fitting_video", lambda *_: nullcontext())
+                patch.setattr(renderer, "media_front_end", MediaFrontEnd())
             if is_async:
                 _, (prompt,) = asyncio.run(
                     renderer.render_chat_async(*arguments, **extras)

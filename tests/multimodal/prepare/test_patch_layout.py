@@ -39,6 +39,8 @@ def test_both_writers_match_the_processor(sizes, count, device):
     )
     assert torch.equal(layout.pack(frames), expected["pixel_values_videos"])
     assert [list(layout.grid(frames.shape))] == expected["video_grid_thw"].tolist()
+    unpacked = layout.unpack(expected["pixel_values_videos"], frames.shape)
+    np.testing.assert_array_equal(unpacked, frames)
 
     room = torch.empty(layout.axes(frames.shape), dtype=torch.uint8, device=device)
     for row, frame in enumerate(frames):

@@ -9,12 +9,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 
 from vllm.multimodal.video import VideoBackend, VideoTargetMetadata
 from vllm.multimodal.video_decoders.cpu.sequential import decode_sequentially
 from vllm.multimodal.video_decoders.cpu.threads import CpuThreads
+from vllm.multimodal.video_decoders.fallback import decode_or_fall_back
 from vllm.multimodal.video_decoders.job import make_sampler
+from vllm.multimodal.video_decoders.planning.container import IndexMismatchError
 from vllm.multimodal.video_decoders.planning.index import build_index
+from vllm.multimodal.video_decoders.pyav import decode_on_cpu
+from vllm.multimodal.video_decoders.result import BackendRefusal, FallbackReason
 
 from .clips import decode_all, encode, load
 
@@ -101,3 +106,26 @@ def test_a_failed_task_returns_its_cores():
     with pytest.raises(ZeroDivisionError):
         threads.run(lambda task, _: 1 / task, range(50))
     assert threads.run(lambda _, count: count, ["alone"]) == [2]
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [
+        (BackendRefusal("codec h264"), FallbackReason.FORMAT),
+        (IndexMismatchError("a packet is lost"), FallbackReason.STREAM),
+        (torch.OutOfMemoryError(), FallbackReason.MEMORY),
+    ],
+)
+def test_a_backend_that_gives_up_leaves_the_video_to_pyav(error, reason):
+    def decode(index):
+        raise error
+
+    data = encode()
+    sampler = make_sampler(VideoBackend, VideoTargetMetadata(2, -1, 300), {})
+    video = decode_or_fall_back("other", data, sampler, decode)
+    assert (video.backend, video.fell_back.reason) == ("pyav", reason)
+    np.testing.assert_array_equal(video.frames, decode_on_cpu(data, sampler).frames)
+    # A ValueError is the request's fault, and a lack of memory is not.
+    kind = type(error) if reason is FallbackReason.MEMORY else ValueError
+    with pytest.raises(kind):
+        decode_or_fall_back("other", data, sampler, decode, fallback=False)

@@ -2,19 +2,20 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Resample audio to the model's rate in the thread that decoded it.
 
-The renderer offers the model's own resampler in a context variable, out of a
-request's reach. The processor then finds the rate right, and skips that step.
+It is the model's own resampler, so the processor finds the rate right, and skips that
+step.
 """
 
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 import numpy.typing as npt
 import torch
 
+from ..loading.context import MediaContext, current_context, using
 from ..loading.stages import stage
 
 # torch's convolution copies each input sample once for each window that holds it.
@@ -22,25 +23,19 @@ from ..loading.stages import stage
 _UNFOLDED_SAMPLES = 1 << 19
 _SHORT_SAMPLES = 1 << 17
 
-_offer: ContextVar[Callable[[], Any] | None] = ContextVar("audio_fit", default=None)
-
 
 @contextmanager
 def offering_audio_fit(get_processor: Callable[[], Any]) -> Iterator[None]:
     """Fit the audio fetched in this context to the processor, if there is one."""
-    token = _offer.set(get_processor)
-    try:
+    with using(replace(current_context(), get_processor=get_processor)):
         yield
-    finally:
-        _offer.reset(token)
 
 
 class AudioFit:
     """The fit on offer where this is built, whichever thread then calls it."""
 
-    def __init__(self) -> None:
-        get_processor = _offer.get()
-        processor = get_processor() if get_processor else None
+    def __init__(self, context: MediaContext | None = None) -> None:
+        processor = (context or current_context()).get_processor()
         parser = processor and processor.info.data_parser
         self._resampler = getattr(parser, "audio_resampler", None)
 

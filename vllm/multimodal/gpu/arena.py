@@ -6,7 +6,6 @@ It is one allocation, so that the engine maps it once: opening and closing a CUD
 IPC handle for each clip would stall both processes.
 """
 
-import gc
 import math
 import threading
 import time
@@ -16,17 +15,16 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
 import torch
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from vllm.logger import init_logger
 from vllm.platforms import current_platform
 from vllm.utils.math_utils import round_up
-from vllm.utils.mem_constants import GiB_bytes
 
 from ..loading.metrics import media_metrics
-from ..prepare.patch_layout import PackedFrames, PatchPacker
+from ..prepare.packed_frames import PackedFrames
+from ..prepare.patch_layout import PatchPacker
 from .streams import on_own_stream
 
 if TYPE_CHECKING:
@@ -87,6 +85,8 @@ class FrameArena:
         """Whether a live engine process can take tensors from it."""
         self.holders = weakref.WeakValueDictionary[int, "MultiModalFieldElem"]()
         """By offset, what a request in this process refers to each lease through."""
+        self.on_idle_leases: Callable[[], object] | None = None
+        """Called when the arena is idle, but still has leases."""
         self._retired = weakref.WeakValueDictionary[int, "MultiModalFieldElem"]()
         self._leases: dict[int, int] = {}
         self._was_used = False
@@ -123,9 +123,13 @@ class FrameArena:
             if offset + size > self.num_bytes:
                 return None
             if self.memory is None:
-                self.memory = torch.empty(
-                    self.num_bytes, dtype=torch.uint8, device=device
-                )
+                try:
+                    self.memory = torch.empty(
+                        self.num_bytes, dtype=torch.uint8, device=device
+                    )
+                except torch.OutOfMemoryError:
+                    logger.warning_once("The GPU has no room for the frame arena.")
+                    return None
                 threading.Thread(
                     target=_keep_sweeping, args=(weakref.ref(self),), daemon=True
                 ).start()
@@ -174,19 +178,14 @@ class FrameArena:
         return offset_in(self.memory, tensor)
 
     def sweep(self) -> None:
-        """End what leases it can, if none was granted since the last call.
-
-        A failed request can hold its lease through a traceback's reference cycle,
-        and an idle process would never collect that. A collection stops every
-        thread, so an arena that still has room for its clips is left alone.
-        """
+        """End what leases it can, if none was granted since the last call."""
         was_used, self._was_used = self._was_used, False
         if was_used:
             return
         while self._vacate_retired():
             pass
-        if self._leases:
-            gc.collect()
+        if self._leases and self.on_idle_leases is not None:
+            self.on_idle_leases()
 
 
 def _keep_sweeping(reference: "weakref.ref[FrameArena]") -> None:
@@ -206,13 +205,11 @@ def lend_again(video: Any, fit: "FrameFit | None") -> Any:
     frames, packer = video[0], fit.packer if fit else None
     if not (isinstance(frames, PackedFrames) and isinstance(packer, PatchPacker)):
         return video
-    if frames.patch_device is None or frames.layout != packer.layout:
+    is_repeat = frames.patches is None and frames.layout == packer.layout
+    if not is_repeat or frames.patch_device is None:
         return video
-    # The cache shares its frames with requests that do not go to the engine.
-    own = frames.view(PackedFrames)
-    own.layout = frames.layout
-    own.upload = partial(packer.upload, np.asarray(frames), frames.patch_device)
-    return own, video[1]
+    upload = partial(packer.upload, frames.numpy(), frames.patch_device)
+    return replace(frames, upload=upload), video[1]
 
 
 def is_leased(tensor: torch.Tensor) -> bool:
@@ -272,8 +269,11 @@ def keeps_frames_on_gpu(config: "VllmConfig") -> bool:
 
 def split_budget(config: "VllmConfig") -> tuple[float, FrameArena | None]:
     """The GiB that are left for decoding, and this API process's arena."""
-    budget = float(config.model_config.get_multimodal_config().mm_ipc_gpu_memory_gb)
-    if not keeps_frames_on_gpu(config):
-        return budget, None
-    processes = config.parallel_config._api_process_count
-    return budget / 2, FrameArena(int(budget / 2 * GiB_bytes) // processes)
+    from .memory_plan import GpuMemoryPlan
+
+    plan = GpuMemoryPlan(
+        config.model_config.get_multimodal_config(),
+        config.parallel_config._api_process_count,
+        has_arena=keeps_frames_on_gpu(config),
+    )
+    return plan.pools_gb, FrameArena(plan.arena_bytes) if plan.has_arena else None

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from PIL import Image
 
+from vllm.logger import init_logger
+
 from ..loading.repeats import load_once
 from ..loading.stages import note_fallback, stage
 from ..media.base import MediaWithBytes
@@ -16,6 +18,8 @@ from ..prepare.fit import FrameOutput, Size, single_threaded
 from ..prepare.image_recipes import ImageRecipe
 from ..prepare.prepared_image import ImageOffer, PreparedImage
 from ..video_decoders.base import BackendRefusal
+
+logger = init_logger(__name__)
 
 # What an option asks for beyond this is left to the processor and its own limits.
 _MAX_PREPARED_PIXELS = 2**25
@@ -63,7 +67,14 @@ def load_fitted_image(
             return decode_jpeg(header, data, offer)
         except BackendRefusal as refusal:
             note_fallback("nvjpeg", str(refusal))
-            return None
+        except RuntimeError as error:
+            # The server's fault, which the caller would blame on the file.
+            is_memory = isinstance(error, torch.OutOfMemoryError)
+            cause = "a lack of GPU memory" if is_memory else "a GPU error"
+            logger.warning_once("After %s, an image goes to Pillow.", cause)
+            logger.debug("nvJPEG failed.", exc_info=True)
+            note_fallback("nvjpeg", cause)
+        return None
 
     if offer is None:
         if (decoded := on_gpu()) is None:

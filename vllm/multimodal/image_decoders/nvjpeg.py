@@ -23,10 +23,10 @@ from ..loading.stages import note_backend, stage
 from ..prepare.fit import FrameOutput, Size
 from ..prepare.gpu_fit import resize_picture, scratch_bytes
 from ..prepare.prepared_image import ImageOffer
-from ..video_decoders.base import BackendRefusal
 from ..video_decoders.nvdec.caps import MAX_JPEG_PIXELS, decode_device
 from ..video_decoders.nvdec.clip import trim_cache
 from ..video_decoders.planning.container import Orientation
+from ..video_decoders.result import BackendRefusal, FallbackReason
 from .jpeg_chroma import smooth_chroma
 
 # The engine sets aside the buffers of one nvJPEG decoder.
@@ -59,7 +59,7 @@ def check_file(header: Any, data: bytes) -> None:
     if [layer[1:3] for layer in header.layer] not in _SAMPLINGS:
         raise BackendRefusal("an unusual chroma subsampling")
     if header.width * header.height > MAX_JPEG_PIXELS:
-        raise BackendRefusal("a size over its limit")
+        raise BackendRefusal("a size over its limit", reason=FallbackReason.SIZE)
     # nvJPEG would make up what a cut file lacks.
     if (marker := _MARKER.search(data, _scan_start(data))) is None:
         raise BackendRefusal("a JPEG that is cut short")
@@ -92,6 +92,8 @@ def _decode(header: Any, data: bytes, device: torch.device) -> torch.Tensor:
     with _decoding:
         try:
             planes: Any = decode_jpeg(data, device=device)
+        except torch.OutOfMemoryError:
+            raise
         except RuntimeError as error:
             raise BackendRefusal("a decoding error") from error
         wait_for(torch.cuda.current_stream())
@@ -147,7 +149,9 @@ def decode_jpeg(
     needed = lease_bytes(source, [FrameOutput(*size) for size in sizes], per_pixel)
     memory = gpu_ipc_memory.get_mm_gpu_ipc_pool()
     if memory is not None and needed > memory.total_bytes:
-        raise BackendRefusal("a size too large for --mm-ipc-gpu-memory-gb")
+        raise BackendRefusal(
+            "a size too large for --mm-ipc-gpu-memory-gb", reason=FallbackReason.SIZE
+        )
 
     note_backend("nvjpeg")
     device = decode_device()
@@ -171,7 +175,7 @@ def warm_up() -> None:
     try:
         with torch.cuda.device(device):
             picture = _decode(Image.open(file), file.getvalue(), device)
-    except (BackendRefusal, ImportError) as error:
+    except (BackendRefusal, ImportError, torch.OutOfMemoryError) as error:
         cause = error.__cause__ or error
         raise ValueError(f"The image backend 'nvjpeg' cannot load: {cause}") from error
     with torch.cuda.device(device):

@@ -2,9 +2,8 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Decode a repeated clip or track once: look it up by its bytes, before decoding.
 
-The renderer offers its cache in a context variable, so connectors and loaders keep
-their signatures. An entry holds the decoded media itself, so a later eviction cannot
-take anything from a request that has found it.
+An entry holds the decoded media itself, so a later eviction cannot take anything from
+a request that has found it.
 """
 
 import copy
@@ -12,11 +11,9 @@ import json
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
-import numpy as np
 import torch
 from cachetools import LRUCache
 
@@ -24,6 +21,8 @@ from vllm import envs
 from vllm.config.multimodal import MMHasherAlgorithm, MultiModalConfig
 from vllm.utils.mem_constants import MiB_bytes
 
+from ..prepare.packed_frames import PackedFrames
+from .context import MediaContext, current_context, using
 from .stages import note_backend
 from .waits import wait_until
 
@@ -40,9 +39,9 @@ def _size(media: tuple[Any, Any]) -> int:
 def _copy(media: tuple[Any, Any], shares_array: bool) -> tuple[Any, Any]:
     array, details = media
     if not shares_array:
-        array = array.copy() if isinstance(array, np.ndarray) else array.clone()
-    elif (plain := getattr(array, "plain", None)) is not None:
-        array = plain
+        array = array.clone() if isinstance(array, torch.Tensor) else array.copy()
+    elif isinstance(array, PackedFrames):
+        array = array.plain
     return array, copy.deepcopy(details)
 
 
@@ -64,6 +63,10 @@ class DecodedMediaCache:
     def of(cls, config: MultiModalConfig) -> "DecodedMediaCache":
         mib = min(envs.VLLM_MEDIA_DECODED_CACHE_MB, config.mm_processor_cache_gb * 1024)
         return cls(int(mib * MiB_bytes), config.mm_hasher_algorithm)
+
+    @property
+    def max_bytes(self) -> int:
+        return int(self._entries.maxsize)
 
     def clear(self) -> None:
         with self._changed:
@@ -93,7 +96,7 @@ class DecodedMediaCache:
         try:
             media = load()
             is_on_host = not isinstance(media[0], torch.Tensor) or media[0].is_cpu
-            fits = _size(media) <= self._entries.maxsize
+            fits = _size(media) <= self.max_bytes
             if is_on_host and (fits or flight.followers):
                 flight.media = _copy(media, shares_array)
             return media
@@ -106,25 +109,21 @@ class DecodedMediaCache:
                 self._changed.notify_all()
 
 
-_offer: ContextVar[tuple[DecodedMediaCache, object] | None] = ContextVar(
-    "decoded_media_cache", default=None
-)
-
-
 @contextmanager
 def reusing_decoded_media(
     cache: DecodedMediaCache | None, scope: object
 ) -> Iterator[None]:
     """Media fetched in this context is shared with requests of an equal `scope`."""
-    token = _offer.set(None if cache is None else (cache, scope))
-    try:
+    with using(replace(current_context(), repeats=cache, scope=scope)):
         yield
-    finally:
-        _offer.reset(token)
 
 
 def load_once(
-    data: bytes, options: object, load: Callable[[], _Media], shares_array: bool = False
+    data: bytes,
+    options: object,
+    load: Callable[[], _Media],
+    shares_array: bool = False,
+    context: MediaContext | None = None,
 ) -> tuple[_Media, str | None]:
     """The result of `load`, and the digest of `data` if one was computed.
 
@@ -133,11 +132,11 @@ def load_once(
     """
     from ..hasher import MultiModalHasher
 
-    if (offer := _offer.get()) is None:
+    context = context or current_context()
+    if (cache := context.repeats) is None:
         return load(), None
-    cache, scope = offer
     try:
-        settings = json.dumps([scope, options, shares_array], sort_keys=True)
+        settings = json.dumps([context.scope, options, shares_array], sort_keys=True)
     except (TypeError, ValueError):
         return load(), None  # An object that we cannot compare.
     digest = MultiModalHasher.hash_kwargs(cache.algorithm, data=data)

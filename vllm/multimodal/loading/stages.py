@@ -2,8 +2,8 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Where one media item's time goes, on whichever threads it is spent.
 
-The record travels in a context variable, so loaders keep their signatures. Outside
-`tracing`, everything here does nothing.
+The record travels in the item's `MediaContext`. Outside `tracing`, everything here
+does nothing.
 """
 
 import threading
@@ -11,9 +11,10 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
+
+from .context import MediaContext, current_context, using
 
 Stage = Literal["fetch", "wait", "index", "decode", "fit"]
 
@@ -32,38 +33,39 @@ class MediaTrace:
 
 
 @dataclass
-class _Span:
+class Span:
+    """One stretch of an item's time, on one thread."""
+
     trace: MediaTrace
     inner_seconds: float = 0.0
 
 
-_span: ContextVar[_Span | None] = ContextVar("media_span", default=None)
 _adding = threading.Lock()
 
 
 @contextmanager
 def tracing() -> Iterator[MediaTrace]:
-    span = _Span(MediaTrace())
-    token = _span.set(span)
-    try:
+    span = Span(MediaTrace())
+    with using(replace(current_context(), span=span)):
         yield span.trace
-    finally:
-        _span.reset(token)
 
 
 @contextmanager
 def stage(name: Stage | None) -> Iterator[None]:
-    """Time a block or a function. `None` is for waiting on threads that are timed."""
-    outer = _span.get()
+    """Time a block or a function. `None` is for waiting on threads that are timed.
+
+    Stages nest as the calls do, so this always works on the current context.
+    """
+    context = current_context()
+    outer = context.span
     if outer is None:
         yield
         return
-    span, start = _Span(outer.trace), time.perf_counter()
-    token = _span.set(span)
+    span, start = Span(outer.trace), time.perf_counter()
     try:
-        yield
+        with using(replace(context, span=span)):
+            yield
     finally:
-        _span.reset(token)
         seconds = time.perf_counter() - start
         with _adding:
             outer.inner_seconds += seconds
@@ -71,22 +73,29 @@ def stage(name: Stage | None) -> Iterator[None]:
                 span.trace.seconds[name] += max(0.0, seconds - span.inner_seconds)
 
 
-def note_backend(backend: str) -> None:
-    if span := _span.get():
-        span.trace.backend = backend
+def _trace_of(context: MediaContext | None) -> MediaTrace | None:
+    span = (context or current_context()).span
+    return None if span is None else span.trace
 
 
-def note_wait(seconds: float) -> None:
-    if span := _span.get():
+def note_backend(backend: str, context: MediaContext | None = None) -> None:
+    if trace := _trace_of(context):
+        trace.backend = backend
+
+
+def note_wait(seconds: float, context: MediaContext | None = None) -> None:
+    if trace := _trace_of(context):
         with _adding:
-            span.trace.seconds["wait"] += seconds
+            trace.seconds["wait"] += seconds
 
 
-def note_packets(decoded: int, total: int) -> None:
-    if span := _span.get():
-        span.trace.packets.update(decoded=decoded, skipped=total - decoded)
+def note_packets(decoded: int, total: int, context: MediaContext | None = None) -> None:
+    if trace := _trace_of(context):
+        trace.packets.update(decoded=decoded, skipped=total - decoded)
 
 
-def note_fallback(backend: str, cause: str) -> None:
-    if span := _span.get():
-        span.trace.fallbacks.append((backend, cause))
+def note_fallback(
+    backend: str, cause: str, context: MediaContext | None = None
+) -> None:
+    if trace := _trace_of(context):
+        trace.fallbacks.append((backend, cause))

@@ -27,7 +27,8 @@ class MediaStartup:
     """Constructing it checks the options, before the engine takes minutes to start."""
 
     def __init__(self, model_config: "ModelConfig", info: "BaseProcessingInfo") -> None:
-        kwargs = model_config.get_multimodal_config().media_io_kwargs
+        mm_config = model_config.get_multimodal_config()
+        kwargs = mm_config.media_io_kwargs
         takes_video = info.allowed_mm_limits.get("video", 0) > 0
         knows_video = "video" in info.supported_mm_limits
         models_loader = get_video_loader_backend_for_processor(
@@ -46,6 +47,11 @@ class MediaStartup:
 
             check_installed(backend, options)
             self.warm_ups.append(partial(warm_up, backend, options))
+        if mm_config.use_gpu_image_backend():
+            from ..image_decoders import nvjpeg
+
+            nvjpeg.require_gpu()
+            self.warm_ups.append(nvjpeg.warm_up)
 
     def warm_up(self) -> None:
         """Call once the engine has measured the GPU's free memory."""

@@ -2,12 +2,16 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Tell a request's sender how its videos were read."""
 
+import math
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
+
+from ..prepare.frame_times import TimedMetadata
+from .context import current_context, using
 
 _Video = TypeVar("_Video")
 
@@ -21,23 +25,17 @@ class VideoInfo(BaseModel):
     """Of the frames given to the processor, in seconds from the first frame."""
 
 
-_collected: ContextVar[list[VideoInfo] | None] = ContextVar("video_info", default=None)
-
-
 @contextmanager
-def collecting_video_info() -> Iterator[list[VideoInfo]]:
-    """Yield a list that gains an entry for each video fetched within."""
+def collecting_video_info(is_wanted: bool = True) -> Iterator[list[VideoInfo]]:
+    """Yield a list that, if it is wanted, gains an entry for each video fetched."""
     videos: list[VideoInfo] = []
-    token = _collected.set(videos)
-    try:
+    with using(replace(current_context(), video_info=videos if is_wanted else None)):
         yield videos
-    finally:
-        _collected.reset(token)
 
 
 async def with_video_info(fetch: Awaitable[_Video]) -> _Video:
     """Await a video, and describe it if someone is collecting."""
-    if (videos := _collected.get()) is None:
+    if (videos := current_context().video_info) is None:
         return await fetch
     # Fetches start in the request's order, but finish in any.
     place = len(videos)
@@ -50,14 +48,35 @@ async def with_video_info(fetch: Awaitable[_Video]) -> _Video:
 
 
 def describe_video(metadata: dict[str, Any]) -> VideoInfo:
-    indices, fps = metadata.get("frames_indices"), metadata.get("fps")
-    times = getattr(metadata, "frame_times", {})
-    timestamps = None
-    if indices is not None and (fps or times.keys() >= set(indices)):
-        timestamps = [round(times[i] if i in times else i / fps, 3) for i in indices]
-    duration = metadata.get("duration")
+    """A plugin's loader may give numbers as tensors or arrays, or something else."""
+    decoder, duration = metadata.get("video_backend"), _number(metadata.get("duration"))
     return VideoInfo(
-        decoder=metadata.get("video_backend"),
+        decoder=decoder if isinstance(decoder, str) else None,
         duration=None if duration is None else round(duration, 3),
-        timestamps=timestamps,
+        timestamps=_timestamps(metadata),
     )
+
+
+def _number(value: Any) -> float | None:
+    try:
+        number = float(value)
+    except (RuntimeError, TypeError, ValueError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def _timestamps(metadata: dict[str, Any]) -> list[float] | None:
+    try:
+        indices = [_number(index) for index in metadata["frames_indices"]]
+    except (KeyError, TypeError):
+        return None
+    times = metadata.frame_times if isinstance(metadata, TimedMetadata) else {}
+    fps, timestamps = _number(metadata.get("fps")), []
+    for index in indices:
+        if index is not None and index in times:
+            timestamps.append(times[int(index)])
+        elif index is not None and fps:
+            timestamps.append(index / fps)
+        else:
+            return None
+    return [round(time, 3) for time in timestamps]

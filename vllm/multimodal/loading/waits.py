@@ -8,13 +8,15 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor
-from contextvars import ContextVar, copy_context
+from contextvars import copy_context
+from dataclasses import replace
 from http import HTTPStatus
 from typing import Any, TypeVar
 
 from vllm import envs
 from vllm.exceptions import GracefulHTTPError
 
+from .context import MediaContext, current_context, using
 from .metrics import media_metrics
 from .stages import stage
 
@@ -40,7 +42,9 @@ class MediaCancelledError(Exception):
     """Ends a thread's work on an item that nobody awaits any more."""
 
 
-class _Patience:
+class Deadline:
+    """How long an item may still wait, and whether it has been cancelled."""
+
     def __init__(self) -> None:
         self.start = time.monotonic()
         self.is_cancelled = False
@@ -57,31 +61,29 @@ class _Patience:
                 condition.notify_all()
 
 
-_patience: ContextVar[_Patience | None] = ContextVar("media_patience", default=None)
-
-
 async def run_cancellably(
     executor: Executor, load: Callable[..., _Result], *args: Any
 ) -> _Result:
     """Call `load` on a thread, in this context. Its deadline starts now."""
-    patience = _Patience()
+    deadline = Deadline()
 
     @stage("fetch")
     def run() -> _Result:
-        _patience.set(patience)
-        return load(*args)
+        with using(replace(current_context(), deadline=deadline)):
+            return load(*args)
 
     loop = asyncio.get_running_loop()
     with stage("wait"):
         try:
             return await loop.run_in_executor(executor, copy_context().run, run)
         except asyncio.CancelledError:
-            patience.cancel()
+            deadline.cancel()
             raise
 
 
-def stop_if_cancelled() -> None:
-    if (patience := _patience.get()) and patience.is_cancelled:
+def stop_if_cancelled(context: MediaContext | None = None) -> None:
+    deadline = (context or current_context()).deadline
+    if deadline is not None and deadline.is_cancelled:
         raise MediaCancelledError
 
 
@@ -99,21 +101,21 @@ def wait_until(
     stop_if_cancelled()
     if is_ready():
         return
-    patience = _patience.get() or _Patience()
-    patience.conditions.append(changed)
+    deadline = current_context().deadline or Deadline()
+    deadline.conditions.append(changed)
     waiters = media_metrics().waiters.labels(resource)
     try:
         with stage("wait"), waiters.track_inprogress():
-            timeout = patience.seconds_left() if has_deadline else None
+            timeout = deadline.seconds_left() if has_deadline else None
             if at_most is not None:
                 timeout = at_most if timeout is None else min(timeout, at_most)
             is_in_time = changed.wait_for(
-                lambda: patience.is_cancelled or is_ready(), timeout
+                lambda: deadline.is_cancelled or is_ready(), timeout
             )
             if not is_in_time and at_most is None:
                 raise MediaBusyError(resource)
     finally:
-        patience.conditions.remove(changed)
+        deadline.conditions.remove(changed)
     stop_if_cancelled()
 
 

@@ -2,18 +2,16 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Resize frames to the model's size while a video is decoded.
 
-The renderer offers a `FrameFit` with `offering_frame_fit`, `VideoMediaIO` hands
-it to its loader with `load_fitted`, and the decoder asks `reserve_frames` which
-size to produce. It travels in context variables, so a request cannot set it and
-custom connectors and loaders keep their signatures.
+A request's `MediaContext` offers a `FrameFit`, `VideoMediaIO` puts it in force with
+`load_fitted`, and the decoder asks `reserve_frames` which size to produce.
 """
 
 import ctypes
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal, Protocol, TypeVar, cast
 
@@ -22,7 +20,9 @@ import numpy.typing as npt
 import torch
 from PIL import Image
 
+from ..loading.context import MediaContext, current_context, using
 from ..video_decoders.base import charge_sampled_frames, discard_sampled_frames
+from .packed_frames import PackedFrames
 
 Size = tuple[int, int]
 """Height, then width."""
@@ -70,7 +70,10 @@ class FramePacker(Protocol):
         """Room for the result on the GPU, if it may stay there."""
 
     def attach(self, frames: Any, written: DeviceFrames | None) -> Any:
-        """The same frames, carrying the result if they are at their final size."""
+        """`PackedFrames` if the frames are at their final size, else `frames`.
+
+        `frames` may be None if `written` has the whole clip.
+        """
 
 
 @dataclass(frozen=True)
@@ -131,26 +134,26 @@ class FrameOutput:
 
 
 @dataclass
-class _Load:
+class FrameLoad:
+    """One video's fit, while its loader runs."""
+
     fit: FrameFit
+    kept_bytes: float = math.inf
+    """Frames of up to this many bytes will be read on the host."""
     source: Size | None = None
     """The clip's own size, if the decoder resized it."""
-    packed: tuple[DeviceFrames, int] | None = None
-    """What a GPU decoder packed, and the address of the same frames on the host."""
+    kept: tuple[DeviceFrames, torch.Tensor] | None = None
+    """What was given to `keep_device_frames`."""
 
-
-_offer: ContextVar[Callable[[], FrameFit | None]] = ContextVar("frame_fit_offer")
-_load: ContextVar[_Load | None] = ContextVar("frame_fit_load", default=None)
+    def is_read_on_host(self, num_bytes: int) -> bool:
+        return num_bytes <= self.kept_bytes
 
 
 @contextmanager
 def offering_frame_fit(get_fit: Callable[[], FrameFit | None]) -> Iterator[None]:
     """Fit the videos fetched in this context. `get_fit` runs only if there is one."""
-    token = _offer.set(get_fit)
-    try:
+    with using(replace(current_context(), get_frame_fit=get_fit)):
         yield
-    finally:
-        _offer.reset(token)
 
 
 def is_built_in(loader: object, *more_methods: str) -> bool:
@@ -164,59 +167,80 @@ def is_built_in(loader: object, *more_methods: str) -> bool:
 
 def offered_frame_fit(loader: object) -> FrameFit | None:
     """The fit on offer, unless `loader` has code that may expect full-size frames."""
-    get_fit = _offer.get(None)
-    return get_fit() if get_fit and is_built_in(loader) else None
+    return current_context().get_frame_fit() if is_built_in(loader) else None
 
 
-def load_fitted(fit: FrameFit | None, load: Callable[[], _Video]) -> _Video:
+def load_fitted(
+    fit: FrameFit | None, load: Callable[[], _Video], is_repeatable: bool = False
+) -> _Video:
     """Call `load` with `fit` in force.
 
     The size can depend on the frame count. If frames were lost or added after
     the size was chosen, and the size is now wrong, load again at full size.
+
+    `is_repeatable` says that `load` always gives the same frames. Only then may a
+    clip have no copy on the host, because a late reader can have it decoded again.
     """
     if fit is None:
         return load()
-    state = _Load(fit)
-    token = _load.set(state)
-    try:
-        video = load()
-    finally:
-        _load.reset(token)
+    context, state = current_context(), FrameLoad(fit)
+    if is_repeatable:
+        state.kept_bytes = 0 if context.repeats is None else context.repeats.max_bytes
+    with using(replace(context, frame_load=state)):
+        frames, metadata = load()
 
-    frames, metadata = video
-    if state.source is None or (
-        not metadata["do_sample_frames"]
-        and fit.target(len(frames), state.source) == tuple(frames.shape[1:3])
+    is_sampled = not metadata["do_sample_frames"]
+    if state.source is not None and not (
+        is_sampled and fit.target(len(frames), state.source) == tuple(frames.shape[1:3])
     ):
-        if fit.packer is None or metadata["do_sample_frames"]:
-            return video
-        packed, address = state.packed or (None, 0)
-        is_same = address == torch.as_tensor(frames).data_ptr()
-        frames = fit.packer.attach(frames, packed if is_same else None)
-        return cast(_Video, (frames, metadata))
-    del video, frames, state
-    discard_sampled_frames()
-    return load()
+        frames = state.kept = None
+        discard_sampled_frames()
+        return load()
+
+    if not isinstance(frames, PackedFrames):
+        if fit.packer is not None and is_sampled:
+            frames = fit.packer.attach(frames, _kept_for(frames, state))
+    elif not is_sampled:
+        frames = frames.numpy()
+    elif frames.host is None:
+        on_host = replace(fit, packer=None)
+        frames.decode = lambda: load_fitted(on_host, load)[0]
+    return cast(_Video, (frames, metadata))
 
 
-def device_frames(shape: tuple[int, ...], device: torch.device) -> DeviceFrames | None:
-    """Where a GPU decoder also writes its pictures, so that they can stay there."""
-    state = _load.get()
+def device_frames(
+    shape: tuple[int, ...], device: torch.device, context: MediaContext | None = None
+) -> DeviceFrames | None:
+    """Where a GPU decoder writes its pictures, so that they can stay there."""
+    state = (context or current_context()).frame_load
     packer = state.fit.packer if state else None
     return packer.on_device(shape, device) if packer else None
 
 
 def keep_device_frames(packed: DeviceFrames | None, frames: torch.Tensor) -> None:
-    """Call once every row of both has been written."""
-    if packed is not None and (state := _load.get()) is not None:
-        state.packed = (packed, frames.data_ptr())
+    """For a decoder without a `FrameSink`, once it has written every row of both."""
+    if packed is not None and (state := current_context().frame_load) is not None:
+        state.kept = (packed, frames)
 
 
-def reserve_frames(num_frames: int, total_frames: int, source: Size) -> FrameOutput:
+def _kept_for(frames: Any, state: FrameLoad) -> DeviceFrames | None:
+    """What `keep_device_frames` was given, unless the loader made other frames."""
+    if state.kept is None:
+        return None
+    (packed, written), state.kept = state.kept, None
+    return packed if written.data_ptr() == torch.as_tensor(frames).data_ptr() else None
+
+
+def reserve_frames(
+    num_frames: int,
+    total_frames: int,
+    source: Size,
+    context: MediaContext | None = None,
+) -> FrameOutput:
     """Choose the size of the sampled frames, and charge them to the request."""
     output = FrameOutput(*source)
-    if (state := _load.get()) is not None:
-        state.source = state.packed = None
+    if (state := (context or current_context()).frame_load) is not None:
+        state.source = state.kept = None
         # A processor that is given every frame samples them itself.
         if num_frames != total_frames:
             size = state.fit.target(num_frames, source)

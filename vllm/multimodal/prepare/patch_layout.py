@@ -16,6 +16,7 @@ import torch
 
 from ..gpu.streams import on_own_stream
 from .fit import DeviceFrames, FrameFit
+from .packed_frames import PackedFrames
 
 Allocate = Callable[[tuple[int, ...], torch.device], torch.Tensor | None]
 
@@ -79,6 +80,14 @@ class PatchLayout:
                 target[...] = source.transpose(1, 4, 2, 5, 0, 3)
         return self.as_rows(torch.from_numpy(patches))
 
+    def unpack(
+        self, patches: torch.Tensor, shape: tuple[int, ...]
+    ) -> npt.NDArray[np.uint8]:
+        """The frames of `shape` that `pack` made these patches of."""
+        pixels = patches.view(self.axes(shape)).permute(0, 6, 1, 3, 7, 2, 4, 8, 5)
+        frames = pixels.clone(memory_format=torch.contiguous_format)
+        return frames.view(-1, *shape[1:])[: shape[0]].numpy()
+
 
 @dataclass(frozen=True)
 class DevicePatches:
@@ -88,26 +97,18 @@ class DevicePatches:
     frames: int
     patches: torch.Tensor
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the frames that it takes."""
+        _, rows, columns, merge, _, channels, _, patch, _ = self.patches.shape
+        return self.frames, rows * merge * patch, columns * merge * patch, channels
+
     def write(self, row: int, picture: torch.Tensor) -> None:
         _, rows, columns, merge, _, _, _, patch, _ = self.patches.shape
         source = picture.view(rows, merge, patch, columns, merge, patch, 3)
         for time, step in self.layout.places(row, self.frames):
             target = self.patches[time, ..., step, :, :]
             target.copy_(source.permute(0, 3, 1, 4, 6, 2, 5))
-
-
-class PackedFrames(np.ndarray):
-    """Ordinary frames that carry their patches. A slice or a copy carries none."""
-
-    layout: PatchLayout | None = None
-    patches: torch.Tensor | None = None
-    """If None, they are made when they are needed."""
-    plain: "PackedFrames | None" = None
-    """The same frames, for keeping without the patches."""
-    patch_device: torch.device | None = None
-    """Where a decoder wrote the patches, if one did."""
-    upload: Callable[[], torch.Tensor | None] | None = None
-    """Writes them there again, if it can."""
 
 
 @dataclass(frozen=True)
@@ -134,19 +135,18 @@ class PatchPacker:
         return None if room is None else DevicePatches(self.layout, shape[0], room)
 
     def attach(self, frames: Any, written: DeviceFrames | None) -> Any:
-        is_on_host = isinstance(frames, np.ndarray) or frames.is_cpu
-        if not is_on_host or not self._is_final(tuple(frames.shape)):
+        if isinstance(frames, torch.Tensor) and not frames.is_cpu:
             return frames
-        plain = np.ascontiguousarray(frames)
-        result, kept = plain.view(PackedFrames), plain.view(PackedFrames)
-        if isinstance(written, DevicePatches) and written.frames == len(plain):
-            patches = self.layout.as_rows(written.patches)
-            kept.patch_device = patches.device
-        else:
-            patches = self.layout.pack(plain)
-        result.layout = kept.layout = self.layout
-        result.patches, result.plain = patches, kept
-        return result
+        if frames is not None and not self._is_final(tuple(frames.shape)):
+            return frames
+        host = None if frames is None else np.ascontiguousarray(frames)
+        if isinstance(written, DevicePatches) and (
+            host is None or host.shape == written.shape
+        ):
+            rows = self.layout.as_rows(written.patches)
+            return PackedFrames(written.shape, self.layout, host, rows, rows.device)
+        assert host is not None
+        return PackedFrames(host.shape, self.layout, host, self.layout.pack(host))
 
     def upload(
         self, frames: npt.NDArray[np.uint8], device: torch.device
@@ -202,14 +202,17 @@ def take_patches(
     """The processor's output, if `frames` carries it at this `shape` and `layout`."""
     if not isinstance(frames, PackedFrames):
         return None
+    is_wanted = (frames.layout, frames.shape) == (layout, shape)
+    if not is_wanted:
+        frames.numpy()  # The processor will read them, and the patches are at hand.
     # The frames may live as long as their request, which must not keep a GPU lease.
     patches, frames.patches = frames.patches, None
-    if (frames.layout, frames.shape) != (layout, shape):
+    if not is_wanted:
         return None
     if patches is None and may_be_on_gpu and frames.upload:
         patches = frames.upload()
     if patches is None:
-        patches = layout.pack(np.asarray(frames))
+        patches = layout.pack(frames.numpy())
     return {
         "pixel_values_videos": patches if may_be_on_gpu else patches.cpu(),
         "video_grid_thw": torch.tensor([layout.grid(shape)]),

@@ -4,14 +4,14 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 import torch
 from PIL import Image
 
+from ..loading.context import current_context, using
 from .fit import Size
 from .image_recipes import MODEL_PROCESSORS, ImageRecipe, recipe_of
 from .patch_layout import Allocate
@@ -68,14 +68,10 @@ class ImageOffer:
     allocate: Allocate | None
 
 
-_offer: ContextVar[Callable[[], ImageOffer | None]] = ContextVar("image_offer")
-
-
-@contextmanager
-def offering_image_recipe(
+def image_offer_getter(
     mm_processor: Any, mm_kwargs: Mapping[str, object], allocate: Allocate | None
-) -> Iterator[None]:
-    """Prepare the images fetched in this context for `mm_processor`."""
+) -> Callable[[], ImageOffer | None]:
+    """Derives the offer when a request's first image asks for it."""
 
     @cache
     def derive() -> ImageOffer | None:
@@ -90,13 +86,18 @@ def offering_image_recipe(
         recipe = recipe_of(processor, kwargs, context.model_config.dtype)
         return None if recipe is None else ImageOffer(recipe, allocate)
 
-    token = _offer.set(derive)
-    try:
+    return derive
+
+
+@contextmanager
+def offering_image_recipe(
+    mm_processor: Any, mm_kwargs: Mapping[str, object], allocate: Allocate | None
+) -> Iterator[None]:
+    """Prepare the images fetched in this context for `mm_processor`."""
+    get_offer = image_offer_getter(mm_processor, mm_kwargs, allocate)
+    with using(replace(current_context(), get_image_offer=get_offer)):
         yield
-    finally:
-        _offer.reset(token)
 
 
 def offered_image_recipe() -> ImageOffer | None:
-    derive = _offer.get(None)
-    return derive() if derive else None
+    return current_context().get_image_offer()

@@ -5,14 +5,16 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
+import torch
+
 from vllm.logger import init_logger
 
 from ..loading.stages import note_fallback
-from .base import BackendRefusal, DecodedVideo
 from .job import Sampler
 from .planning.container import IndexMismatchError, InvalidVideoError
 from .planning.index import VideoIndex, try_index
 from .pyav import decode_on_cpu
+from .result import BackendRefusal, DecodedVideo, Fallback, FallbackReason
 
 logger = init_logger(__name__)
 
@@ -35,16 +37,20 @@ def decode_or_fall_back(
             index = index or try_index(data)
             if isinstance(index, VideoIndex):
                 return decode(index)
-        cause = f"a stream where {index}"
+        cause, reason = f"a stream where {index}", FallbackReason.STREAM
     except BackendRefusal as refusal:
-        cause = str(refusal)
+        cause, reason = str(refusal), refusal.reason
     except IndexMismatchError as mismatch:
-        cause = f"a stream where {mismatch}"
+        cause, reason = f"a stream where {mismatch}", FallbackReason.STREAM
+    except torch.OutOfMemoryError:
+        if not fallback:
+            raise  # The server's fault, not the file's.
+        cause, reason = "a video while the GPU is out of memory", FallbackReason.MEMORY
 
     if not fallback:
         raise InvalidVideoError(f"{backend} cannot take {cause}, and fallback is off")
     logger.warning_once("%s cannot take %s. Such videos go to pyav.", backend, cause)
     note_fallback(backend, cause)
     video = decode_on_cpu(data, sampler, index)
-    video.fallback = f"{backend}: {cause}"
+    video.fell_back = Fallback(backend, cause, reason)
     return video

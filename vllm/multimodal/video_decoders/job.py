@@ -4,9 +4,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from ..loading.context import MediaContext, current_context
 from ..loading.stages import note_backend, note_packets, stage
 from ..loading.waits import stop_if_cancelled
 from ..prepare.fit import FrameOutput, reserve_frames
@@ -25,6 +26,9 @@ class Sample:
     source: VideoSourceMetadata
     frames: list[int]
     timeline: Timeline
+    context: MediaContext = field(
+        default_factory=current_context, compare=False, repr=False
+    )
 
     @property
     def rows(self) -> dict[int, list[int]]:
@@ -36,17 +40,16 @@ class Sample:
 
     def reserve(self, format_: StreamFormat) -> FrameOutput:
         total = self.source.total_frames_num
-        return reserve_frames(len(self.frames), total, format_.upright_size)
+        size = format_.upright_size
+        return reserve_frames(len(self.frames), total, size, self.context)
 
     def result(
         self, frames: Any, backend: str, valid: list[int] | None = None
     ) -> DecodedVideo:
         valid = list(self.frames) if valid is None else valid
-        video = DecodedVideo((frames, self.source, self.frames, valid))
-        video.times = {frame: float(self.timeline.times[frame]) for frame in valid}
-        video.backend = backend
-        note_backend(backend)
-        return video
+        times = {frame: float(self.timeline.times[frame]) for frame in valid}
+        note_backend(backend, self.context)
+        return DecodedVideo(frames, self.source, self.frames, valid, backend, times)
 
 
 Sampler = Callable[[Timeline, list[int]], Sample]
@@ -94,6 +97,7 @@ class Job:
     def __init__(self, index: VideoIndex, sampler: Sampler) -> None:
         self.index = index
         self.sample = sampler(index.timeline, index.keyframes)
+        self.context = self.sample.context
         self.rows = self.sample.rows
         self.runs = plan_runs(index, self.rows)
         needed = [number for run in self.runs for number in run.packets]
@@ -105,7 +109,7 @@ class Job:
         self._packets = index.read_packets(needed)
 
     def result(self, frames: Any, backend: str) -> DecodedVideo:
-        note_packets(self.work, len(self.index.flags))
+        note_packets(self.work, len(self.index.flags), self.context)
         return self.sample.result(frames, backend)
 
     def payloads(self, run: Run) -> Iterator[tuple[int, bytes]]:
@@ -113,6 +117,6 @@ class Job:
         bitstream = self.index.bitstream
         headers = bitstream.headers_before(run.packets[0])
         for label, number in zip(run.labels, run.packets):
-            stop_if_cancelled()
+            stop_if_cancelled(self.context)
             yield label, headers + bitstream.payload(self._packets[number])
             headers = b""

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ..prepare.packed_frames import PackedFrames
 from .base import DecodedVideo, VideoTargetMetadata
 from .cpu.torchcodec import decode_torchcodec_cpu
 from .fallback import decode_or_fall_back
@@ -42,8 +43,10 @@ def decode_torchcodec_indexed(
             seek_mode=seek_mode,
         )
     video = decode_or_fall_back("torchcodec", data, sampler, decode)
+    if isinstance(video.frames, PackedFrames):
+        return video
     # This backend returns tensors, whichever decoder it used.
-    frames = torch.as_tensor(video[0])
-    if on_gpu and video.fallback:
+    frames = torch.as_tensor(video.frames)
+    if on_gpu and video.fell_back:
         frames = to_processor_device(frames, torch.device(device))
     return video.with_frames(frames)

@@ -6,6 +6,7 @@ import ctypes
 import importlib.util
 import io
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import av
@@ -15,10 +16,17 @@ import torch
 from vllm.logger import init_logger
 from vllm.platforms import current_platform
 
-from ..prepare.fit import FrameFit, load_fitted
+from ..loading.context import current_context, using
+from ..prepare.fit import FrameFit, FrameLoad
 from ..video import VideoBackend
-from . import _BACKEND_OPTION_DEFAULTS
+from . import (
+    _BACKEND_OPTION_DEFAULTS,
+    VideoTargetMetadata,
+    decode_video,
+    resolve_video_backend_kwargs,
+)
 from .nvdec.caps import decode_device
+from .result import DecodedVideo, FallbackReason
 
 logger = init_logger(__name__)
 
@@ -72,12 +80,15 @@ def _clip(codec: str, pix_fmt: str) -> bytes:
     return file.getvalue()
 
 
-def _decoder_of(clip: bytes, backend: str, options: Mapping[str, Any]) -> str:
+def _decode(clip: bytes, backend: str, options: dict[str, Any]) -> DecodedVideo:
     """Decode `clip`, resizing it so that every kernel is compiled."""
-    fit = FrameFit(lambda *_: (128, 160), "bicubic")
-    load: Any = VideoBackend.load_bytes
-    _, metadata = load_fitted(fit, lambda: load(clip, 2, backend=backend, **options))
-    return metadata["video_backend"]
+    load = FrameLoad(FrameFit(lambda *_: (128, 160), "bicubic"))
+    target = VideoTargetMetadata(num_frames=2, fps=-1, max_duration=300)
+    kwargs = resolve_video_backend_kwargs(backend, options)
+    with using(replace(current_context(), frame_load=load)):
+        return decode_video(
+            backend, VideoBackend, clip, target, *kwargs, frame_recovery=False
+        )
 
 
 def _has_mps(device: torch.device) -> bool | None:
@@ -101,15 +112,18 @@ def warm_up(backend: str, options: Mapping[str, Any]) -> None:
         if backend == "deepstream":
             importlib.import_module(_PACKAGES[backend])
             return
-        decoder = _decoder_of(_clip("libx264", "yuv420p"), backend, options)
+        video = _decode(_clip("libx264", "yuv420p"), backend, options)
     except (ImportError, OSError, RuntimeError) as error:
         raise ValueError(
             f"The video backend {backend!r} cannot load: {error}.{hint}"
         ) from error
+    reason = video.fell_back.reason if video.fell_back else None
+    if needs_gpu and reason is FallbackReason.MEMORY:
+        raise ValueError(f"The GPU has no memory left for the backend {backend!r}.")
     # A refusal for size comes from the operator's own settings, and is logged.
-    if needs_gpu and "fallback" in decoder and "a size" not in decoder:
+    if needs_gpu and reason not in (None, FallbackReason.SIZE):
         raise ValueError(f"The video backend {backend!r} cannot use NVDEC.{hint}")
-    if not needs_gpu and decoder != "pynvvideocodec":
+    if not needs_gpu and video.backend != "pynvvideocodec":
         return
 
     if _has_mps(decode_device()) is False:
@@ -117,4 +131,4 @@ def warm_up(backend: str, options: Mapping[str, Any]) -> None:
             "Decoding video on the GPU without CUDA MPS: the decoders and the engine "
             "will take turns on it. Start `nvidia-cuda-mps-control -d` first."
         )
-    _decoder_of(_clip("libx265", "yuv420p10le"), backend, options)
+    _decode(_clip("libx265", "yuv420p10le"), backend, options)

@@ -86,7 +86,8 @@ def decode_opencv_indexed(
         wanted, total = set(sample.frames), sample.source.total_frames_num
         work = int(np.max(index.frame_packets[list(wanted)])) + 1
         check_decode_work(work, format_.width, format_.height, len(data))
-        output = reserve_frames(len(wanted), total, format_.upright_size)
+        size = format_.upright_size
+        output = reserve_frames(len(wanted), total, size, sample.context)
         try:
             capture = OpenCVVideoBackendMixin.open_video_capture(data)
         except ValueError:
@@ -100,7 +101,7 @@ def decode_opencv_indexed(
         # After a lost frame, OpenCV's count of the later ones cannot be trusted.
         if not valid or (len(valid) < len(wanted) and not frame_recovery):
             raise BackendRefusal(f"some frames of codec {format_.codec}")
-        note_packets(work, len(index.flags))
+        note_packets(work, len(index.flags), sample.context)
         return sample.result(frames, "opencv", valid)
 
     return decode_or_fall_back("opencv", data, sampler, decode, index=index)

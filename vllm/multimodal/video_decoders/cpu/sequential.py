@@ -108,5 +108,5 @@ def decode_sequentially(data: bytes, sampler: Sampler) -> DecodedVideo:
             fitter.fit(picture, rows[number])
 
     cpu_threads().run(take, [sample.rows])
-    note_packets(video.packets, video.packets)
+    note_packets(video.packets, video.packets, sample.context)
     return sample.result(frames, "pyav")

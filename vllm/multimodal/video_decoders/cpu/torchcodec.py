@@ -71,7 +71,7 @@ def decode_torchcodec_cpu(
         decoder = make_decoder(index.data, **options)
         _check_decoder(decoder, index)
         for number, rows in sorted(sample.rows.items()):
-            stop_if_cancelled()
+            stop_if_cancelled(sample.context)
             frame = decoder.get_frame_at(number)
             if frame.data.shape[:2] != format_.upright_size:
                 raise BackendRefusal("a picture of another size than its header's")
@@ -82,5 +82,5 @@ def decode_torchcodec_cpu(
                 frames[rows] = output.resize(frame.data.numpy())
     except (IndexError, RuntimeError, ValueError):
         raise BackendRefusal(f"some frames of codec {format_.codec}") from None
-    note_packets(min(work, len(index.flags)), len(index.flags))
+    note_packets(min(work, len(index.flags)), len(index.flags), sample.context)
     return sample.result(torch.from_numpy(frames), "torchcodec")

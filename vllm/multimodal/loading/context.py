@@ -1,0 +1,76 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""All that travels with a media item while it loads.
+
+Our own functions take the context as an argument. Connectors, `MediaIO` classes and
+video loaders can be replaced by plugins, whose signatures are fixed, so the context
+crosses those in one context variable. A request's options cannot reach it.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..prepare.fit import FrameFit, FrameLoad
+    from ..prepare.prepared_image import ImageOffer
+    from ..processing import BaseMultiModalProcessor
+    from .repeats import DecodedMediaCache
+    from .stages import Span
+    from .video_info import VideoInfo
+    from .waits import Deadline
+
+
+def _nothing() -> None:
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class MediaContext:
+    """With the defaults, an item loads at its own size, untimed and uncached.
+
+    Each step on an item's way derives a copy with `dataclasses.replace`, so the items
+    of one request share what the request set, and nothing else.
+    """
+
+    # The request sets these. The functions run only if it has such an item.
+    get_frame_fit: Callable[[], "FrameFit | None"] = _nothing
+    """How the model's processor resizes a video."""
+    get_image_offer: Callable[[], "ImageOffer | None"] = _nothing
+    """What the model's processor does to an image."""
+    get_processor: Callable[[], "BaseMultiModalProcessor | None"] = _nothing
+    """The processor to whose sample rate audio is brought."""
+    repeats: "DecodedMediaCache | None" = None
+    """Where a repeated item is looked up before it is decoded."""
+    scope: object = None
+    """Only requests with an equal scope share decoded items."""
+    video_info: "list[VideoInfo] | None" = None
+    """Gains an entry for each video, if the request asked how they were read."""
+
+    # Each item sets these.
+    span: "Span | None" = None
+    """The stage that is being timed, with the item's trace."""
+    deadline: "Deadline | None" = None
+    """How long the item may wait, and whether anyone still wants it."""
+    frame_load: "FrameLoad | None" = None
+    """The fit of the video that is being decoded."""
+
+
+_EMPTY = MediaContext()
+_current: ContextVar[MediaContext] = ContextVar("media_context", default=_EMPTY)
+
+
+def current_context() -> MediaContext:
+    return _current.get()
+
+
+@contextmanager
+def using(context: MediaContext) -> Iterator[MediaContext]:
+    """Make `context` the current one in this block, and in tasks that it starts."""
+    token = _current.set(context)
+    try:
+        yield context
+    finally:
+        _current.reset(token)
