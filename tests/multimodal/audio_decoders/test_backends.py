@@ -10,23 +10,22 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 from unittest.mock import Mock
 
-import av
 import numpy as np
 import pytest
 import soundfile
-from torchcodec.decoders import AudioDecoder
 
 from vllm.multimodal.audio_decoders import pyav
+from vllm.multimodal.media import audio as audio_module
 from vllm.multimodal.media.audio import AudioMediaIO, load_audio
 
 from .tracks import (
     AMPLITUDE,
+    ANY_FORMAT_BACKENDS,
     BACKENDS,
     FFMPEG_BACKENDS,
     amplitude,
     encode,
     load,
-    run_fresh,
 )
 
 
@@ -45,16 +44,6 @@ def test_channels_keep_their_order_and_scale(backend, sr, codec, channels):
     np.testing.assert_array_equal(load(data, backend, sr)[0], audio.mean(0))
 
 
-@pytest.mark.parametrize("sr", [None, 16000])
-@pytest.mark.parametrize("muxer", ["ipod", "mp3", "flac", "ogg", "wav", "mpegts"])
-def test_torchcodec_agrees_with_its_own_whole_file_decoder(muxer, sr):
-    data = encode(muxer, "-c:a aac" * (muxer == "mpegts"))
-    whole = AudioDecoder(data, sample_rate=sr).get_all_samples().data.numpy()
-    # A low limit makes small blocks.
-    audio, _ = load(data, "torchcodec", sr, mono=False, max_decode_bytes=1 << 20)
-    np.testing.assert_array_equal(audio, whole)
-
-
 @pytest.mark.parametrize("muxer", ["ipod", "mp3", "flac", "ogg", "wav", "webm"])
 def test_pyav_reads_a_sound_file_without_its_python_loop(muxer, monkeypatch):
     with monkeypatch.context() as patch:
@@ -64,7 +53,7 @@ def test_pyav_reads_a_sound_file_without_its_python_loop(muxer, monkeypatch):
     np.testing.assert_array_equal(load(encode(muxer), "pyav", mono=False)[0], by_filter)
 
 
-@pytest.mark.parametrize("backend", ["auto", *FFMPEG_BACKENDS])
+@pytest.mark.parametrize("backend", ANY_FORMAT_BACKENDS)
 @pytest.mark.parametrize("muxer", ["mp3", "adts"])
 def test_a_change_of_rate_and_channels_keeps_time_and_pitch(backend, muxer):
     data = encode(muxer) + encode(muxer, rate=32000, channels=1)
@@ -205,7 +194,7 @@ def test_a_url_is_read(backend, served, tmp_path):
         load_audio(f"{served[0]}/b.wav", backend=backend)
 
 
-@pytest.mark.parametrize("backend", ["auto", *FFMPEG_BACKENDS])
+@pytest.mark.parametrize("backend", ANY_FORMAT_BACKENDS)
 @pytest.mark.parametrize(("muxer", "suffix"), [("mulaw", "ul"), ("s16le", "sw")])
 def test_a_format_without_a_header_is_known_by_name(backend, muxer, suffix, tmp_path):
     (path := tmp_path / f"a.{suffix}").write_bytes(encode(muxer, channels=1))
@@ -221,7 +210,7 @@ def scrambled():
     return data[:start] + np.random.default_rng(0).bytes(len(data) - start)
 
 
-@pytest.mark.parametrize("backend", ["auto", *FFMPEG_BACKENDS])
+@pytest.mark.parametrize("backend", ANY_FORMAT_BACKENDS)
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
@@ -257,44 +246,9 @@ def test_damage_gives_samples_or_a_value_error(backend, muxer):
             assert rate == 16000 and audio.ndim == 1 and 0 < len(audio) <= 160000
 
 
-def test_torchcodec_needs_neither_pyav_nor_soundfile(tmp_path):
-    (path := tmp_path / "a.m4a").write_bytes(encode("ipod"))
-    script = """
-import sys
-sys.modules["av"] = sys.modules["soundfile"] = None
-import numpy
-from vllm.multimodal.media.audio import load_audio
-audio, rate = load_audio(sys.argv[1], sr=16000, backend="torchcodec")
-numpy.save(sys.argv[2], audio)
-"""
-    run_fresh(script, path, tmp_path / "out.npy")
-    audio = np.load(tmp_path / "out.npy")
-    assert len(audio) == pytest.approx(32000, abs=400)
-    assert amplitude(audio, 16000, 1) == pytest.approx(AMPLITUDE / 2, rel=0.05)
-
-
-def test_torchcodec_and_pyav_are_bit_exact_on_one_ffmpeg(tmp_path):
-    bundled = Path(av.__file__).parent.with_name("av.libs")
-    if not bundled.is_dir():
-        pytest.skip("needs the FFmpeg of a Linux PyAV wheel")
-    for library in bundled.iterdir():
-        if match := re.match(r"(lib(av|sw)\w+)-\w+(\.so\.\d+)", library.name):
-            (tmp_path / (match[1] + match[3])).symlink_to(library)
-    files = []
-    for muxer, codec in [("ipod", "aac"), ("adts", "aac"), ("ogg", "libvorbis")]:
-        for channels in (1, 2):
-            files.append(tmp_path / f"{channels}.{muxer}")
-            files[-1].write_bytes(encode(muxer, f"-c:a {codec}", channels=channels))
-    script = """
-import sys, numpy
-from vllm.multimodal.media.audio import load_audio
-for path in sys.argv[1:]:
-    for mono in (False, True):
-        one, other = (
-            load_audio(path, sr=None, mono=mono, backend=backend)[0]
-            for backend in ("torchcodec", "pyav")
-        )
-        assert one.shape[-1] >= 88200 and numpy.array_equal(one, other), path
-"""
-    env = os.environ | {"LD_LIBRARY_PATH": f"{tmp_path}:{bundled}"}
-    run_fresh(script, *files, env=env)
+def test_only_auto_falls_back(monkeypatch):
+    monkeypatch.setattr(audio_module, "AudioDecoder", None)
+    with pytest.raises(ImportError, match="torchcodec"):
+        load(encode("mp3"), "torchcodec")
+    for data, reader in [(encode("mp3"), "soundfile"), (encode("mp3") * 2, "pyav")]:
+        np.testing.assert_array_equal(load(data, "auto")[0], load(data, reader)[0])

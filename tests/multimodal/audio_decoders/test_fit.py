@@ -78,11 +78,6 @@ def test_the_processor_thread_does_not_resample(model, method, monkeypatch):
     assert torch.equal(features(in_sync), features(late))
 
 
-def test_an_unknown_backend_stops_the_renderer(model):
-    with pytest.raises(ValueError, match="Unknown audio backend 'ffmpeg'"):
-        make_renderer(model, media_io_kwargs={"audio": {"audio_backend": "ffmpeg"}})
-
-
 @pytest.mark.parametrize(
     ("rate", "shape"),
     [

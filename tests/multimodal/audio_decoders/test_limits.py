@@ -7,6 +7,7 @@ import struct
 import numpy as np
 import pytest
 
+from vllm.multimodal.audio import AUDIO_LOADER_REGISTRY, AudioLoader
 from vllm.multimodal.audio_decoders.waveform import AudioLimits, gather
 
 from .tracks import BACKENDS, FFMPEG_BACKENDS, encode, load
@@ -85,3 +86,16 @@ def test_without_limits_the_waveform_outgrows_its_first_buffer(monkeypatch):
     samples = np.arange(3000, dtype=np.float32).reshape(3, -1)
     blocks = [(block, 8000) for block in np.split(samples, 50, axis=1)]
     np.testing.assert_array_equal(gather(blocks, False, AudioLimits())[0], samples)
+
+
+def test_a_plugin_is_held_to_the_limits(monkeypatch):
+    class Plugin(AudioLoader):
+        def load(self, source, **options):
+            return np.ones(len(source.read()), np.float32), 10
+
+    monkeypatch.setitem(AUDIO_LOADER_REGISTRY.name2class, "plugin", Plugin)
+    assert len(load(bytes(20), "plugin", max_duration_s=2)[0]) == 20
+    with pytest.raises(ValueError, match="maximum allowed duration"):
+        load(bytes(21), "plugin", max_duration_s=2)
+    with pytest.raises(ValueError, match="VLLM_MAX_AUDIO_DECODE_BYTES"):
+        load(bytes(21), "plugin", max_decode_bytes=80)

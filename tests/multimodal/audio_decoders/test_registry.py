@@ -6,7 +6,9 @@ import sys
 
 import numpy as np
 import pytest
+from transformers import Qwen2AudioConfig
 
+from vllm.config import ModelConfig, VllmConfig
 from vllm.config.multimodal import MultiModalConfig
 from vllm.multimodal.audio import AUDIO_LOADER_REGISTRY, AudioLoader
 from vllm.multimodal.audio_decoders.registry import (
@@ -15,8 +17,9 @@ from vllm.multimodal.audio_decoders.registry import (
 )
 from vllm.multimodal.media import AudioMediaIO
 from vllm.multimodal.media import audio as audio_module
+from vllm.renderers import renderer_from_config
 
-from .tracks import encode, load
+from .tracks import encode
 
 
 @pytest.fixture
@@ -47,14 +50,6 @@ def test_the_option_overrides_the_environment(plugin, monkeypatch):
     assert AudioMediaIO(audio_backend="pyav").load_bytes(data)[1] == 44100
 
 
-def test_a_plugin_is_held_to_the_limits(plugin):
-    assert len(load(bytes(20), "plugin", max_duration_s=2)[0]) == 20
-    with pytest.raises(ValueError, match="maximum allowed duration"):
-        load(bytes(21), "plugin", max_duration_s=2)
-    with pytest.raises(ValueError, match="VLLM_MAX_AUDIO_DECODE_BYTES"):
-        load(bytes(21), "plugin", max_decode_bytes=80)
-
-
 @pytest.mark.parametrize("name", ["ffmpeg", ["pyav"], 1])
 def test_an_unknown_backend_lists_the_valid_ones(plugin, name):
     valid = "'auto', 'plugin', 'pyav', 'soundfile', 'torchcodec'"
@@ -78,9 +73,12 @@ def test_an_uninstalled_backend_is_refused_and_not_listed(name, monkeypatch):
     check_audio_backend(config("auto"))
 
 
-def test_only_auto_falls_back(monkeypatch):
-    monkeypatch.setattr(audio_module, "AudioDecoder", None)
-    with pytest.raises(ImportError, match="torchcodec"):
-        load(encode("mp3"), "torchcodec")
-    for data, reader in [(encode("mp3"), "soundfile"), (encode("mp3") * 2, "pyav")]:
-        np.testing.assert_array_equal(load(data, "auto")[0], load(data, reader)[0])
+def test_an_unknown_backend_stops_the_start(tmp_path):
+    architectures = ["Qwen2AudioForConditionalGeneration"]
+    Qwen2AudioConfig(architectures=architectures).save_pretrained(tmp_path)
+    options = {"audio": {"audio_backend": "ffmpeg"}}
+    model = ModelConfig(
+        str(tmp_path), skip_tokenizer_init=True, media_io_kwargs=options
+    )
+    with pytest.raises(ValueError, match="Unknown audio backend 'ffmpeg'"):
+        renderer_from_config(VllmConfig(model_config=model))
