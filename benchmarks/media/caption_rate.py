@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Compare `vllm caption` on workload W with the rate of the server that it starts.
+"""Compare `vllm caption` on the fleet with the rate of the server that it starts.
 
-The command is paused while its engine starts and takes W's plain requests. Both
+The command is paused while its engine starts and takes plain requests. Both
 rates cover a whole run, from a warm, idle server.
 """
 
@@ -37,7 +37,7 @@ async def plain_rate(socket: str, clips: list[Path]) -> float:
 
 
 def main(scratch: Path) -> None:
-    args, engine = setup.parse(__doc__, clips=192)
+    args, engine = setup.parse(__doc__, clips=216)
     (model := scratch / "model").mkdir()
     setup.make_copies(args.clip, args.clips, scratch / "clips")
     output = args.output.with_suffix(".jsonl")

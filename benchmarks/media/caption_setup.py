@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Workload W's model, clips and options, for the benchmarks of `vllm caption`."""
+"""The model, clips and options, for the benchmarks of `vllm caption`."""
 
 import argparse
 import json
@@ -14,10 +14,10 @@ from typing import Any
 import psutil
 from workload_w import HERE, OPTIONS, VIDEO, VLLM, distinct_copy
 
-from vllm.benchmarks.media_clips import generate_clip
+from vllm.benchmarks.media_fleet import generate_fleet, shuffled
 
 _KEPT = "load-format dtype max-model-len max-num-seqs max-num-batched-tokens"
-_KEPT += " mm-processor-kwargs compilation-config"
+_KEPT += " mm-processor-kwargs"
 # The rest of W's options are what the commands choose for themselves.
 ENGINE = [f"--{name}={OPTIONS[name]}" for name in _KEPT.split()]
 ENGINE += [f"--media-io-kwargs={json.dumps({'video': VIDEO | {'backend': 'auto'}})}"]
@@ -31,9 +31,10 @@ def parse(description: str | None, clips: int) -> tuple[argparse.Namespace, list
     add("--output", type=Path, required=True, help="JSON; logs are written beside it")
     add("--model", choices=["tiny", "2b", "8b"], default="2b")
     add("--clips", type=int, default=clips)
-    add("--clip", type=Path, help="default: W's")
+    add("--clip", type=Path, help="caption copies of it, and not the fleet")
+    add("--clip-dir", type=Path, default=HERE.parents[1] / ".build/clips")
     args, engine = parser.parse_known_args()
-    args.clip = args.clip or generate_clip("1080p", HERE.parents[1] / ".build/clips")
+    args.clip = args.clip or generate_fleet(args.clip_dir)
     return args, [*ENGINE, *engine]
 
 
@@ -42,9 +43,10 @@ def make_model(shape: str, folder: Path) -> None:
     subprocess.run([sys.executable, HERE / "make_model.py", shape, folder], check=True)
 
 
-def make_copies(clip: Path, count: int, folder: Path) -> list[Path]:
+def make_copies(clips: Path | list[Path], count: int, folder: Path) -> list[Path]:
     folder.mkdir()
-    return [distinct_copy(clip, folder) for _ in range(count)]
+    order = shuffled(clips if isinstance(clips, list) else [clips], count)
+    return [distinct_copy(clip, folder) for clip in order]
 
 
 @contextmanager

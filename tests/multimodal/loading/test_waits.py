@@ -173,8 +173,10 @@ def pool(monkeypatch):
 def test_a_clip_for_the_cpu_passes_a_line_that_is_stuck(pool, monkeypatch, timeout):
     monkeypatch.setenv("VLLM_MEDIA_WAIT_TIMEOUT", timeout)
     with ThreadPoolExecutor(1) as threads, pool.in_line():
-        video = threads.submit(load, encode("mpeg4"), [3], backend="pynvvideocodec")
-        assert "codec mpeg4" in video.result(60)[1]["video_backend"]
+        video = threads.submit(
+            load, encode("vp8", "webm"), [3], backend="pynvvideocodec"
+        )
+        assert "codec vp8" in video.result(60)[1]["video_backend"]
 
 
 def test_a_turn_covers_indexing_but_no_cpu_decoding_and_no_error(pool, monkeypatch):
@@ -191,7 +193,7 @@ def test_a_turn_covers_indexing_but_no_cpu_decoding_and_no_error(pool, monkeypat
 
     watch("try_index")
     watch("decode_on_cpu")
-    load(encode("mpeg4"), [3], backend="pynvvideocodec")
+    load(encode("vp8", "webm"), [3], backend="pynvvideocodec")
     assert turns == {"try_index": 1, "decode_on_cpu": 0}
     with pytest.raises(ValueError, match="Invalid or unsupported video"):
         load(b"not a video", [3], backend="pynvvideocodec")

@@ -32,7 +32,7 @@ class FrameSink:
         packed = None if is_on_gpu else device_frames(shape, device, context)
         is_enough = packed and load and not load.is_read_on_host(math.prod(shape))
         if frames is None and not is_enough:
-            frames = _host_frames(shape, device)
+            frames = pinned_frames(shape, device)
         self._packed, self._frames = packed, frames
 
     def __enter__(self) -> "FrameSink":
@@ -66,7 +66,7 @@ class FrameSink:
         return self._load.fit.packer.attach(host, self._packed)
 
 
-def _host_frames(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
+def pinned_frames(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
     if device.type == "cpu":
         return torch.empty(shape, dtype=torch.uint8)
     # Pinning makes a CUDA context on the current GPU, which must not be another.

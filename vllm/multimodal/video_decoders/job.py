@@ -11,7 +11,12 @@ from ..loading.context import MediaContext, current_context
 from ..loading.stages import note_backend, note_packets, stage
 from ..loading.waits import stop_if_cancelled
 from ..prepare.fit import FrameOutput, reserve_frames
-from .base import DecodedVideo, VideoSourceMetadata, VideoTargetMetadata
+from .base import (
+    DecodedVideo,
+    VideoSourceMetadata,
+    VideoTargetMetadata,
+    check_frame_pixel_limit,
+)
 from .limits import check_decode_work
 from .planning.container import StreamFormat
 from .planning.index import VideoIndex
@@ -41,6 +46,7 @@ class Sample:
     def reserve(self, format_: StreamFormat) -> FrameOutput:
         total = self.source.total_frames_num
         size = format_.upright_size
+        check_frame_pixel_limit(size[1], size[0])
         return reserve_frames(len(self.frames), total, size, self.context)
 
     def result(

@@ -21,9 +21,15 @@ from .base import (
 )
 from .cpu.sequential import decode_sequentially
 from .cpu.threads import cpu_threads
+from .cpu.webp import decode_webp
 from .job import Job, Sampler, make_sampler
 from .limits import check_decode_work
-from .planning.container import HAS_PYAV_19, IndexMismatchError, decoder_options
+from .planning.container import (
+    HAS_PYAV_19,
+    IndexMismatchError,
+    decoder_options,
+    is_animated_webp,
+)
 from .planning.index import VideoIndex, try_index
 from .planning.plan import Run
 
@@ -47,6 +53,8 @@ def decode_on_cpu(
 ) -> DecodedVideo:
     """Decode by plan, or from the start if the file does not bear its index out."""
     discard_sampled_frames()
+    if is_animated_webp(data):
+        return cpu_threads().run(lambda d, _: decode_webp(d, sampler), [data])[0]
     index = index or try_index(data)
     try:
         if isinstance(index, VideoIndex):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
 import torch
 
 from vllm.multimodal import gpu_ipc_memory
@@ -21,7 +22,7 @@ from .nvdec.caps import (
     decode_device,
     torchcodec_decoders,
 )
-from .nvdec.clip import NvdecClip, pinned_frames
+from .nvdec.clip import NvdecClip
 from .nvdec.colours import with_picture_colours
 from .nvdec.pool import DecoderPool
 from .planning.container import StreamFormat
@@ -149,9 +150,9 @@ def decode_torchcodec_cuda(
     job = Job(with_picture_colours(index), sampler)
     device = _with_index(device)
     stays = gpu_ipc_memory.frames_stay_on_gpu()
-    frames = _resident_frames(job.shape, device) if stays else None
-    if frames is None:
-        frames = pinned_frames(job.shape, device)
+    room = _resident_frames(job.shape, device) if stays else None
     share = 1 - _RESIDENT_SHARE if stays else 1.0
-    NvdecClip(job, _get_pool(device), TorchcodecDecoder, device, frames, share).decode()
-    return job.result(frames, "torchcodec")
+    clip = NvdecClip(job, _get_pool(device), TorchcodecDecoder, device, room, share)
+    frames = clip.decode()
+    is_array = isinstance(frames, np.ndarray)
+    return job.result(torch.from_numpy(frames) if is_array else frames, "torchcodec")

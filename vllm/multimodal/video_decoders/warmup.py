@@ -40,6 +40,7 @@ _CAPABILITY = (
     "container, NVIDIA_DRIVER_CAPABILITIES must include 'video'."
 )
 _CU_DEVICE_ATTRIBUTE_MPS_ENABLED = 133
+_FRAMES = 16
 
 
 def _needs_gpu(backend: str, options: Mapping[str, Any]) -> bool:
@@ -64,26 +65,29 @@ def check_installed(backend: str, options: Mapping[str, Any]) -> None:
             raise ValueError(f"The video backend {backend!r} needs {package}.")
 
 
-def _clip(codec: str, pix_fmt: str) -> bytes:
+def _clip(codec: str, pix_fmt: str, transfer: str = "bt709") -> bytes:
+    """It has many keyframes, so that each idle slot takes one and gets a decoder."""
     file = io.BytesIO()
     with av.open(file, "w", "mp4") as container:
-        stream: Any = container.add_stream(codec, 25)
+        options = {"g": "2", "preset": "ultrafast", "color_trc": transfer}
+        if codec == "libx265":
+            options["x265-params"] = "log-level=none:pools=none:open-gop=0"
+        stream: Any = container.add_stream(codec, 25, options)
         context = stream.codec_context
         context.width, context.height, context.pix_fmt = 320, 256, pix_fmt
-        context.options = (
-            {"x265-params": "log-level=none"} if codec == "libx265" else {}
-        )
-        for level in range(4):
-            picture = np.full((256, 320, 3), 60 * level, np.uint8)
+        for level in range(2 * _FRAMES):
+            picture = np.full((256, 320, 3), 8 * level, np.uint8)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))
         container.mux(stream.encode(None))
     return file.getvalue()
 
 
-def _decode(clip: bytes, backend: str, options: dict[str, Any]) -> DecodedVideo:
+def _decode(
+    clip: bytes, backend: str, options: dict[str, Any], frames: int = 1
+) -> DecodedVideo:
     """Decode `clip`, resizing it so that every kernel is compiled."""
     load = FrameLoad(FrameFit(lambda *_: (128, 160), "bicubic"))
-    target = VideoTargetMetadata(num_frames=2, fps=-1, max_duration=300)
+    target = VideoTargetMetadata(num_frames=frames, fps=-1, max_duration=300)
     kwargs = resolve_video_backend_kwargs(backend, options)
     with using(replace(current_context(), frame_load=load)):
         return decode_video(
@@ -131,4 +135,7 @@ def warm_up(backend: str, options: Mapping[str, Any]) -> None:
             "Decoding video on the GPU without CUDA MPS: the decoders and the engine "
             "will take turns on it. Start `nvidia-cuda-mps-control -d` first."
         )
-    _decode(_clip("libx265", "yuv420p10le"), backend, options)
+    for transfer in ("bt709", "arib-std-b67"):
+        _decode(_clip("libx265", "yuv420p10le", transfer), backend, options)
+    for codec in ("libx265", "libx264"):
+        _decode(_clip(codec, "yuv420p"), backend, options, _FRAMES)

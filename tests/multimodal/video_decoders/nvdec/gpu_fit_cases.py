@@ -20,6 +20,7 @@ from vllm.multimodal.video_decoders.planning.index import build_index
 from ..clips import assert_close, encode
 
 DEEP = {"pix_fmt": "yuv420p10le"}
+HDR = {"colorspace": "bt2020nc", "color_primaries": "bt2020", "color_trc": "smpte2084"}
 CASES = [
     ({}, None),
     ({"colorspace": "bt709"}, (20, 28, "bicubic")),
@@ -39,7 +40,13 @@ CASES = [
     ({"codec": "vp9", "size": (67, 48)}, None),
     ({"codec": "vp9", "size": (66, 49)}, None),
     ({"codec": "vp9", "size": (67, 49), "matrix": (0, 1, -1, 0)}, None),
-    ({"codec": "mpeg4", "size": (67, 49)}, None),
+    ({**DEEP, **HDR, "matrix": (0, 1, -1, 0)}, (28, 20, "bicubic")),
+    ({**HDR, "color_trc": "arib-std-b67", "color_range": "pc"}, None),
+    ({**HDR, "codec": "hevc", "pix_fmt": "yuv444p12le"}, None),
+    ({**HDR, "codec": "vp9", "size": (67, 49)}, None),
+    ({"params": "sar=4/3"}, (20, 28, "bilinear")),
+    ({"params": "sar=3/4", "matrix": (0, 1, -1, 0)}, (28, 20, "bicubic")),
+    ({"codec": "mpeg4"}, None),
     ({"codec": "mpeg2video", "flags": "+ildct+ilme"}, None),
 ]
 
@@ -77,7 +84,7 @@ def check(options, size, device):
     surface = as_surface(frame).to(device)[:, :-10]
     actual = fitter.fit(surface, frame.interlaced_frame).cpu().numpy()
     assert_close(actual, expected[0])
-    if size is None and not options.keys() & {"pix_fmt", "size"}:
+    if size is None and not options.keys() & {"pix_fmt", "size"} and not format_.is_hdr:
         np.testing.assert_array_equal(actual, expected[0])
 
 

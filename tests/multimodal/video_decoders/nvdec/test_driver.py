@@ -10,11 +10,15 @@ import pytest
 import torch
 
 from vllm.multimodal.video_decoders.base import BackendRefusal
+from vllm.multimodal.video_decoders.job import Job, Sample
 from vllm.multimodal.video_decoders.nvdec import backend, caps, cuvid
 from vllm.multimodal.video_decoders.nvdec.capacity import Capacity
 from vllm.multimodal.video_decoders.nvdec.colours import with_picture_colours
 from vllm.multimodal.video_decoders.nvdec.decoder import NvDecoder
-from vllm.multimodal.video_decoders.nvdec.mpeg import check_mpeg4_packets
+from vllm.multimodal.video_decoders.nvdec.mpeg import (
+    check_mpeg4_packets,
+    check_mpeg_job,
+)
 from vllm.multimodal.video_decoders.planning.index import build_index
 from vllm.utils.mem_constants import MiB_bytes
 
@@ -157,6 +161,27 @@ def test_unusual_mpeg4_is_kept_from_nvdec(options, tool):
     assert with_picture_colours(build_index(encode("mpeg4", frames=4, **plain)))
     with pytest.raises(BackendRefusal, match=f"MPEG-4 with {tool}"):
         with_picture_colours(build_index(encode("mpeg4", frames=4, **options)))
+
+
+@pytest.mark.parametrize(
+    ("codec", "bf", "near", "far", "cause"),
+    [
+        ("mpeg4", 0, 14, 15, "far from its keyframe"),
+        ("mpeg2video", 1, 27, 29, "far from its keyframe"),
+        ("mpeg4", 2, 3, 4, "MPEG-4 with B-frames"),
+    ],
+)
+def test_mpeg_pictures_that_would_drift_are_kept_from_nvdec(
+    codec, bf, near, far, cause
+):
+    index = build_index(encode(codec, g=100, bf=bf, sc_threshold=10**9))
+
+    def check(frame):
+        check_mpeg_job(Job(index, lambda t, _: Sample(t.source, [frame], t)))
+
+    check(near)
+    with pytest.raises(BackendRefusal, match=cause):
+        check(far)
 
 
 def test_packed_and_empty_mpeg4_pictures_are_kept_from_nvdec():

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from vllm.config.multimodal import MultiModalConfig
 from vllm.multimodal import gpu_ipc_memory
@@ -19,12 +20,15 @@ from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
 from vllm.multimodal.prepare.fit import FrameFit, offering_frame_fit
 from vllm.multimodal.video import VideoBackend
 from vllm.multimodal.video_decoders.base import BackendRefusal
+from vllm.multimodal.video_decoders.job import Job, Sample
 from vllm.multimodal.video_decoders.nvdec import backend as nvdec
 from vllm.multimodal.video_decoders.nvdec import caps as nvdec_caps
 from vllm.multimodal.video_decoders.nvdec import clip as nvdec_clip
+from vllm.multimodal.video_decoders.nvdec.capacity import Capacity
 from vllm.multimodal.video_decoders.nvdec.colours import with_picture_colours
 from vllm.multimodal.video_decoders.nvdec.pool import DecoderPool
 from vllm.multimodal.video_decoders.planning.index import build_index
+from vllm.multimodal.video_decoders.warmup import warm_up
 from vllm.platforms import current_platform
 from vllm.utils.mem_constants import GiB_bytes, MiB_bytes
 
@@ -193,10 +197,15 @@ def test_large_clips_fit_a_small_pool_and_match_opencv(memory, size, colorspace)
 @pytest.mark.parametrize(
     ("make", "options", "cause"),
     [
-        (lambda: encode("mpeg4"), {}, "codec mpeg4"),
-        (lambda: encode(pix_fmt="yuv444p"), {}, "pixel format yuv444p"),
+        (lambda: encode("vp8", "webm"), {}, "codec vp8"),
+        (lambda: encode(pix_fmt="yuv422p"), {}, "pixel format yuv422p"),
+        (lambda: encode(pix_fmt="yuv444p"), {}, "8-bit 4:4:4 h264 on this GPU"),
         (lambda: encode(size=(32, 32)), {}, "a size outside this GPU's range for h264"),
-        (lambda: encode("vp9", size=(193, 161)), {}, "an odd width or height"),
+        (
+            lambda: encode("mpeg2video", size=(193, 161)),
+            {},
+            "MPEG video of an odd width or height",
+        ),
         (lambda: encode(params="interlaced=1"), {}, "interlaced video"),
         (
             lambda: encode(),
@@ -244,14 +253,76 @@ def test_decoders_are_retained_and_share_one_clip(monkeypatch):
     built = []
 
     class Counted(nvdec.NvDecoder):
-        def __init__(self, *args):
-            super().__init__(*args)
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
             built.append(self)
 
     monkeypatch.setattr(nvdec, "NvDecoder", Counted)
-    for _ in range(3):
-        load(encode(params="keyint=10"), [5, 15, 25, 35], **NVDEC, hw_decoders=3)
+    for size in [(192, 160), (640, 360), (200, 330), (192, 160)]:
+        data, wanted = encode(size=size, params="keyint=10"), [5, 15, 25, 35]
+        frames, _ = load(data, wanted, **NVDEC, hw_decoders=3)
+        np.testing.assert_array_equal(frames, decode_all(data)[wanted])
     assert len(built) == 3
+
+
+@gpu
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"codec": "mpeg1video", "container": "matroska", "bf": 2},
+        {"codec": "mpeg2video", "container": "mpegts", "bf": 2},
+        {"codec": "mpeg2video", "flags": "+ildct+ilme"},
+        {"codec": "mpeg4"},
+        {"codec": "hevc", "pix_fmt": "yuv444p"},
+        {"codec": "hevc", "pix_fmt": "yuv444p10le", "size": (193, 161)},
+        {"codec": "hevc", "pix_fmt": "yuv420p12le"},
+        {"codec": "vp9", "size": (193, 161)},
+    ],
+    ids=str,
+)
+def test_nvdec_takes_what_the_card_decodes(memory, options):
+    data, wanted = encode(**options), [0, 9, 22, 39]
+    assert_close(load(data, wanted, **NVDEC)[0], decode_all(data)[wanted])
+
+
+@gpu
+@pytest.mark.parametrize("codec", ["h264", "hevc"])
+def test_a_picture_that_nvdec_conceals_goes_to_the_fallback(memory, codec):
+    data = bytearray(encode(codec, size=(640, 360), params="bframes=0"))
+    at, size = build_index(bytes(data)).extents[0]
+    data[at + size * 3 // 4 : at + size] = b"\xff" * (size - size * 3 // 4)
+    _, metadata = load(bytes(data), [9], backend="pynvvideocodec")
+    assert "NVDEC reports as damaged" in metadata["video_backend"]
+
+
+@gpu
+def test_after_the_warm_up_no_clip_compiles_a_kernel_or_builds_a_decoder(monkeypatch):
+    from triton import knobs
+
+    clips = [encode(c, size=(w, 170)) for c in ("h264", "hevc") for w in (200, 336)]
+    clips.append(encode(params="keyint=5:sar=4/3", matrix=(0, 1, -1, 0)))
+    warm_up("pynvvideocodec", {})
+    monkeypatch.setattr(knobs.runtime, "jit_cache_hook", lambda **_: 1 / 0)
+    monkeypatch.setattr(nvdec, "NvDecoder", None)
+    with offering_frame_fit(lambda: FrameFit(lambda *_: (64, 96), "bilinear")):
+        loader = VideoMediaIO(ImageMediaIO(), 8, **NVDEC)
+    for data in clips:
+        assert loader.load_bytes(data)[0].shape == (8, 64, 96, 3)
+
+
+@gpu
+@pytest.mark.parametrize("codec", ["h264", "hevc", "vp9"])
+@pytest.mark.parametrize("size", [(1920, 1920), (3840, 2176)])
+def test_a_decoder_takes_no_more_memory_than_it_is_charged(codec, size):
+    job = Job(build_index(encode(codec)), lambda t, _: Sample(t.source, [3], t))
+    capacity, stream = Capacity(codec, 1, 8, *size, 10), torch.cuda.Stream()
+    decoders, free = [], []
+    for _ in range(3):
+        decoders.append(nvdec.NvDecoder(job.index.format, stream, capacity))
+        for _, picture in decoders[-1].pictures(job.payloads(job.runs[0])):
+            decoders[-1].surface(picture)
+        free.append(torch.cuda.mem_get_info()[0])
+    assert 0 < (free[0] - free[2]) / 2 <= capacity.num_bytes
 
 
 @gpu

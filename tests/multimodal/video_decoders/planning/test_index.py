@@ -319,7 +319,7 @@ def test_fuzzed_packets_raise_only_bitstream_errors(codec, container, fuzz_scale
             )
             for number, packet in enumerate(packets[:2]):
                 view = memoryview(mutate(packet, rng))
-                assert 0 <= parser.scan(number, view, rng.random() < 0.8) < 64
+                assert 0 <= parser.scan(number, view, rng.random() < 0.8) < 256
                 parser.headers_before(number) + parser.payload(view)
                 scanned += 1
     assert scanned > 100

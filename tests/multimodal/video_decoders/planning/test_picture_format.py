@@ -74,6 +74,8 @@ def assert_describes(format_, data):
 @pytest.mark.parametrize("container", ["mp4", "matroska"])
 @pytest.mark.parametrize(("codec", "options"), CASES, ids=str)
 def test_headers_give_the_format_of_the_pictures(codec, options, container):
+    if options.get("pix_fmt") == "yuv440p":
+        container = "webm"  # MP4 cannot describe this layout.
     data = encode(codec, container, frames=4, **options)
     index = build_index(data)
     assert index.header is not None
@@ -127,7 +129,7 @@ def test_the_containers_rotation_is_ffmpegs(container, x, y, is_transposed):
     assert Orientation.nearest(*stated) == Orientation.nearest(*matrix)
 
 
-@pytest.mark.parametrize("backend", ["pyav", "torchcodec"])
+@pytest.mark.parametrize("backend", ["pyav", "opencv", "torchcodec"])
 @pytest.mark.parametrize("crop", [(6, 4, 2, 8), (16, 0, 0, 0), (0, 4, 0, 0)])
 def test_a_crop_in_the_header_is_exact(backend, crop):
     left, top, right, bottom = crop

@@ -9,16 +9,23 @@ import numpy as np
 
 from vllm.multimodal.loading.stages import note_packets, stage
 from vllm.multimodal.loading.waits import stop_if_cancelled
+from vllm.multimodal.prepare.cpu_fit import as_shown
 from vllm.multimodal.prepare.fit import reserve_frames
 
-from ..base import BackendRefusal, DecodedVideo, VideoTargetMetadata
+from ..base import (
+    BackendRefusal,
+    DecodedVideo,
+    VideoTargetMetadata,
+    check_frame_pixel_limit,
+)
 from ..fallback import decode_or_fall_back
 from ..job import make_sampler
 from ..limits import check_decode_work
 from ..opencv import OpenCVVideoBackendMixin
-from ..planning.container import BrokenPacketError
+from ..planning.container import BrokenPacketError, StreamFormat, open_video
 from ..planning.index import VideoIndex, try_index
 from .fitted_capture import FittedCapture
+from .library_limits import check_library_can_show
 
 
 class _UprightCapture(FittedCapture):
@@ -59,7 +66,14 @@ class _UprightCapture(FittedCapture):
             return ok, frame
         if frame.shape[:2] != (format_.height, format_.width):
             raise BackendRefusal("a picture of another size than its header's")
-        return super()._fit(ok, format_.orientation.apply(frame))
+        return super()._fit(ok, as_shown(frame, format_))
+
+
+def _is_shown_as_stored(data: bytes) -> bool:
+    with open_video(data) as stream:
+        format_ = StreamFormat.of(stream, data)
+    sizes = (format_.upright_size, (format_.height, format_.width))
+    return sorted(sizes[0]) == sorted(sizes[1]) and not format_.is_hdr
 
 
 def decode_opencv_indexed(
@@ -71,13 +85,13 @@ def decode_opencv_indexed(
 ) -> DecodedVideo | None:
     """Returns None for a file with broken packets, which OpenCV has a way to skip."""
     index = try_index(data)
-    if isinstance(index, BrokenPacketError):
+    if isinstance(index, BrokenPacketError) and _is_shown_as_stored(data):
         return None
     sampler = make_sampler(loader_cls, target, sampling_kwargs)
 
     def decode(index: VideoIndex) -> DecodedVideo:
         format_ = index.format
-        index.require_one_format()
+        check_library_can_show(index)
         if not format_.is_first_video:
             raise BackendRefusal("a video stream other than the first")
         if not index.is_ordered and len(index.frame_packets) < len(index.flags):
@@ -87,6 +101,7 @@ def decode_opencv_indexed(
         work = int(np.max(index.frame_packets[list(wanted)])) + 1
         check_decode_work(work, format_.width, format_.height, len(data))
         size = format_.upright_size
+        check_frame_pixel_limit(size[1], size[0])
         output = reserve_frames(len(wanted), total, size, sample.context)
         try:
             capture = OpenCVVideoBackendMixin.open_video_capture(data)

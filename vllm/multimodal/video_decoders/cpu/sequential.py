@@ -29,6 +29,7 @@ from ..planning.container import (
     demux,
     open_video,
 )
+from ..planning.display_order import sorted_between_splices
 from ..planning.timeline import Timeline
 from .threads import cpu_threads
 
@@ -38,11 +39,13 @@ logger = init_logger(__name__)
 class _Video:
     def __init__(self, data: bytes) -> None:
         self._data = data
-        self.packets = 0
+        self.packets = self.hidden = 0
+        self.has_fields = False
         with open_video(data) as stream:
             self.format = StreamFormat.of(stream, data)
-            for _ in demux(stream):
+            for packet in demux(stream):
                 self.packets += 1
+                self.hidden += packet.is_discard
                 check_packet_count(self.packets)
         self._check_size(self.format.width, self.format.height)
 
@@ -73,11 +76,11 @@ class _Video:
                     keyframes.append(len(stamps))
                 stamps.append(nan if frame.pts is None else frame.pts)
                 last_duration = frame.duration
+                self.has_fields |= frame.interlaced_frame
             if not stamps:
                 raise InvalidVideoError("no frame of it can be decoded")
-            if self.format.container == "avi":
-                stamps.sort()  # They come in decode order.
-            return Timeline.of(stream, np.array(stamps), last_duration), keyframes
+            in_order = sorted_between_splices(np.array(stamps), keyframes)
+            return Timeline.of(stream, in_order, last_duration), keyframes
 
     def pictures(self, wanted: set[int]) -> Iterator[tuple[int, av.VideoFrame]]:
         with open_video(self._data) as stream:
@@ -92,11 +95,13 @@ class _Video:
 def decode_sequentially(data: bytes, sampler: Sampler) -> DecodedVideo:
     video = _Video(data)
     ((timeline, keyframes),) = cpu_threads().run(lambda v, _: v.survey(), [video])
-    if len(timeline.times) < video.packets:
+    shown = video.packets - video.hidden
+    # A frame of two fields may come in two packets.
+    if len(timeline.times) < shown // (2 if video.has_fields else 1):
         logger.warning(
             "Only %d of a video's %d packets gave a frame. It may be damaged.",
             len(timeline.times),
-            video.packets,
+            shown,
         )
     sample = sampler(timeline, keyframes)
     output = sample.reserve(video.format)

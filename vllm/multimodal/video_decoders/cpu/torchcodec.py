@@ -9,6 +9,7 @@ import torch
 
 from vllm.multimodal.loading.stages import note_packets, stage
 from vllm.multimodal.loading.waits import stop_if_cancelled
+from vllm.multimodal.prepare.cpu_fit import stretched
 
 from ..base import BackendRefusal, DecodedVideo
 from ..job import Sampler
@@ -17,6 +18,7 @@ from ..planning.container import Orientation
 from ..planning.index import VideoIndex
 from ..planning.plan import plan_runs
 from ..torchcodec import TorchCodecVideoBackendMixin
+from .library_limits import check_library_can_show
 
 # torchcodec seeks by timestamp, which is exact only in containers with an index.
 _SEEKABLE_CONTAINERS = ("mov", "matroska")
@@ -38,7 +40,9 @@ def _check_format(index: VideoIndex) -> None:
         raise BackendRefusal("keyframes that decoding cannot start from")
     if format_.orientation not in _ROTATIONS:
         raise BackendRefusal("a mirrored picture")
-    index.require_one_format()
+    check_library_can_show(index)
+    if format_.window[2:] != (format_.width, format_.height):
+        raise BackendRefusal("a crop in the container")
     # It reads the range from the pixel format's name alone.
     if format_.color_range == 2 and format_.pix_fmt.startswith("yuv4"):
         raise BackendRefusal(f"full-range {format_.pix_fmt}")
@@ -73,13 +77,13 @@ def decode_torchcodec_cpu(
         for number, rows in sorted(sample.rows.items()):
             stop_if_cancelled(sample.context)
             frame = decoder.get_frame_at(number)
-            if frame.data.shape[:2] != format_.upright_size:
+            if frame.data.shape[:2] != format_.turned_size:
                 raise BackendRefusal("a picture of another size than its header's")
             seconds = frame.pts_seconds - index.timeline.start
             if abs(seconds - times[number]) > 1e-3:
                 raise BackendRefusal("a stream in which it seeks to other frames")
             with stage("fit"):
-                frames[rows] = output.resize(frame.data.numpy())
+                frames[rows] = output.resize(stretched(frame.data.numpy(), format_))
     except (IndexError, RuntimeError, ValueError):
         raise BackendRefusal(f"some frames of codec {format_.codec}") from None
     note_packets(min(work, len(index.flags)), len(index.flags), sample.context)

@@ -27,6 +27,7 @@ from ..pynvvideocodec import (
 from .capacity import Capacity
 from .caps import (
     LAYOUTS,
+    MPEG_CODECS,
     card_takes,
     check_card,
     check_stream,
@@ -34,10 +35,10 @@ from .caps import (
     default_hw_decoders,
     load_nvdec,
 )
-from .clip import DecoderChoice, NvdecClip, payloads_of, pinned_frames
+from .clip import DecoderChoice, NvdecClip, payloads_of
 from .colours import with_picture_colours
 from .decoder import NvDecoder
-from .mpeg import check_mpeg4_packets
+from .mpeg import check_mpeg_job
 from .parser import read_sequence
 from .pool import DecoderPool
 
@@ -64,8 +65,8 @@ def _get_pool(hw_decoders: int | None, slot_bytes: int) -> DecoderPool:
 def _need_of(job: Job) -> Capacity:
     """What NVDEC says that the clip needs, if it reads the header as the index did."""
     format_ = job.index.format
-    if format_.codec == "mpeg4":
-        check_mpeg4_packets(p for run in job.runs for _, p in job.payloads(run))
+    if format_.codec in MPEG_CODECS:
+        check_mpeg_job(job)
     _, keyframe = next(payloads_of(job, job.runs[0]))
     need = read_sequence(format_.codec, keyframe).need
     if (need.chroma, need.bit_depth) != LAYOUTS[format_.pix_fmt]:
@@ -110,9 +111,8 @@ def decode_nvdec(
         capacity = need.with_headroom(pool.slot_bytes, card_takes)
         choice = DecoderChoice(need, capacity, capacity.num_bytes)
         build, device = partial(NvDecoder, capacity=capacity), decode_device()
-        frames = pinned_frames(job.shape, device)
-        NvdecClip(job, pool, build, device, frames, choice=choice).decode()
-        return job.result(frames.numpy(), PYNVVIDEOCODEC_VIDEO_BACKEND)
+        frames = NvdecClip(job, pool, build, device, choice=choice).decode()
+        return job.result(frames, PYNVVIDEOCODEC_VIDEO_BACKEND)
 
     return decode_or_fall_back(
         PYNVVIDEOCODEC_VIDEO_BACKEND,

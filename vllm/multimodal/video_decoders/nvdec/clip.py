@@ -17,10 +17,11 @@ import torch
 from vllm.multimodal import gpu_ipc_memory
 from vllm.multimodal.gpu.streams import on_own_stream
 from vllm.multimodal.loading.stages import stage
-from vllm.multimodal.prepare.fit import DeviceFrames, device_frames, keep_device_frames
 from vllm.multimodal.prepare.gpu_fit import GpuFitter, scratch_bytes
 
 from ..base import BackendRefusal
+from ..frame_sink import FrameSink
+from ..frame_sink import pinned_frames as pinned_frames
 from ..job import Job
 from ..planning.container import StreamFormat
 from ..planning.plan import Run
@@ -79,12 +80,6 @@ def payloads_of(job: Job, run: Run) -> Iterator[tuple[int, bytes]]:
         headers = b""
 
 
-def pinned_frames(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
-    # Pinning makes a CUDA context on the current GPU, which must not be another.
-    with torch.cuda.device(device):
-        return torch.empty(shape, dtype=torch.uint8, pin_memory=True)
-
-
 def trim_cache(device: torch.device) -> None:
     """Torch keeps freed scratch, which must fit in what nobody has leased."""
     memory = gpu_ipc_memory.get_mm_gpu_ipc_pool()
@@ -104,24 +99,22 @@ class NvdecClip:
         pool: DecoderPool,
         decoder_cls: Callable[[StreamFormat, torch.cuda.Stream], PacketDecoder],
         device: torch.device,
-        frames: torch.Tensor,
+        frames: torch.Tensor | None = None,
         max_lease_share: float = 1.0,
         choice: DecoderChoice | None = None,
     ) -> None:
-        """`frames` takes the result: it is pinned, or on `device`."""
+        """`frames` is the caller's own room for the result, if it has any."""
         self._job, self._pool, self._decoder_cls = job, pool, decoder_cls
         self._device, self._frames = device, frames
         self._runs = deque(job.runs)
         self._helpers: list[threading.Thread] = []
         self._errors: list[BaseException] = []
-        self._packed: DeviceFrames | None = None
-
         self._choice = choice or DecoderChoice.exactly_for(job)
 
         format_ = job.index.format
         self._memory = gpu_ipc_memory.get_mm_gpu_ipc_pool()
         self._lease_bytes = working_bytes(
-            scratch_bytes(format_.upright_size, job.output),
+            scratch_bytes(format_.upright_size, job.output, format_.turned_size),
             (format_.width, format_.height),
             LAYOUTS[format_.pix_fmt][1],
             excess=self._choice.num_bytes - pool.slot_bytes,
@@ -133,30 +126,30 @@ class NvdecClip:
         ):
             raise BackendRefusal("a size too large for --mm-ipc-gpu-memory-gb")
 
-    def decode(self) -> None:
-        choice = self._choice
+    def decode(self) -> Any:
+        """The frames, as `FrameSink.finish` gives them."""
+        job, choice = self._job, self._choice
         slot = self._pool.borrow(choice.need, choice.num_bytes)
         # An exact format that came before is likely to come again.
         is_repeated = slot.key == choice.need and not isinstance(slot.key, Capacity)
-        self._may_replace = (
-            is_repeated or self._job.work >= _PACKETS_WORTH_A_NEW_DECODER
-        )
-        # Always a decoder first, then memory. Who holds a lease never waits.
-        try:
-            self._packed = device_frames(self._job.shape, self._device)
-            memory = self._memory
-            lease = memory.acquire(self._lease_bytes) if memory else nullcontext()
-        except BaseException:
-            self._pool.give_back(slot)
-            raise
-        self._work(slot, lease, self._runs.popleft(), recruits=True)
-        with stage(None):
-            for helper in self._helpers:
-                helper.join()
-        packed, self._packed = self._packed, None
-        if self._errors:
-            raise self._errors[0]
-        keep_device_frames(packed, self._frames)
+        self._may_replace = is_repeated or job.work >= _PACKETS_WORTH_A_NEW_DECODER
+        with ExitStack() as stack:
+            # Always a decoder first, then memory. Who holds a lease never waits.
+            try:
+                sink = FrameSink(job.shape, self._device, job.context, self._frames)
+                self._sink = stack.enter_context(sink)
+                memory = self._memory
+                lease = memory.acquire(self._lease_bytes) if memory else nullcontext()
+            except BaseException:
+                self._pool.give_back(slot)
+                raise
+            self._work(slot, lease, self._runs.popleft(), recruits=True)
+            with stage(None):
+                for helper in self._helpers:
+                    helper.join()
+            if self._errors:
+                raise self._errors[0]
+            return sink.finish()
 
     def _next_run(self) -> Run | None:
         try:
@@ -238,6 +231,4 @@ class NvdecClip:
     ) -> None:
         fitted = fitter.fit(surface, by_field)
         for row in rows:
-            self._frames[row].copy_(fitted, non_blocking=True)
-            if self._packed is not None:
-                self._packed.write(row, fitted)
+            self._sink.write(row, fitted)

@@ -9,17 +9,9 @@ import numpy as np
 from ..base import BackendRefusal
 from ..planning.bitstream import ENTRY
 from ..planning.index import VideoIndex
+from ..planning.sequence_header import LUMA_WEIGHTS
 from .caps import MPEG_CODECS
 from .mpeg import mpeg_format
-
-# Kr and Kb by FFmpeg's colour space. Untagged video is BT.601, as in FFmpeg.
-LUMA_WEIGHTS = {
-    **dict.fromkeys((2, 5, 6), (0.299, 0.114)),
-    1: (0.2126, 0.0722),
-    4: (0.30, 0.11),
-    7: (0.212, 0.087),
-    9: (0.2627, 0.0593),
-}
 
 
 def with_picture_colours(index: VideoIndex) -> VideoIndex:

@@ -8,10 +8,12 @@ The index trusts these codecs' containers, so their headers are read here.
 from collections.abc import Iterable
 from dataclasses import replace
 
+import numpy as np
 import regex as re
 
 from ..base import BackendRefusal
-from ..planning.bitstream import Bits, BitstreamError
+from ..job import Job
+from ..planning.bitstream import BIDIRECTIONAL, Bits, BitstreamError
 from ..planning.container import StreamFormat
 from ..planning.sequence_header import LEFT, LIMITED_RANGE
 
@@ -25,6 +27,9 @@ _PICTURE = re.compile(rb"\0\0\x01\xb6")
 # A picture that is marked as not coded has no more than a header.
 _MAX_EMPTY_PICTURE_BYTES = 8
 _HEADER_BYTES = 2048
+# These standards leave the rounding of the inverse transform open, so NVDEC drifts
+# from FFmpeg with each predicted picture. Near 30 it is outside our tolerance.
+_MAX_PREDICTED_PICTURES = 14
 
 
 def _unusual_tool(layer: bytes) -> str | None:
@@ -73,6 +78,8 @@ def _mpeg4_format(format_: StreamFormat, headers: bytes) -> StreamFormat:
 
 def mpeg_format(format_: StreamFormat, keyframe: bytes) -> StreamFormat:
     """The format of FFmpeg's pictures. `keyframe` begins with the stream's headers."""
+    if format_.width % 2 or format_.height % 2:
+        raise BackendRefusal("MPEG video of an odd width or height")
     headers = keyframe[:_HEADER_BYTES]
     if format_.codec == "mpeg4":
         try:
@@ -91,3 +98,17 @@ def check_mpeg4_packets(payloads: Iterable[bytes]) -> None:
         starts = [found.start() for found in _PICTURE.finditer(payload)]
         if len(starts) != 1 or len(payload) - starts[0] <= _MAX_EMPTY_PICTURE_BYTES:
             raise BackendRefusal("MPEG-4 with packed or empty pictures")
+
+
+def check_mpeg_job(job: Job) -> None:
+    """Raise `BackendRefusal` if a sampled picture would not be close to FFmpeg's."""
+    index = job.index
+    is_b = index.flags & BIDIRECTIONAL != 0
+    if any(
+        np.sum(~is_b[run.packets[1:]]) > _MAX_PREDICTED_PICTURES for run in job.runs
+    ):
+        raise BackendRefusal("an MPEG picture far from its keyframe")
+    if index.format.codec == "mpeg4":
+        check_mpeg4_packets(p for run in job.runs for _, p in job.payloads(run))
+        if is_b[index.frame_packets[list(job.rows)]].any():
+            raise BackendRefusal("MPEG-4 with B-frames")

@@ -23,6 +23,10 @@ SKIPPED_AFTER_ENTRY: Final = 16
 """Left out when decoding starts at the entry before it (HEVC's RASL)."""
 DECODABLE_LEADING: Final = 32
 """Shown before its entry, yet needs nothing earlier (HEVC's RADL)."""
+BIDIRECTIONAL: Final = 64
+"""A B-picture, which is usually shown before one that is decoded earlier."""
+SECOND_FIELD: Final = 128
+"""The other half of the previous packet's picture. The index joins the two."""
 
 
 class BitstreamError(ValueError):
@@ -54,12 +58,17 @@ class Bitstream:
     is_parsed = False
     """Whether the flags come from the packets' own headers."""
 
+    preferred_transfer: int | None = None
+    """What a message says in place of the header's transfer, as HLG broadcasts do."""
+
     def __init__(self, extradata: bytes) -> None:
         self.extradata = extradata
         """What a decoder needs beside the output of `payload`."""
         self.formats: set[bytes] = set()
         """Each distinct statement of size and layout. Two mean a change mid-clip."""
         self.may_reorder = False
+        self.may_have_fields = False
+        """Whether a packet may hold only half of a picture."""
 
     def scan(self, number: int, packet: memoryview, is_keyframe: bool) -> int:
         """Return the flags of the stream's next packet."""

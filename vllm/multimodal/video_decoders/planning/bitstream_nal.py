@@ -9,22 +9,25 @@ import numpy as np
 import regex as re
 
 from .bitstream import (
+    BIDIRECTIONAL,
     CLOSED_ENTRY,
     DECODABLE_LEADING,
     DISPOSABLE,
     NO_PICTURE,
     OPEN_ENTRY,
+    SECOND_FIELD,
     SKIPPED_AFTER_ENTRY,
     Bits,
     Bitstream,
     BitstreamError,
     Ints,
 )
-from .headers_nal import unescaped
+from .headers_nal import h264_field_flag_offset, unescaped
 
 _START_CODE = b"\x00\x00\x00\x01"
 _find_start_code = re.compile(b"\x00\x00\x01").search
 _MAX_GROUPED_UNITS = 10
+_ALTERNATIVE_TRANSFER = 147
 # Far above what real streams have. These bound the memory that crafted ones take.
 _MAX_UNITS_PER_PACKET = 4096
 _MAX_HEADERS = 1_000_000
@@ -85,6 +88,16 @@ class _NalBitstream(Bitstream, ABC):
 
     @abstractmethod
     def _is_sequence_header(self, unit: bytes) -> bool: ...
+
+    @abstractmethod
+    def _kind(self, unit: bytes) -> int:
+        """Its type. A parameter set depends only on those of lower types."""
+
+    def _read_messages(self, body: memoryview) -> dict[int, bytes]:
+        messages = dict(_messages(bytes(body[:_MAX_HEADER_BYTES])))
+        if transfer := messages.get(_ALTERNATIVE_TRANSFER):
+            self.preferred_transfer = transfer[0]
+        return messages
 
     def _note_header(self, number: int, unit: memoryview) -> None:
         if (
@@ -147,7 +160,8 @@ class _NalBitstream(Bitstream, ABC):
                 break
             latest.pop(header, None)
             latest[header] = None
-        return b"".join(_START_CODE + header for header in latest)
+        headers = sorted(filter(None, latest), key=self._kind)
+        return b"".join(_START_CODE + header for header in headers)
 
     def payload(self, packet: memoryview) -> bytes:
         if not self._length_bytes:
@@ -156,8 +170,8 @@ class _NalBitstream(Bitstream, ABC):
 
 
 def _messages(sei: bytes) -> Iterator[tuple[int, bytes]]:
-    """The type and content of the first messages of an H.264 SEI unit."""
-    body = unescaped(sei[1:])
+    """The type and content of the first messages of an SEI unit's body."""
+    body = unescaped(sei)
     at = 0
 
     def read_number() -> int:
@@ -178,6 +192,9 @@ def _messages(sei: bytes) -> Iterator[tuple[int, bytes]]:
 class H264Bitstream(_NalBitstream):
     first_timing = b""
     """The first keyframe's timing message, which may say that it is interlaced."""
+    _field_flag_offset: int | None = None
+    _first_field: tuple[int, int] | None = None
+    """The frame number and parity of the last packet, if it was half a picture."""
 
     def _parse_record(self, record: bytes) -> tuple[int, list[bytes]]:
         units: list[bytes] = []
@@ -191,13 +208,44 @@ class H264Bitstream(_NalBitstream):
     def _is_sequence_header(self, unit: bytes) -> bool:
         return unit[0] & 31 == 7
 
+    def _kind(self, unit: bytes) -> int:
+        return unit[0] & 31
+
+    def _note_header(self, number: int, unit: memoryview) -> None:
+        super()._note_header(number, unit)
+        if unit[0] & 31 == 7:
+            self._field_flag_offset = h264_field_flag_offset(bytes(unit))
+            self.may_have_fields |= self._field_flag_offset is not None
+
+    def _field_of(self, slice_: memoryview) -> tuple[int, int] | None:
+        """The frame number and parity, unless the slice belongs to a whole frame."""
+        if self._field_flag_offset is None:
+            return None
+        bits = Bits(unescaped(bytes(slice_[1:16])))
+        for _ in range(3):
+            bits.read_golomb()
+        frame_number = bits.read(self._field_flag_offset)
+        return (frame_number, bits.read(1)) if bits.read(1) else None
+
+    def _pairs(self, fields: set[tuple[int, int] | None], is_entry: bool) -> bool:
+        """Whether a packet with these fields completes the previous one."""
+        field = fields.pop() if len(fields) == 1 else None
+        first, self._first_field = self._first_field, field
+        if field and first == (field[0], 1 - field[1]) and not is_entry:
+            self._first_field = None
+            return True
+        return False
+
     def scan(self, number: int, packet: memoryview, is_keyframe: bool) -> int:
-        flags, keep, recovers = NO_PICTURE, False, False
+        flags, keep, recovers, is_b_slice = NO_PICTURE, False, False, False
+        fields = set()
         for unit in self._units(packet):
             if len(unit) < 2:
                 keep = True
                 continue
             kind = unit[0] & 31
+            if kind in (1, 2, 5):
+                fields.add(self._field_of(unit))
             if kind == 5:
                 flags = CLOSED_ENTRY
             elif kind in (1, 2):
@@ -211,15 +259,16 @@ class H264Bitstream(_NalBitstream):
                 self._note_header(number, unit)
                 keep = True
             elif kind == 6 and is_keyframe:
-                sei = bytes(unit[:_MAX_HEADER_BYTES])
-                messages = dict(_messages(sei))
+                messages = self._read_messages(unit[1:])
                 # A recovery point whose recovery_frame_cnt is 0 (D.1.8).
                 recovers = recovers or messages.get(6, b"") >= b"\x80"
                 self.first_timing = self.first_timing or messages.get(1, b"")
-                if number == 0 and b"x264 - core" in sei:
+                if number == 0 and b"x264 - core" in messages.get(5, b""):
                     # FFmpeg works around old x264 releases if it sees their name.
                     self._note_header(number, unit)
-        return flags if flags or keep else DISPOSABLE
+        if self._pairs(fields, is_entry=bool(flags)):
+            return SECOND_FIELD | (0 if keep else DISPOSABLE)
+        return (flags if flags or keep else DISPOSABLE) | BIDIRECTIONAL * is_b_slice
 
     @staticmethod
     def _is_intra(unit: memoryview) -> bool:
@@ -247,6 +296,9 @@ class HevcBitstream(_NalBitstream):
     def _is_sequence_header(self, unit: bytes) -> bool:
         return unit[0] == 33 << 1 and unit[1] < 8
 
+    def _kind(self, unit: bytes) -> int:
+        return unit[0] >> 1
+
     def _note_header(self, number: int, unit: memoryview) -> None:
         super()._note_header(number, unit)
         if self._is_sequence_header(bytes(unit[:2])):
@@ -262,6 +314,8 @@ class HevcBitstream(_NalBitstream):
             if 32 <= kind <= 34:
                 self._note_header(number, unit)
                 keep = True
+            elif kind == 39 and is_keyframe:
+                self._read_messages(unit[2:])
             elif kind < 32 and flags == NO_PICTURE:
                 flags = _HEVC_PICTURE_FLAGS.get(kind, 0)
                 # Even types up to 14 may still be referred to by higher sub-layers.

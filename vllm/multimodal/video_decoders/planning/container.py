@@ -21,12 +21,23 @@ from vllm.multimodal.sources.file_faults import why_not_media, why_unopenable
 
 from ..base import check_frame_pixel_limit
 from .rotation import stated_matrix
+from .sequence_header import HLG, PQ, UNTAGGED
+from .track_headers import (
+    NO_MARGINS,
+    Margins,
+    has_encrypted_mp4_video,
+    stated_margins,
+)
 
 HEADER_CODECS = ("av1", "h264", "hevc", "vp9")
 """The codecs whose format `picture_format` reads without decoding."""
 # FFmpeg's decoders for those. It opens no decoder that is missing from a whitelist.
 _HEADER_DECODERS = {*HEADER_CODECS, "libaom-av1", "libdav1d", "libvpx-vp9"}
 _OTHER_DECODERS = ",".join(av.codecs_available - _HEADER_DECODERS)
+# A ratio this close to 1 only makes up for a size that was rounded to be even.
+_SQUARE_ENOUGH = 0.01
+_MAX_PIXEL_ASPECT = 8
+_ENCRYPTED = "it is encrypted"
 
 
 class InvalidVideoError(ValueError):
@@ -97,10 +108,16 @@ class StreamFormat:
     level: int = 0
     stream_index: int = 0
     is_first_video: bool = True
+    primaries: int = UNTAGGED
+    transfer: int = UNTAGGED
+    margins: Margins = NO_MARGINS
+    """What the container crops from the decoded picture."""
+    pixel_aspect: float | None = None
+    """A pixel's width over its height, if it is stated."""
 
     @classmethod
     def of(cls, stream: Any, data: bytes | None = None) -> "StreamFormat":
-        """`data` is the file, which only PyAV 18 needs, for the orientation."""
+        """`data` is the file, for its crop and, with PyAV 18, its orientation."""
         context = stream.codec_context
         try:
             tag = context.codec_tag
@@ -124,12 +141,41 @@ class StreamFormat:
             level=context.level,
             stream_index=stream.index,
             is_first_video=stream.index == stream.container.streams.video[0].index,
+            primaries=context.color_primaries,
+            transfer=context.color_trc,
+            margins=stated_margins(data, stream) if data else NO_MARGINS,
+            pixel_aspect=float(stream.sample_aspect_ratio or 0) or None,
         )
 
     @property
+    def is_hdr(self) -> bool:
+        return self.transfer in (PQ, HLG)
+
+    @property
+    def window(self) -> tuple[int, int, int, int]:
+        """The left edge, top edge, width and height of the part that is shown."""
+        left, top, right, bottom = self.margins
+        width, height = self.width - left - right, self.height - top - bottom
+        is_sound = min(self.margins) >= 0 and min(width, height) > 0
+        return (
+            (left, top, width, height) if is_sound else (0, 0, self.width, self.height)
+        )
+
+    @property
+    def turned_size(self) -> Size:
+        """The size once it is cropped and upright, but not yet stretched."""
+        *_, width, height = self.window
+        return (width, height) if self.orientation.transpose else (height, width)
+
+    @property
     def upright_size(self) -> Size:
-        size = (self.height, self.width)
-        return size[::-1] if self.orientation.transpose else size
+        """The size that a player shows. Stored rows stretch to make pixels square."""
+        *_, width, height = self.window
+        aspect = self.pixel_aspect or 1
+        is_credible = 1 / _MAX_PIXEL_ASPECT <= aspect <= _MAX_PIXEL_ASPECT
+        if is_credible and abs(aspect - 1) > _SQUARE_ENOUGH:
+            width = max(1, round(width * aspect))
+        return (width, height) if self.orientation.transpose else (height, width)
 
 
 # PyAV 19 needs Python 3.12. Its predecessor exposes less of a stream.
@@ -193,6 +239,12 @@ def _main_video(container: Any) -> Any:
     )
 
 
+def is_animated_webp(data: bytes) -> bool:
+    """By the flag in its extended header (RFC 9649, 2.7)."""
+    is_extended = data[:4] == b"RIFF" and data[8:16] == b"WEBPVP8X"
+    return is_extended and bool(int.from_bytes(data[20:21]) & 2)
+
+
 @contextmanager
 def open_video(data: bytes, probe: bool = True) -> Iterator[Any]:
     """Yield the video stream that a player would show.
@@ -202,6 +254,8 @@ def open_video(data: bytes, probe: bool = True) -> Iterator[Any]:
     """
     if cause := why_not_media(data):
         raise InvalidVideoError(cause)
+    if has_encrypted_mp4_video(data):
+        raise InvalidVideoError(_ENCRYPTED)
     # Playlists and concat lists name other files; none may be opened.
     options = {"protocol_whitelist": "none"}
     if not probe:
@@ -217,6 +271,8 @@ def open_video(data: bytes, probe: bool = True) -> Iterator[Any]:
         stream = _main_video(container)
         if stream is None:
             raise InvalidVideoError("it has no video stream")
+        if "enc_key_id" in stream.metadata:  # As FFmpeg marks it in Matroska.
+            raise InvalidVideoError(_ENCRYPTED)
         context = stream.codec_context
         if context is None:
             raise InvalidVideoError("there is no decoder for its codec")

@@ -14,6 +14,11 @@ from .sequence_header import FULL_RANGE, LEFT, LIMITED_RANGE, UNTAGGED, Sequence
 # By chroma_format_idc: the name, and the width and height of a unit of cropping.
 _CHROMA_FORMATS = {1: ("420", 2, 2), 2: ("422", 2, 1), 3: ("444", 1, 1)}
 _H264_PROFILES_WITH_CHROMA_FORMAT = (44, 83, 86, 100, 110, 118, 122, 128, 138, 244)
+# A pixel's width over its height, by aspect_ratio_idc from 1 on (table E-1).
+_PIXEL_ASPECTS = (
+    *(1, 12 / 11, 10 / 11, 16 / 11, 40 / 33, 24 / 11, 20 / 11, 32 / 11, 80 / 33),
+    *(18 / 11, 15 / 11, 64 / 33, 160 / 99, 4 / 3, 3 / 2, 2),
+)
 
 
 def unescaped(unit: bytes) -> bytes:
@@ -60,16 +65,25 @@ def _cropped(
     )
 
 
+def _pixel_aspect(bits: Bits) -> float | None:
+    number = bits.read(8)
+    if number != 255:
+        return dict(enumerate(_PIXEL_ASPECTS, 1)).get(number)
+    width, height = bits.read(16), bits.read(16)
+    return width / height if height else None
+
+
 def _with_colours(bits: Bits, header: SequenceHeader) -> SequenceHeader:
     """Read the start of the usability information, which both codecs share."""
-    if bits.read(1) and bits.read(8) == 255:
-        bits.read(32)  # An aspect ratio that has no number.
+    if bits.read(1):
+        header = replace(header, pixel_aspect=_pixel_aspect(bits))
     bits.read(bits.read(1))  # overscan
     colorspace, color_range = header.colorspace, header.color_range
     if bits.read(1):
         color_range = FULL_RANGE if bits.read(4) & 1 else LIMITED_RANGE
         if bits.read(1):
-            colorspace = bits.read(24) & 255
+            primaries, transfer, colorspace = bits.read(24).to_bytes(3)
+            header = replace(header, primaries=primaries, transfer=transfer)
     location = LEFT
     if bits.read(1):
         location, _ = _count(bits, 5) + 1, bits.read_golomb()
@@ -99,9 +113,8 @@ def _h264_delay_bits(bits: Bits) -> int:
     return removal + output
 
 
-@lru_cache(maxsize=256)
-def read_h264_header(unit: bytes) -> SequenceHeader:
-    bits = Bits(unescaped(unit[1:]))
+def _h264_pictures(bits: Bits) -> tuple[SequenceHeader, int | None]:
+    """The header up to its crop, and `h264_field_flag_offset`."""
     profile, _, level = bits.read(8), bits.read(8), bits.read(8)
     bits.read_golomb()  # id
     (subsampling, unit_x, unit_y), depth = _CHROMA_FORMATS[1], 8
@@ -109,7 +122,7 @@ def read_h264_header(unit: bytes) -> SequenceHeader:
         (subsampling, unit_x, unit_y), depth = _chroma_format(bits), _bit_depth(bits)
         if bits.read(2) & 1:
             _skip_h264_scaling_lists(bits, 12 if subsampling == "444" else 8)
-    bits.read_golomb()  # log2_max_frame_num_minus4
+    frame_number_bits = _count(bits, 12) + 4
     order_type = _count(bits, 2)
     if order_type == 0:
         bits.read_golomb()
@@ -128,6 +141,22 @@ def read_h264_header(unit: bytes) -> SequenceHeader:
         *size, subsampling, depth, is_interlaced=mixes_fields, level=level
     )
     header = _cropped(bits, header, unit_x, unit_y * fields)
+    return header, frame_number_bits if fields == 2 else None
+
+
+@lru_cache(maxsize=256)
+def h264_field_flag_offset(unit: bytes) -> int | None:
+    """The size of a slice's frame number, if the sequence allows field pictures."""
+    try:
+        return _h264_pictures(Bits(unescaped(unit[1:])))[1]
+    except BitstreamError:
+        return None
+
+
+@lru_cache(maxsize=256)
+def read_h264_header(unit: bytes) -> SequenceHeader:
+    bits = Bits(unescaped(unit[1:]))
+    header, _ = _h264_pictures(bits)
     if not bits.read(1):
         return replace(header, chroma_location=0)
 

@@ -85,11 +85,13 @@ def read_av1_header(content: bytes) -> SequenceHeader:
     depth += 2 * (profile == 2 and depth == 10 and bits.read(1))
     if profile != 1 and bits.read(1):
         raise BitstreamError("a sequence has no chroma")
-    colorspace = bits.read(24) & 255 if bits.read(1) else None
+    tags = bits.read(24).to_bytes(3) if bits.read(1) else (None,) * 3
+    primaries, transfer, colorspace = tags
     color_range = LIMITED_RANGE + bits.read(1)
     halved = (0b11, 0b00, 0b10)[min(profile, 2)]
     if depth == 12:
         halved = 0b10 | bits.read(1) if bits.read(1) else 0b00
     location = {1: LEFT, 2: TOP_LEFT}.get(bits.read(2)) if halved == 0b11 else None
     layout = (_SUBSAMPLINGS[halved], depth, colorspace, color_range, location)
-    return SequenceHeader(width + 1, height + 1, *layout)
+    size = (width + 1, height + 1)
+    return SequenceHeader(*size, *layout, primaries=primaries, transfer=transfer)

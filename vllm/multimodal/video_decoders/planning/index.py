@@ -23,6 +23,7 @@ from .bitstream import (
     BitstreamError,
     Ints,
 )
+from .bitstream_mpeg import Mpeg4Bitstream, MpegBitstream
 from .bitstream_nal import H264Bitstream, HevcBitstream
 from .bitstream_vpx import Av1Bitstream, Vp8Bitstream, Vp9Bitstream
 from .container import (
@@ -32,9 +33,11 @@ from .container import (
     InvalidVideoError,
     StreamFormat,
     demux,
+    is_animated_webp,
     open_video,
 )
-from .packets import Packets, scan_packets
+from .display_order import Bools, display_order, in_doubtful_groups
+from .packets import Packets, first_configuration, scan_packets
 from .picture_format import read_header, with_header
 from .sequence_header import SequenceHeader
 from .timeline import Timeline
@@ -45,6 +48,9 @@ BITSTREAMS: dict[str, type[Bitstream]] = {
     "av1": Av1Bitstream,
     "h264": H264Bitstream,
     "hevc": HevcBitstream,
+    "mpeg1video": MpegBitstream,
+    "mpeg2video": MpegBitstream,
+    "mpeg4": Mpeg4Bitstream,
     "vp8": Vp8Bitstream,
     "vp9": Vp9Bitstream,
 }
@@ -69,8 +75,8 @@ class VideoIndex:
     """The packet that holds each frame."""
 
     is_ordered: bool
-    """False if the file does not state display order. `ranks` and `frame_packets`
-    are then right only up to a shuffle within each closed group."""
+    """False if the file does not state the display order of every packet. `ranks` and
+    `frame_packets` are then right only up to a shuffle within each closed group."""
 
     has_false_keyframes: bool
     """Whether the container marks keyframes that decoding cannot start from."""
@@ -81,6 +87,19 @@ class VideoIndex:
     header: SequenceHeader | None = None
     """What `format` was read from. Without it, FFmpeg probed the stream, and the colour
     tags may be the container's rather than the pictures'."""
+
+    ordered_packets: Bools | None = None
+    """Those whose order is stated all the same, in whole closed groups."""
+
+    second_fields: frozenset[int] = frozenset()
+    """As in `Packets`."""
+
+    @property
+    def has_known_order(self) -> Bools:
+        """For each packet, whether its rank can be trusted."""
+        if self.ordered_packets is None:
+            return np.full(len(self.flags), self.is_ordered)
+        return self.ordered_packets
 
     @property
     def keyframes(self) -> list[int]:
@@ -97,10 +116,20 @@ class VideoIndex:
             view = memoryview(self.data)
             extents = self.extents[list(numbers)].tolist()
             return {n: view[at : at + size] for n, (at, size) in zip(numbers, extents)}
-        wanted = set(numbers)
-        with open_video(self.data) as stream:
-            packets = zip(range(max(wanted) + 1), demux(stream))
-            return {n: memoryview(packet) for n, packet in packets if n in wanted}
+        wanted, last, number = set(numbers), max(numbers), -1
+        found: dict[int, memoryview] = {}
+        with open_video(self.data, probe=self.header is None) as stream:
+            for place, packet in enumerate(demux(stream)):
+                if place in self.second_fields:
+                    if number in wanted:
+                        found[number] = memoryview(b"".join([found[number], packet]))
+                    continue
+                number += 1
+                if number > last:
+                    break
+                if number in wanted:
+                    found[number] = memoryview(packet)
+        return found
 
 
 def _has_false_keyframes(stream: Any, packets: Packets, bitstream: Bitstream) -> bool:
@@ -113,23 +142,6 @@ def _has_false_keyframes(stream: Any, packets: Packets, bitstream: Bitstream) ->
     if is_false[: np.argmax(is_entry)].any():
         raise IndexMismatchError("it starts without a true keyframe")
     return bool(is_false.any())
-
-
-def _display_order(packets: Packets, may_reorder: bool) -> Ints | None:
-    """The packets sorted as they are shown, or None if the stamps do not say."""
-    stamps = packets.stamps
-    in_decode_order = np.arange(len(stamps))
-    if np.isnan(stamps).any():
-        return None if may_reorder else in_decode_order
-    # An entry is shown after all that precedes it, so a step back there is a splice.
-    is_splice = (packets.flags[1:] & ENTRY != 0) & (stamps[1:] <= stamps[:-1])
-    order = np.lexsort((stamps, np.concatenate([[0], np.cumsum(is_splice)])))
-    if not may_reorder:
-        return order
-    # Muxers that do not know the order stamp packets as they come, or alike.
-    is_tied = np.diff(stamps[order]) == 0
-    is_tied &= (packets.flags[order[1:]] & ENTRY) == 0
-    return None if (order == in_decode_order).all() or is_tied.any() else order
 
 
 def _is_decodable(
@@ -154,12 +166,13 @@ def _is_decodable(
 
 def _warn_if_cut(stream: Any, packets: Packets, timeline: Timeline) -> None:
     container = stream.container
-    count, _, seconds = timeline.source
+    count, fps, seconds = timeline.source
     # A header's duration covers every stream, and may count from time zero.
     stated = (container.duration or 0) / 1e6 if len(container.streams) == 1 else 0
     stated -= max(0, (container.start_time or 0) / 1e6)
     is_short = container.format.name.startswith("mov") and (
-        stream.frames > len(packets.flags) and stated > seconds
+        stream.frames > len(packets.flags) + len(packets.second_fields)
+        and stated > seconds + 1 / fps
     )
     if packets.is_cut or is_short or stated > seconds * 1.1 + 0.5:
         logger.warning("A video is cut short. Using the %d frames it has.", count)
@@ -170,8 +183,9 @@ def _scan(data: bytes, stream: Any, format_: StreamFormat) -> tuple[Bitstream, P
         raise IndexMismatchError("its palette travels outside the packets")
     try:
         kind = BITSTREAMS.get(format_.codec, Bitstream)
-        bitstream = kind(stream.codec_context.extradata or b"")
-        return bitstream, scan_packets(data, stream, bitstream)
+        start = first_configuration(stream)
+        bitstream = kind(start[0])
+        return bitstream, scan_packets(data, stream, bitstream, start)
     except BitstreamError as error:
         raise BrokenPacketError(str(error)) from error
 
@@ -187,19 +201,23 @@ def _index(
     may_reorder = bitstream.may_reorder or format_.reorder_depth > 0
     # AVI stores no display times; FFmpeg's are guesses.
     is_guessed = may_reorder and format_.container == "avi"
-    order = None if is_guessed else _display_order(packets, may_reorder)
-    is_ordered = order is not None
+    order = None if is_guessed else display_order(packets, may_reorder)
+    has_order = order is not None
+    ordered = np.full(len(packets.flags), has_order)
     if order is None:
         order = np.arange(len(packets.flags))
+    elif may_reorder and (bitstream.is_parsed or bitstream.may_reorder):
+        ordered = ~in_doubtful_groups(packets, format_.codec != "hevc")
     ranks = np.argsort(order)
-    is_shown = _is_decodable(packets.flags, ranks, bitstream.is_parsed, is_ordered)
+    starts_ordered = bool(ordered[np.argmax(packets.flags & ENTRY != 0)])
+    is_shown = _is_decodable(packets.flags, ranks, bitstream.is_parsed, starts_ordered)
     frame_packets = order[(is_shown & ~packets.is_discarded)[order]]
     if not frame_packets.size:
         raise InvalidVideoError("it has no frames")
 
     stamps = packets.stamps[frame_packets]
     last_duration = int(packets.durations[frame_packets[-1]])
-    if not is_ordered:
+    if not has_order:
         # MPEG-PS stamps only some packets, and those cannot be put in order.
         is_sparse = np.isnan(stamps).any()
         stamps = np.full_like(stamps, np.nan) if is_sparse else np.sort(stamps)
@@ -213,9 +231,11 @@ def _index(
         flags=packets.flags,
         ranks=ranks,
         frame_packets=frame_packets,
-        is_ordered=is_ordered,
+        is_ordered=bool(ordered.all()),
         has_false_keyframes=has_false_keyframes,
         extents=packets.extents,
+        ordered_packets=ordered,
+        second_fields=packets.second_fields,
     )
 
 
@@ -228,6 +248,8 @@ def build_index(data: bytes) -> VideoIndex:
         IndexMismatchError: If only decoding it can tell what its frames are.
 
     """
+    if is_animated_webp(data):
+        raise IndexMismatchError("it is an animated WebP")
     with open_video(data, probe=False) as stream:
         format_ = StreamFormat.of(stream, data)
         if format_.codec not in HEADER_CODECS:

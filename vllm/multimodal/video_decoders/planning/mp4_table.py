@@ -30,7 +30,7 @@ class SampleTable:
     is_keyframe: npt.NDArray[np.bool_]
 
 
-def _boxes(parent: memoryview, kind: bytes) -> Iterator[memoryview]:
+def child_boxes(parent: memoryview, kind: bytes) -> Iterator[memoryview]:
     """The content of each child box of one kind."""
     at = 0
     for _ in range(_MAX_BOXES):
@@ -46,7 +46,7 @@ def _boxes(parent: memoryview, kind: bytes) -> Iterator[memoryview]:
 
 def find_box(parent: memoryview, path: bytes) -> memoryview:
     for kind in path.split(b"/"):
-        parent = next(_boxes(parent, kind), parent[:0])
+        parent = next(child_boxes(parent, kind), parent[:0])
     return parent
 
 
@@ -96,7 +96,7 @@ def _read(table: memoryview, count: int) -> SampleTable:
 
 
 def find_track(file: memoryview, track_id: int) -> memoryview:
-    for track in _boxes(find_box(file, b"moov"), b"trak"):
+    for track in child_boxes(find_box(file, b"moov"), b"trak"):
         header = find_box(track, b"tkhd")
         at = 20 if header[:1] == b"\x01" else 12
         if int.from_bytes(header[at : at + 4]) == track_id:

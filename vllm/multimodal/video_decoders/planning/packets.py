@@ -3,8 +3,9 @@
 """List a video stream's packets, with what their headers say."""
 
 from array import array
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from math import nan
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from ..limits import check_packet_count
-from .bitstream import DISPOSABLE, Bitstream, Ints
+from .bitstream import DISPOSABLE, SECOND_FIELD, Bitstream, Ints
 from .container import IndexMismatchError, InvalidVideoError, demux
 from .mp4_table import SampleTable, read_sample_table
 
@@ -31,14 +32,41 @@ class Packets:
     is_discarded: npt.NDArray[np.bool_]
     extents: Ints | None
     is_cut: bool = False
+    second_fields: frozenset[int] = frozenset()
+    """The demuxer's packets that have no row, as each is joined to the one before."""
 
 
-def scan_packets(data: bytes, stream: Any, bitstream: Bitstream) -> Packets:
+def first_configuration(stream: Any) -> tuple[bytes, Iterator[Any]]:
+    """The codec configuration of the first packet, and all the packets.
+
+    An encoder that restarted before its first picture has replaced the stream's.
+    """
+    packets = demux(stream)
+    first = list(islice(packets, 1))
+    replaced = _new_configuration(first[0]) if first else None
+    return replaced or stream.codec_context.extradata or b"", chain(first, packets)
+
+
+def _new_configuration(packet: Any) -> bytes | None:
+    if not packet.has_sidedata("new_extradata"):
+        return None
+    return bytes(packet.get_sidedata("new_extradata"))
+
+
+def scan_packets(
+    data: bytes,
+    stream: Any,
+    bitstream: Bitstream,
+    start: tuple[bytes, Iterator[Any]] | None = None,
+) -> Packets:
+    """`start` is the stream's `first_configuration`, if that has been taken."""
     check_packet_count(len(stream.index_entries))
     in_place = stream.container.format.name.startswith("mov") and bitstream.is_parsed
-    if in_place and (table := read_sample_table(data, stream)):
+    is_plain = in_place and not bitstream.may_have_fields
+    if is_plain and (table := read_sample_table(data, stream)):
         return _scan_table(data, stream, bitstream, table)
-    return _scan_demuxed(data, stream, bitstream, in_place)
+    start = start or first_configuration(stream)
+    return _scan_demuxed(data, *start, bitstream, in_place)
 
 
 def _scan_table(
@@ -66,11 +94,15 @@ def _scan_table(
 
 
 def _scan_demuxed(
-    data: bytes, stream: Any, bitstream: Bitstream, in_place: bool
+    data: bytes,
+    configuration: bytes,
+    packets: Iterator[Any],
+    bitstream: Bitstream,
+    in_place: bool,
 ) -> Packets:
     fields, stamps, is_cut = array("q"), array("d"), False
-    pairs = pairwise(chain(demux(stream), [None]))
-    for number, (packet, following) in enumerate(pairs):
+    second_fields = set()
+    for number, (packet, following) in enumerate(pairwise(chain(packets, [None]))):
         assert packet is not None
         if following is None and packet.is_corrupt:
             is_cut = True
@@ -78,14 +110,17 @@ def _scan_demuxed(
         if number % _CHECK_EVERY == 0:
             check_packet_count(number)
         view, at, is_keyframe = memoryview(packet), packet.pos or 0, packet.is_keyframe
+        if _new_configuration(packet) not in (None, configuration):
+            raise IndexMismatchError("its codec configuration changes")
         if is_keyframe:
-            if number and packet.has_sidedata("new_extradata"):
-                raise IndexMismatchError("its codec configuration changes")
             in_place = in_place and data.startswith(view[:64], at)
-        flags, duration = (
-            bitstream.scan(number, view, is_keyframe),
-            packet.duration or 0,
-        )
+        flags = bitstream.scan(len(stamps), view, is_keyframe)
+        duration = packet.duration or 0
+        if flags & SECOND_FIELD:
+            second_fields.add(number)
+            fields[-6] &= flags | ~DISPOSABLE
+            fields[-5] += duration
+            continue
         fields.extend((flags, duration, is_keyframe, packet.is_discard, at, len(view)))
         stamps.append(nan if packet.pts is None else packet.pts)
     check_packet_count(len(stamps))
@@ -98,6 +133,7 @@ def _scan_demuxed(
         durations=table[:, 1],
         is_keyframe=table[:, 2] != 0,
         is_discarded=table[:, 3] != 0,
-        extents=table[:, 4:] if in_place else None,
+        extents=table[:, 4:] if in_place and not second_fields else None,
         is_cut=is_cut,
+        second_fields=frozenset(second_fields),
     )

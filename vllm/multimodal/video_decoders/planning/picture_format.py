@@ -14,7 +14,7 @@ from .bitstream_nal import H264Bitstream
 from .container import StreamFormat
 from .headers_nal import read_h264_header, read_hevc_header
 from .headers_vpx import read_av1_header, read_vp9_header
-from .sequence_header import FULL_RANGE, RGB, SequenceHeader
+from .sequence_header import FULL_RANGE, RGB, UNTAGGED, SequenceHeader
 
 _READERS: dict[str, Callable[[bytes], SequenceHeader]] = {
     "av1": read_av1_header,
@@ -57,6 +57,8 @@ def read_header(format_: StreamFormat, bitstream: Bitstream) -> SequenceHeader |
             header = _completed_h264(header, format_, bitstream)
     except BitstreamError:
         return None
+    if bitstream.preferred_transfer:
+        header = replace(header, transfer=bitstream.preferred_transfer)
     is_stated_size = (header.width, header.height) == (format_.width, format_.height)
     # AV1's header has only the largest size that a frame may have.
     if format_.codec == "av1" and not is_stated_size:
@@ -68,12 +70,16 @@ def read_header(format_: StreamFormat, bitstream: Bitstream) -> SequenceHeader |
 def with_header(format_: StreamFormat, header: SequenceHeader) -> StreamFormat:
     names = ("colorspace", "color_range", "chroma_location", "reorder_depth", "level")
     stated = {n: value for n in names if (value := getattr(header, n)) is not None}
+    tags = {"primaries": header.primaries, "transfer": header.transfer}
+    stated |= {n: value for n, value in tags.items() if value not in (None, UNTAGGED)}
     format_ = replace(
         format_,
         width=header.width,
         height=header.height,
         pix_fmt=header.pix_fmt,
         is_interlaced=format_.is_interlaced or header.is_interlaced,
+        # Here it is the container that overrules, as in players.
+        pixel_aspect=format_.pixel_aspect or header.pixel_aspect,
         **stated,
     )
     # These two decoders also state full range in the pixel format's name.

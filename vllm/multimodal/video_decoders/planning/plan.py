@@ -72,7 +72,8 @@ def plan_runs(index: VideoIndex, frames: Iterable[int]) -> list[Run]:
     """
     flags, ranks = index.flags, index.ranks
     first = np.flatnonzero(flags & ENTRY)[:1]
-    usable = ENTRY if index.is_ordered else CLOSED_ENTRY
+    is_ordered = index.has_known_order
+    usable = np.where(is_ordered, ENTRY, CLOSED_ENTRY)
     entries = np.union1d(first, np.flatnonzero(flags & usable))
 
     groups: dict[int, dict[int, int]] = defaultdict(dict)
@@ -86,7 +87,7 @@ def plan_runs(index: VideoIndex, frames: Iterable[int]) -> list[Run]:
     runs = []
     for group, wanted in groups.items():
         start = int(entries[group])
-        if index.is_ordered:
+        if is_ordered[start]:
             packets = np.arange(start, max(wanted) + 1)
             is_needed = flags[packets] & DISPOSABLE == 0
             is_needed[np.array(list(wanted)) - start] = True
@@ -97,7 +98,7 @@ def plan_runs(index: VideoIndex, frames: Iterable[int]) -> list[Run]:
         else:
             end = entries[group + 1] if group + 1 < len(entries) else len(flags)
             packets = np.arange(start, end)
-        runs.append(_run(index, packets, wanted))
+        runs.append(_run(index, packets, wanted, bool(is_ordered[start])))
     return sorted(runs, key=lambda run: -len(run.packets))
 
 
@@ -110,7 +111,9 @@ def _reaches(index: VideoIndex, entry: int, packets: int | Ints) -> np.ndarray:
     )
 
 
-def _run(index: VideoIndex, packets: Ints, wanted: dict[int, int]) -> Run:
+def _run(
+    index: VideoIndex, packets: Ints, wanted: dict[int, int], is_labelled: bool
+) -> Run:
     labels = np.argsort(np.argsort(index.ranks[packets]))
     is_expected = index.flags[packets] & NO_PICTURE == 0
     is_expected &= _reaches(index, int(packets[0]), packets)
@@ -120,5 +123,5 @@ def _run(index: VideoIndex, packets: Ints, wanted: dict[int, int]) -> Run:
         labels=list(label_of.values()),
         expected=np.sort(labels[is_expected]).tolist(),
         wanted={label_of[packet]: frame for packet, frame in wanted.items()},
-        is_labelled=index.is_ordered,
+        is_labelled=is_labelled,
     )

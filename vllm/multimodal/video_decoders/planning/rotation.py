@@ -7,20 +7,17 @@ The result is the 2x2 part of a display matrix, row by row.
 
 import math
 import struct
-from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from .mp4_table import find_box, find_track
+from .track_headers import UNREADABLE, elements, matroska_video
 
 Matrix = tuple[float, ...]
 
 _UPRIGHT = (1.0, 0.0, 0.0, 1.0)
-_MAX_ELEMENTS = 1024
 # Matroska's element ids (RFC 9559, 5.1).
-_SEGMENT, _TRACKS, _TRACK_ENTRY, _VIDEO = 0x18538067, 0x1654AE6B, 0xAE, 0xE0
 _PROJECTION, _TYPE, _YAW, _PITCH, _ROLL = 0x7670, 0x7671, 0x7673, 0x7674, 0x7675
 
 
@@ -36,33 +33,16 @@ def _of_mp4(file: memoryview, stream: Any) -> Matrix:
     return tuple((track @ movie).flatten().tolist())
 
 
-def _elements(parent: memoryview, wanted: int) -> Iterator[memoryview]:
-    """The content of each child of one kind."""
-    at = 0
-    for _ in range(_MAX_ELEMENTS):
-        if at >= len(parent):
-            return
-        size_at = at + 9 - parent[at].bit_length()
-        length = 9 - parent[size_at].bit_length()
-        kind, start = int.from_bytes(parent[at:size_at]), size_at + length
-        at = start + int.from_bytes(parent[size_at:start]) - (1 << 7 * length)
-        if kind == wanted:
-            yield parent[start:at]
-
-
 def _angle(projection: memoryview, kind: int) -> float:
-    value = next(_elements(projection, kind), None)
+    value = next(elements(projection, kind), None)
     return struct.unpack(">f" if len(value) == 4 else ">d", value)[0] if value else 0
 
 
 def _of_matroska(file: memoryview, stream: Any) -> Matrix:
-    tracks = next(_elements(next(_elements(file, _SEGMENT)), _TRACKS))
-    videos = (v for t in _elements(tracks, _TRACK_ENTRY) for v in _elements(t, _VIDEO))
-    number = sum(other.index < stream.index for other in stream.container.streams.video)
-    video = next(islice(videos, number, None))
-    projection = next(_elements(video, _PROJECTION), video[:0])
+    video = matroska_video(file, stream)
+    projection = next(elements(video, _PROJECTION), video[:0])
     yaw, pitch, roll = (_angle(projection, kind) for kind in (_YAW, _PITCH, _ROLL))
-    is_flat = not any(next(_elements(projection, _TYPE), b""))
+    is_flat = not any(next(elements(projection, _TYPE), b""))
     if not is_flat or pitch or abs(yaw) not in (0, 180):
         return _UPRIGHT
     mirror = -1 if yaw else 1
@@ -75,5 +55,5 @@ def stated_matrix(data: bytes, stream: Any) -> Matrix | None:
     is_mp4 = stream.container.format.name.startswith("mov")
     try:
         return (_of_mp4 if is_mp4 else _of_matroska)(memoryview(data), stream)
-    except (IndexError, StopIteration, ValueError, struct.error):
+    except UNREADABLE:
         return None

@@ -15,6 +15,17 @@ FULL_RANGE: Final = 2
 # Its chroma locations are one more than H.264's types, as 0 means unknown.
 LEFT: Final = 1
 TOP_LEFT: Final = 3
+# Its transfer characteristics and primaries are those of H.273 too.
+PQ: Final = 16
+HLG: Final = 18
+# Kr and Kb by colour space. Untagged video is BT.601, as in FFmpeg.
+LUMA_WEIGHTS: Final = {
+    **dict.fromkeys((UNTAGGED, 5, 6), (0.299, 0.114)),
+    1: (0.2126, 0.0722),
+    4: (0.30, 0.11),
+    7: (0.212, 0.087),
+    9: (0.2627, 0.0593),
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,10 @@ class SequenceHeader:
 
     crop_origin: tuple[int, int] = (0, 0)
     """The columns and rows that are cut from the left and the top."""
+
+    primaries: int | None = None
+    transfer: int | None = None
+    pixel_aspect: float | None = None
 
     picture_timing_bits: int | None = None
     """In H.264, how many bits of a picture's timing message precede its structure.

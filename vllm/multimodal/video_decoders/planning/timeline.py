@@ -73,6 +73,7 @@ class Timeline:
 
         count = len(times)
         duration = float(times[-1]) + max(last_duration * tick, usual)
+        stated += [rate / 2 for rate in stated]  # A header may count fields.
         # Timestamps are rounded to ticks; the header has the exact ratio.
         exact = (rate for rate in stated if abs(count / rate - duration) < usual / 2)
         return cls(times, next(exact, count / duration), float(stamps[0]) * tick)

@@ -1,0 +1,29 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Picture types of MPEG-1 and MPEG-2 (6.2.3) and of MPEG-4 part 2 (6.2.5).
+
+Keyframes are still taken on the container's word.
+"""
+
+import regex as re
+
+from .bitstream import BIDIRECTIONAL, Bitstream
+
+_HEADER_BYTES = 512
+
+
+class MpegBitstream(Bitstream):
+    _picture = re.compile(rb"(?s)\0\0\x01\0.(.)")
+    _type_mask, _b_type = 0b111000, 0b011000
+
+    def scan(self, number: int, packet: memoryview, is_keyframe: bool) -> int:
+        found = None if is_keyframe else self._picture.search(packet[:_HEADER_BYTES])
+        if found and found[1][0] & self._type_mask == self._b_type:
+            self.may_reorder = True
+            return BIDIRECTIONAL
+        return super().scan(number, packet, is_keyframe)
+
+
+class Mpeg4Bitstream(MpegBitstream):
+    _picture = re.compile(rb"(?s)\0\0\x01\xb6(.)")
+    _type_mask, _b_type = 0b11000000, 0b10000000
