@@ -7,6 +7,9 @@ import json
 import transformers as hf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from vllm.config import ModelConfig, VllmConfig
+from vllm.renderers import renderer_from_config
+
 SPECIAL_TOKENS = """
 <|endoftext|> <|vision_start|> <|vision_end|> <|image_pad|> <|video_pad|> <|image|>
 <|video|> <|begin_of_image|> <|end_of_image|> <|begin_of_video|> <|end_of_video|>
@@ -15,7 +18,7 @@ SPECIAL_TOKENS = """
 TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}"
 
 
-def _tokenizer():
+def make_tokenizer():
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     core = Tokenizer(models.BPE({c: i for i, c in enumerate(alphabet)}, []))
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -55,7 +58,7 @@ def _write_internvl(folder, tokenizer):
 
 def write_model(family, folder):
     """Frames of 640x360 are larger than what each of these processors wants."""
-    tokenizer = _tokenizer()
+    tokenizer = make_tokenizer()
     if family == "InternVL":
         return _write_internvl(folder, tokenizer)
 
@@ -99,3 +102,9 @@ def write_model(family, folder):
         chat_template=TEMPLATE,
         **extra,
     ).save_pretrained(folder)
+
+
+def make_renderer(family, folder, **options):
+    write_model(family, folder)
+    config = ModelConfig(str(folder), **options)
+    return renderer_from_config(VllmConfig(model_config=config))

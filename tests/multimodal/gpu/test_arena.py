@@ -34,8 +34,8 @@ from vllm.v1.engine.core import EngineCore, EngineCoreProc
 from vllm.v1.request import RequestStatus
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
-from ..loading.test_waits import until
 from ..video_decoders.clips import encode
+from ..waiting import until
 
 CPU = torch.device("cpu")
 FIELD = MultiModalFlatField(slices=[slice(0, 1)])

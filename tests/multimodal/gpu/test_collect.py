@@ -9,7 +9,7 @@ import pytest
 from vllm.multimodal.gpu import arena as frame_arena
 from vllm.multimodal.gpu.collect import collect_when_idle
 
-from ..loading.test_waits import until
+from ..waiting import until
 from .test_arena import CPU, arena_of
 
 

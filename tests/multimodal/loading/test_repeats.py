@@ -12,12 +12,13 @@ import torch
 
 from vllm.config import ModelConfig, VllmConfig
 from vllm.multimodal import video as video_module
+from vllm.multimodal.loading.context import MediaContext, current_context
 from vllm.multimodal.loading.repeats import DecodedMediaCache
-from vllm.renderers import ChatParams, renderer_from_config
+from vllm.renderers import renderer_from_config
 
+from ..chats import pixels, render
 from ..tiny_models import write_model
-from ..video_decoders.clips import data_url, encode
-from .test_waits import until
+from ..waiting import until
 
 
 @pytest.fixture(scope="module")
@@ -39,26 +40,6 @@ def decodes(renderer, monkeypatch):
     return calls
 
 
-async def render(renderer, frames=40, salt=None, options=None, **video):
-    data = encode(frames=frames, size=(640, 360), preset="ultrafast")
-    url = data_url(data)
-    content = [{"type": "video_url", "video_url": {"url": url}}]
-    _, (prompt,) = await renderer.render_chat_async(
-        [[{"role": "user", "content": content}]],
-        ChatParams(
-            chat_template_content_format="string",
-            media_io_kwargs={"video": video},
-            mm_processor_kwargs=options,
-        ),
-        prompt_extras={"cache_salt": salt, "mm_processor_kwargs": options},
-    )
-    return prompt
-
-
-def pixels(prompt):
-    return prompt["mm_kwargs"]["video"][0]["pixel_values_videos"].data
-
-
 def test_a_repeat_is_right_without_the_processors_cache(renderer, decodes):
     first = asyncio.run(render(renderer))
     renderer.mm_processor_cache.clear_cache()
@@ -75,7 +56,7 @@ def test_a_repeat_is_right_without_the_processors_cache(renderer, decodes):
         {"frames": 41},
         {"salt": "mine"},
         {"min_frames": 8},
-        {"backend": "pyav"},
+        {"backend": "torchcodec"},
         {"options": {"size": {"shortest_edge": 4096, "longest_edge": 100_000}}},
     ],
     ids=str,
@@ -132,3 +113,15 @@ def test_eviction_spares_what_a_request_has_found():
     cache.get("b", lambda: (np.full(60, 2, np.uint8), {}), True)
     assert list(cache._entries) == ["b"]
     assert found.tolist() == [1] * 60
+
+
+def test_concurrent_requests_keep_their_own_contexts(renderer):
+    async def scope_of(salt):
+        with renderer.media_front_end.loading(None, {"cache_salt": salt}, True):
+            await asyncio.sleep(0)
+            return current_context().scope
+
+    async def both():
+        return await asyncio.gather(scope_of("a"), scope_of("b")), current_context()
+
+    assert asyncio.run(both()) == ([("a", None), ("b", None)], MediaContext())

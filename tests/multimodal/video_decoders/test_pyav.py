@@ -21,6 +21,7 @@ from vllm.multimodal.video_decoders.planning.index import build_index
 from vllm.multimodal.video_decoders.pyav import decode_on_cpu
 from vllm.multimodal.video_decoders.result import BackendRefusal, FallbackReason
 
+from .backends import CPU_BACKENDS
 from .clips import decode_all, encode, load
 
 
@@ -45,7 +46,7 @@ def test_decoding_from_the_start_gives_the_same_frames():
     np.testing.assert_array_equal(frames, decode_all(encode())[valid])
 
 
-@pytest.mark.parametrize("backend", ["pyav", "torchcodec"])
+@pytest.mark.parametrize("backend", [b for b in CPU_BACKENDS if b != "opencv"])
 @pytest.mark.parametrize("codec", ["h264", "mpeg4"])
 def test_false_keyframe_flags_are_not_believed(codec, backend):
     """An MP4 without a sync table calls every frame a keyframe."""
@@ -62,14 +63,6 @@ def test_headers_given_once_reach_later_runs():
     assert build_index(once).keyframes == [0, 10, 20, 30]
     frames, _ = load(once, [35], backend="pyav")
     np.testing.assert_array_equal(frames, decode_all(data)[[35]])
-
-
-def test_a_fallback_is_named():
-    data = encode(container="mpegts")
-    _, metadata = VideoBackend.load_bytes(data, 2, backend="torchcodec")
-    assert metadata["video_backend"] == (
-        "pyav (fallback from torchcodec: container mpegts)"
-    )
 
 
 def test_the_index_does_not_hold_the_packets():

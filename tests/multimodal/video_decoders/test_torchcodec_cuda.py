@@ -16,6 +16,7 @@ from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
 from vllm.multimodal.prepare.fit import FrameFit, offering_frame_fit
 from vllm.utils.mem_constants import GiB_bytes, MiB_bytes
 
+from ..waiting import until
 from .clips import assert_close, encode
 
 CUDA = {"backend": "torchcodec", "device": "cuda"}
@@ -70,6 +71,14 @@ def test_try_acquire_leaves_room_and_never_waits():
     with pool.try_acquire(50, keep_free=50):
         assert pool.try_acquire(1, keep_free=50) is None
         assert pool.available_bytes == 50
+
+
+def test_try_acquire_does_not_overtake_a_waiting_lease():
+    pool = gpu_ipc_memory.MultiModalGPUMemoryPool(100)
+    with ThreadPoolExecutor(1) as threads, pool.acquire(30):
+        threads.submit(pool.acquire, 80)
+        until(lambda: len(pool._queue) == 1)
+        assert pool.try_acquire(10) is None
 
 
 @gpu

@@ -51,23 +51,23 @@ class MediaFrontEnd:
         plan = GpuMemoryPlan(
             mm_config,
             config.parallel_config._api_process_count,
-            place_decoders(config),
-            keeps_frames_on_gpu(config),
+            processes_on_gpu=place_decoders(config),
+            has_arena=keeps_frames_on_gpu(config),
         )
         # Decoders, a plugin's among them, find the pool by `get_mm_gpu_ipc_pool`.
         pool = maybe_init_mm_gpu_ipc_pool(
             plan.pools_gb,
-            plan.api_processes,
+            config.parallel_config._api_process_count,
             mm_config.get_mm_processor_device_type() not in (None, "cpu"),
-            plan.processes_on_gpu,
+            processes_on_gpu=plan.processes_on_gpu,
         )
         return cls(
             processor,
-            plan,
-            pool,
-            FrameArena(plan.arena_bytes) if plan.has_arena else None,
-            DecodedMediaCache.of(mm_config),
-            MediaStartup(config.model_config, processor.info),
+            memory_plan=plan,
+            pool=pool,
+            arena=FrameArena(plan.arena_bytes) if plan.has_arena else None,
+            repeats=DecodedMediaCache.of(mm_config),
+            startup=MediaStartup(config.model_config, processor.info),
         )
 
     def warm_up(self) -> None:
@@ -77,6 +77,7 @@ class MediaFrontEnd:
             self.startup.warm_up()
 
     def clear_cache(self) -> None:
+        """Call when the processor's cache is cleared."""
         if self.repeats is not None:
             self.repeats.clear()
 
@@ -96,7 +97,8 @@ class MediaFrontEnd:
                 the GPU.
 
         """
-        processor, arena = self.processor, self.arena if for_engine else None
+        processor = self.processor
+        arena = self.arena if for_engine else None
         kwargs = prompt_extras.get("mm_processor_kwargs") or {}
 
         def get_frame_fit() -> FrameFit | None:
@@ -130,7 +132,7 @@ class MediaFrontEnd:
             yield
 
     def processing(self, modalities: Iterable[str]) -> AbstractContextManager[None]:
-        """Time the processor's work on one request."""
+        """Enter while the processor works on one request."""
         return measuring_processor(modalities)
 
 

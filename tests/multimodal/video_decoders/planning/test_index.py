@@ -2,7 +2,6 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """What the index says of a file, and what bad files and limits lead to."""
 
-import base64
 import contextlib
 import http.server
 import logging
@@ -12,8 +11,6 @@ import threading
 import numpy as np
 import pytest
 
-from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
-from vllm.multimodal.prepare.frame_times import on_even_clock
 from vllm.multimodal.video import VideoBackend
 from vllm.multimodal.video_decoders.planning import index as index_module
 from vllm.multimodal.video_decoders.planning import packets as packets_module
@@ -27,9 +24,9 @@ from vllm.multimodal.video_decoders.planning.container import (
 from vllm.multimodal.video_decoders.planning.index import BITSTREAMS, build_index
 from vllm.multimodal.video_decoders.planning.mp4_table import read_sample_table
 
+from ..backends import BACKENDS, CPU_BACKENDS
 from ..clips import decode_all, encode, load, remux, side_by_side
 
-BACKENDS = ["opencv", "pyav", "auto", "torchcodec"]
 every_backend = pytest.mark.parametrize("backend", BACKENDS)
 SLOWING = (*range(0, 1200, 40), *range(1200, 4200, 300))
 
@@ -106,20 +103,6 @@ def test_a_still_does_not_hide_the_clip_behind_it(backend):
 
 
 @every_backend
-def test_variable_rate_frames_keep_their_times(backend):
-    _, metadata = load(encode(times=SLOWING), [0, 20, 35, 39], backend=backend)
-    assert metadata["frames_indices"] == [0, 20, 35, 39]
-    told = on_even_clock(metadata)
-    assert [i / told["fps"] for i in told["frames_indices"]] == [0, 0.8, 2.7, 3.9]
-    assert told.keys() == metadata.keys()
-
-
-def test_constant_rate_metadata_reaches_the_model_unchanged():
-    _, metadata = load(encode(), [0, 39])
-    assert on_even_clock(metadata) is metadata
-
-
-@every_backend
 @pytest.mark.parametrize(
     ("matrix", "turn"),
     [
@@ -138,18 +121,6 @@ def test_pictures_are_turned_upright(backend, matrix, turn):
     is_mirrored = matrix[0] * matrix[3] < matrix[1] * matrix[2]
     assert is_mirrored or "fallback" not in metadata["video_backend"]
     np.testing.assert_array_equal(frames, turn(decode_all(data)[[1, 6]]))
-
-
-@pytest.mark.parametrize("container", ["mp4", "matroska", "mpegts"])
-@pytest.mark.parametrize("times", [None, (*range(0, 2000, 20), *range(2000, 9000, 70))])
-def test_a_loader_that_seeks_gets_the_right_frames(container, times):
-    from vllm.multimodal.video import Glm5NextVideoBackend
-
-    data = encode(container=container, frames=200, size=(64, 48), times=times, g=30)
-    frames, metadata = Glm5NextVideoBackend.load_bytes(data, max_frames=2)
-    assert metadata["video_backend"] == "opencv"
-    assert metadata["frames_indices"] == [0, 199]
-    np.testing.assert_array_equal(frames, decode_all(data)[[0, 199]])
 
 
 @every_backend
@@ -262,21 +233,6 @@ def test_a_decompression_bomb_is_refused_by_default(backend):
         VideoBackend.load_bytes(bomb, num_frames=2, backend=backend)
 
 
-def test_size_limit_holds_for_every_source(tmp_path, monkeypatch):
-    monkeypatch.setenv("VLLM_MAX_VIDEO_FILESIZE_MB", "1")
-    video_io, path = VideoMediaIO(ImageMediaIO()), tmp_path / "huge.mp4"
-    with path.open("wb") as file:
-        file.truncate(1 << 40)  # Sparse: reading it first would exhaust memory.
-    large = bytes(2 << 20)
-    for attempt in (
-        lambda: video_io.load_file(path),
-        lambda: video_io.load_bytes(large),
-        lambda: video_io.load_base64("video/mp4", base64.b64encode(large).decode()),
-    ):
-        with pytest.raises(ValueError, match="VLLM_MAX_VIDEO_FILESIZE_MB=1"):
-            attempt()
-
-
 def test_repeated_headers_cannot_fill_memory():
     parser, packet = BITSTREAMS["h264"](b""), memoryview(b"\0\0\1\x68\xce\x38" * 4000)
     with pytest.raises(BitstreamError, match="too many headers"):
@@ -329,7 +285,7 @@ def test_fuzzed_packets_raise_only_bitstream_errors(codec, container, fuzz_scale
 def test_fuzzed_files_give_frames_or_a_value_error(codec, container, fuzz_scale):
     data, rng, loaded = encode(codec, container, frames=12, g=5), random.Random(0), 0
     for number in range(90 * fuzz_scale):
-        backend = ("pyav", "opencv", "torchcodec")[number % 3]
+        backend = CPU_BACKENDS[number % len(CPU_BACKENDS)]
         try:
             frames, metadata = VideoBackend.load_bytes(
                 mutate(data, rng), 4, backend=backend

@@ -23,6 +23,7 @@ from vllm.multimodal.video_decoders.planning.container import (
 )
 from vllm.multimodal.video_decoders.planning.index import build_index
 
+from ..backends import CPU_BACKENDS
 from ..clips import encode, load
 
 TAGS = {"color_primaries": "bt709", "color_trc": "bt709", "colorspace": "bt709"}
@@ -129,7 +130,7 @@ def test_the_containers_rotation_is_ffmpegs(container, x, y, is_transposed):
     assert Orientation.nearest(*stated) == Orientation.nearest(*matrix)
 
 
-@pytest.mark.parametrize("backend", ["pyav", "opencv", "torchcodec"])
+@pytest.mark.parametrize("backend", CPU_BACKENDS)
 @pytest.mark.parametrize("crop", [(6, 4, 2, 8), (16, 0, 0, 0), (0, 4, 0, 0)])
 def test_a_crop_in_the_header_is_exact(backend, crop):
     left, top, right, bottom = crop

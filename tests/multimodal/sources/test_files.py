@@ -1,0 +1,49 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""A file that cannot be read, or is no media, is refused with its cause."""
+
+import pytest
+
+from vllm.entrypoints.serve.exception_handling.error_response import (
+    create_error_response,
+)
+from vllm.multimodal.media import MediaConnector
+from vllm.multimodal.sources.file_faults import why_not_media, why_unopenable
+
+
+@pytest.mark.parametrize("modality", ["video", "image", "audio"])
+@pytest.mark.parametrize(
+    ("name", "kind", "cause"),
+    [
+        ("gone", FileNotFoundError, "No such file"),
+        ("folder", IsADirectoryError, "Is a directory"),
+        ("file/inside", NotADirectoryError, "Not a directory"),
+        ("x" * 300, OSError, "too long"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_an_unreadable_file_is_a_400(tmp_path, modality, name, kind, cause):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "file").touch()
+    connector = MediaConnector(allowed_local_media_path=str(tmp_path))
+    with pytest.raises(kind) as caught:
+        getattr(connector, f"fetch_{modality}")((tmp_path / name).as_uri())
+    error = create_error_response(caught.value).error
+    assert error.code == 400
+    assert cause in error.message
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "empty"),
+        (b"\xef\xbb\xbf <!DOCTYPE html>", "web page"),
+        (b"#EXTM3U\n", "playlist"),
+        (b'<?xml version="1.0"?>\n<MPD>', "playlist"),
+        (b"\0\0\0\x18ftypisom", "moov"),
+        (b"<\1\2\3", "format is unknown"),
+    ],
+)
+def test_bytes_that_are_no_media_get_a_cause(data, cause):
+    assert cause in why_unopenable(data)
+    assert (why_not_media(data) is None) == (cause in ("moov", "format is unknown"))

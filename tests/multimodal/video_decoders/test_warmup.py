@@ -1,0 +1,55 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""A decoder that cannot work stops the start, and not the first request."""
+
+import pytest
+
+from vllm.multimodal.video_decoders import warmup
+from vllm.multimodal.video_decoders.nvdec import backend as nvdec
+from vllm.platforms import current_platform
+from vllm.renderers import ChatParams
+
+from ..loading.test_startup import start
+
+
+@pytest.mark.parametrize(
+    "video",
+    [
+        {"backend": "pynvvideocodec"},
+        {"video_backend": "pynvvideocodec"},
+        {"backend": "torchcodec", "device": "cuda"},
+        {"backend": "deepstream"},
+    ],
+    ids=str,
+)
+def test_a_gpu_backend_without_a_gpu_stops_the_start(tmp_path, monkeypatch, video):
+    monkeypatch.setattr(current_platform, "is_cuda", lambda: False)
+    with pytest.raises(ValueError, match="needs an NVIDIA GPU"):
+        start(tmp_path, **video)
+
+
+def test_a_missing_driver_library_is_named(monkeypatch):
+    def load_nvdec():
+        raise ImportError("libnvcuvid.so.1: cannot open shared object file")
+
+    monkeypatch.setattr(nvdec, "load_nvdec", load_nvdec)
+    with pytest.raises(ValueError, match="cannot open.*NVIDIA_DRIVER_CAPABILITIES"):
+        warmup.warm_up("pynvvideocodec", {})
+
+
+def test_warming_up_tries_the_decoders_options(tmp_path):
+    with pytest.raises(ValueError, match="hw_decoders must be"):
+        start(tmp_path, backend="auto", hw_decoders=0).warmup(ChatParams())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("backend", "options"), [("pynvvideocodec", {}), ("torchcodec", {"device": "cuda"})]
+)
+def test_warming_up_warns_without_mps(monkeypatch, backend, options):
+    seen = []
+    monkeypatch.setattr(warmup.logger, "warning", seen.append)
+    warmup.warm_up(backend, options)
+    has_mps = warmup._has_mps(warmup.decode_device())
+    assert has_mps is not None
+    assert len(seen) == (not has_mps)
