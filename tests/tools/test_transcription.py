@@ -5,10 +5,19 @@ import base64
 import json
 import re
 import subprocess
+from contextlib import ExitStack
 
 import demo
 import openai
 import pytest
+from anyio.from_thread import start_blocking_portal
+from fastapi.testclient import TestClient
+
+from vllm.entrypoints.common.cli_args import make_arg_parser
+from vllm.entrypoints.launchers.api_server.app_state import init_app_state
+from vllm.entrypoints.launchers.api_server.entry import build_async_engine_client
+from vllm.entrypoints.launchers.app import build_app
+from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 MODEL = "openai/whisper-tiny"
 # whisper-tiny mishears most of what espeak-ng says, but not numbers.
@@ -39,25 +48,48 @@ def choose(backend):
     return f"--media-io-kwargs={json.dumps({'audio': {'audio_backend': backend}})}"
 
 
+@pytest.fixture(scope="module")
+def serve():
+    """Builds the server's application anew for each choice, all on one engine."""
+    parser = make_arg_parser(FlexibleArgumentParser())
+    options = "--enforce-eager --dtype=float32 --kv-cache-memory-bytes=1000000000"
+    args = parser.parse_args(["--model", MODEL, *options.split()])
+    with ExitStack() as stack:
+        # A fork would copy the threads' state that other tests left in this process.
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
+        patch.setenv("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
+        loop = stack.enter_context(start_blocking_portal())
+        starting = loop.wrap_async_context_manager(build_async_engine_client(args))
+        engine = stack.enter_context(starting)
+        tasks = loop.call(engine.get_supported_tasks)
+
+        def start(arguments):
+            chosen = parser.parse_args(arguments).media_io_kwargs
+            engine.model_config.multimodal_config.media_io_kwargs = chosen
+            app = build_app(args, tasks, engine.model_config)
+            loop.call(init_app_state, engine, app.state, args, tasks)
+            client = TestClient(app)
+            client.portal = loop
+            url = f"{client.base_url}/v1"
+            return openai.OpenAI(base_url=url, api_key="none", http_client=client)
+
+        yield start
+
+
 @pytest.mark.parametrize("backend", ["auto", "torchcodec", "pyav", "soundfile"])
-def test_each_backend_transcribes_and_translates(
-    backend, speech, tmp_path, monkeypatch
-):
+def test_each_backend_transcribes_and_translates(backend, serve, speech, monkeypatch):
     # The option must override this, which would refuse the M4A.
     monkeypatch.setenv("VLLM_AUDIO_LOADER_BACKEND", "soundfile")
-    arguments = [MODEL] + [choose(backend)] * (backend != "soundfile")
-    with demo.serve(arguments, tmp_path / "log") as server:
-        server.wait_until_ready()
-        audio = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none").audio
-        for endpoint in (audio.transcriptions, audio.translations):
-            for kind, data in speech.items():
-                request = {"model": MODEL, "file": data, "temperature": 0}
-                request["extra_body"] = {"language": "en"}
-                if backend == "soundfile" and kind != "wav":
-                    with pytest.raises(openai.BadRequestError, match="try the torch"):
-                        endpoint.create(**request)
-                else:
-                    assert words(endpoint.create(**request).text) == SENTENCE
+    audio = serve([choose(backend)] * (backend != "soundfile")).audio
+    for endpoint in (audio.transcriptions, audio.translations):
+        for kind, data in speech.items():
+            request = {"model": MODEL, "file": data, "temperature": 0}
+            request["extra_body"] = {"language": "en"}
+            if backend == "soundfile" and kind != "wav":
+                with pytest.raises(openai.BadRequestError, match="try the torch"):
+                    endpoint.create(**request)
+            else:
+                assert words(endpoint.create(**request).text) == SENTENCE
 
 
 def test_a_batch_uses_the_chosen_backend(speech, tmp_path):
