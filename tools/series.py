@@ -34,9 +34,18 @@ def main() -> None:
     commands.add_parser(
         "check", help="test the series, leaving it in .build/check"
     ).add_argument("--no-imports", action="store_true", help="skip the slow part")
-    commands.add_parser(
+    test = commands.add_parser(
         "test", help="run each patch's tests on the base with only what it needs"
-    ).add_argument("files", metavar="FILE", nargs="*", type=Path, help="default: all")
+    )
+    test.add_argument(
+        "files", metavar="FILE", nargs="*", type=Path, help="default: all"
+    )
+    test.add_argument(
+        "--for-machine",
+        metavar="FILE",
+        type=Path,
+        help="a patch that the base needs in order to run on this machine",
+    )
     args = parser.parse_args()
 
     tree = Tree(ROOT, ROOT / ".build/tree")
@@ -52,7 +61,9 @@ def main() -> None:
     elif args.command == "rebase":
         tree.rebase(BaseRelease.published(args.version))
     elif args.command == "test":
-        check_each_alone(ROOT, ROOT / ".build/alone", [f.name for f in args.files])
+        names = [file.name for file in args.files]
+        for_machine = args.for_machine and args.for_machine.name
+        check_each_alone(ROOT, ROOT / ".build/alone", names, for_machine)
     else:
         check(ROOT, ROOT / ".build/check", not args.no_imports, SLOW_IMPORTS)
 

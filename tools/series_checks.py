@@ -106,8 +106,14 @@ def _test_fault(folder: Path, patch: Patch) -> str | None:
     return "its tests fail" if status else None
 
 
-def check_each_alone(root: Path, folder: Path, names: Sequence[str] = ()) -> None:
-    """Apply each of `names`, or of all patches, to the bare base, and test it."""
+def check_each_alone(
+    root: Path, folder: Path, names: Sequence[str] = (), for_machine: str | None = None
+) -> None:
+    """Apply each of `names`, or of all patches, to the bare base, and test it.
+
+    `for_machine` is a patch without which the base cannot run on this machine at
+    all. It joins each set for the tests, once the set's names have been checked.
+    """
     faults = []
     with Exporter.of(root) as exporter, tempfile.TemporaryDirectory() as scratch:
         series, sources = exporter.series, _sources(exporter.series)
@@ -118,6 +124,10 @@ def check_each_alone(root: Path, folder: Path, names: Sequence[str] = ()) -> Non
         for name in _BUILT_FILES:
             if (installed / name).exists():
                 shutil.copy(installed / name, folder / "vllm")
+
+        machine_patch = str(Path(scratch, "machine.diff"))
+        if for_machine is not None:
+            exporter.export(Path(scratch), for_machine)[-1].rename(machine_patch)
 
         def apply(only: str | None) -> None:
             git(folder, "reset", "-q", "--hard", "origin/series")
@@ -133,6 +143,9 @@ def check_each_alone(root: Path, folder: Path, names: Sequence[str] = ()) -> Non
             print(f"\n{patch.name}", flush=True)
             apply(patch.name)
             unknown = sorted(_unknown_names(folder, sources) - excused)
+            present = {p.name for p in with_needs(series, patch.name)}
+            if for_machine is not None and for_machine not in present:
+                git(folder, "apply", "--index", machine_patch)
             if fault := "\n  ".join(unknown) or _test_fault(folder, patch):
                 print(f"  {fault}", flush=True)
                 faults.append(f"{patch.name}:\n  {fault}")

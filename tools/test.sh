@@ -58,7 +58,7 @@ series() (
 
 patches() (
   prepare_our_tests
-  python tools/series.py test "$@"
+  python tools/series.py test --for-machine patches/*-run-on-x86-without-triton.patch "$@"
 )
 
 # The base's own tests for the modules that we touch, from the patched source tree.

@@ -21,8 +21,6 @@ from .video_decoders.clips import data_url, encode
         {"video_backend": "nothing"},
         {"backend": "torchcodec", "frame_recovery": True},
         {"backend": "nothing"},
-        {"video_backend": "glmga", "fps": 0},
-        {"video_backend": "qwen2_vl", "temporal_patch_size": 0},
     ],
     ids=str,
 )

@@ -155,3 +155,12 @@ def test_a_patch_is_tested_with_only_what_it_needs(
     with pytest.raises(SeriesError, match=fault) if fault else nullcontext():
         check_each_alone(tree.root, tmp_path / "alone", ["0002-user.patch"])
     assert (tmp_path / "alone/vllm/extra.py").exists() == bool(needs)
+
+
+def test_the_machines_patch_joins_the_tests_but_lends_no_name(tree, tmp_path):
+    add_patch(tree, "Tested", {"tests/test_it.py": TESTS_CORE})
+    add_patch(tree, "User", {"vllm/user.py": USES_EXTRA})
+    alone = tmp_path / "alone"
+    check_each_alone(tree.root, alone, ["0002-tested.patch"], for_machine=FIRST)
+    with pytest.raises(SeriesError, match='module named "vllm.extra"'):
+        check_each_alone(tree.root, alone, ["0003-user.patch"], for_machine=FIRST)

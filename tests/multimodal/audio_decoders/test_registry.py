@@ -3,12 +3,11 @@
 """Which backend is used, and when another is."""
 
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from transformers import Qwen2AudioConfig
 
-from vllm.config import ModelConfig, VllmConfig
 from vllm.config.multimodal import MultiModalConfig
 from vllm.multimodal.audio import AUDIO_LOADER_REGISTRY, AudioLoader
 from vllm.multimodal.audio_decoders.registry import (
@@ -73,12 +72,9 @@ def test_an_uninstalled_backend_is_refused_and_not_listed(name, monkeypatch):
     check_audio_backend(config("auto"))
 
 
-def test_an_unknown_backend_stops_the_start(tmp_path):
-    architectures = ["Qwen2AudioForConditionalGeneration"]
-    Qwen2AudioConfig(architectures=architectures).save_pretrained(tmp_path)
-    options = {"audio": {"audio_backend": "ffmpeg"}}
-    model = ModelConfig(
-        str(tmp_path), skip_tokenizer_init=True, media_io_kwargs=options
+def test_an_unknown_backend_stops_the_start():
+    model = SimpleNamespace(
+        supports_multimodal_inputs=True, multimodal_config=config("ffmpeg")
     )
     with pytest.raises(ValueError, match="Unknown audio backend 'ffmpeg'"):
-        renderer_from_config(VllmConfig(model_config=model))
+        renderer_from_config(SimpleNamespace(model_config=model))

@@ -18,6 +18,7 @@ from vllm.multimodal.video_decoders.planning.index import build_index
 from vllm.multimodal.video_decoders.planning.plan import plan_runs
 
 from . import odd_clips
+from .backends import CPU_BACKENDS
 from .clips import assert_close, decode_all, encode, load, picture, remux
 
 SIZE = (192, 160)
@@ -32,9 +33,7 @@ GPU_BACKENDS = {
 
 @pytest.fixture(
     params=[
-        "pyav",
-        "opencv",
-        "torchcodec",
+        *CPU_BACKENDS,
         *(pytest.param(name, marks=pytest.mark.gpu) for name in GPU_BACKENDS),
     ]
 )

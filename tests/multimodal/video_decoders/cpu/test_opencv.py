@@ -5,7 +5,12 @@
 import numpy as np
 import pytest
 
-from ..clips import decode_all, encode, load
+from vllm.entrypoints.serve.exception_handling.error_response import (
+    create_error_response,
+)
+from vllm.multimodal.media import MediaConnector
+
+from ..clips import data_url, decode_all, encode, load
 
 
 @pytest.mark.parametrize("container", ["mp4", "matroska", "mpegts"])
@@ -24,3 +29,17 @@ def test_a_mirrored_clip_is_turned_as_the_index_says():
     data = encode(frames=8, matrix=(-1, 0, 0, 1))
     frames, _ = load(data, [1, 6], backend="opencv")
     np.testing.assert_array_equal(frames, decode_all(data)[[1, 6], :, ::-1])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"video_backend": "glmga", "fps": 0},
+        {"video_backend": "qwen2_vl", "temporal_patch_size": 0},
+    ],
+    ids=str,
+)
+def test_an_option_that_breaks_the_sampler_is_a_400(options):
+    with pytest.raises(ValueError) as caught:
+        MediaConnector({"video": options}).fetch_video(data_url(encode()))
+    assert create_error_response(caught.value).error.code == 400
