@@ -46,28 +46,26 @@ def largest(clips: list[Planned]) -> Capacity:
     return replace(clips[0].need, **most)
 
 
-def rate(planned: dict[Path, Planned], threads: int, rounds: int) -> float:
-    examples = {clip.kind: clip for clip in planned.values()}
+def build_decoders(clips: list[Planned]) -> dict[Any, NvDecoder]:
+    """One thread's: a decoder for each kind, as large as its clips need."""
+    decoders = {}
+    for kind, example in {clip.kind: clip for clip in clips}.items():
+        capacity = largest([clip for clip in clips if clip.kind == kind])
+        decoders[kind] = NvDecoder(example.format, torch.cuda.Stream(), capacity)
+        deque(decoders[kind].pictures(example.runs[0][:1]), 0)
+    return decoders
 
-    def build(_: int) -> dict[Any, NvDecoder]:
-        decoders = {}
-        for kind, example in examples.items():
-            capacity = largest([c for c in planned.values() if c.kind == kind])
-            decoders[kind] = NvDecoder(example.format, torch.cuda.Stream(), capacity)
-            deque(decoders[kind].pictures(example.runs[-1]), 0)
-        return decoders
 
-    clips = [planned[path] for path in shuffled(list(planned), rounds * len(planned))]
+def rate(clips: list[Planned], threads: list[dict[Any, NvDecoder]]) -> float:
     runs = iter([(clip.kind, run) for clip in clips for run in clip.runs])
 
     def work(decoders: dict[Any, NvDecoder]) -> None:
         for kind, run in runs:
             deque(decoders[kind].pictures(run), 0)
 
-    with ThreadPoolExecutor(threads) as pool:
-        built = list(map(build, range(threads)))
+    with ThreadPoolExecutor(len(threads)) as pool:
         start = time.perf_counter()
-        list(pool.map(work, built))
+        list(pool.map(work, threads))
         return len(clips) / (time.perf_counter() - start)
 
 
@@ -78,18 +76,20 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=6, help="over the whole fleet")
     args = parser.parse_args()
     planned = {clip: Planned(clip) for clip in generate_fleet(args.clip_dir)}
-    engines = count_engines()
+    order = shuffled(list(planned), args.rounds * len(planned))
+    clips, engines = [planned[path] for path in order], count_engines()
+    threads = [build_decoders(clips) for _ in range(2 * engines)]
     result = {
         "gpu": torch.cuda.get_device_name(),
         "engines": engines,
         "packets_per_clip": sum(c.packets for c in planned.values()) // len(planned),
         "clips_per_s_by_threads": {
-            threads: round(rate(planned, threads, args.rounds), 1)
-            for threads in (engines, 2 * engines)
+            count: round(rate(clips, threads[:count]), 1)
+            for count in (engines, 2 * engines)
         },
     }
     args.output.write_text(json.dumps(result, indent=1) + "\n")
-    print(json.dumps(result))
+    print(json.dumps(result), flush=True)
 
 
 if __name__ == "__main__":

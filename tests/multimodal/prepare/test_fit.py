@@ -129,7 +129,8 @@ def edges(longest, shortest=4096):
         ("Qwen3VL", {"resample": 2}, (160, 288)),
         ("Glm4v", edges(100_000), (84, 168)),
         ("LlavaOnevision", {"videos_kwargs": {"resample": 2}}, (384, 384)),
-        # Not a fixed point; larger; nearest neighbour; sampled again.
+        ("Qwen3VL", edges(10**8, 1_450_000), (384, 672)),
+        # Not a fixed point; much larger; nearest neighbour; sampled again.
         ("Qwen2VL", {"min_pixels": 50_176, "max_pixels": 50_176}, (360, 640)),
         ("Qwen3VL", edges(10**8, 10**7 // 4), (360, 640)),
         ("Qwen3VL", {"resample": 0}, (360, 640)),

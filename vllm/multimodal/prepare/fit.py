@@ -30,6 +30,10 @@ Size = tuple[int, int]
 Filter = Literal["bilinear", "bicubic", "pillow_bicubic"]
 """Antialiased filters: torchvision's two, and Pillow's, which rounds differently."""
 
+# Rounding a side up to whole patches enlarges many clips a little. Beyond that,
+# frames are held at their own size, which a request's options cannot raise.
+_MAX_GROWTH = 1.25
+
 _Video = TypeVar("_Video", bound=tuple[Any, dict[str, Any]])
 
 
@@ -95,8 +99,8 @@ class FrameFit:
         """
         try:
             size = self.size(num_frames, *source)
-            is_smaller = size[0] * size[1] < source[0] * source[1]
-            if is_smaller and self.size(num_frames, *size) == size:
+            is_modest = math.prod(size) <= _MAX_GROWTH * math.prod(source)
+            if is_modest and self.size(num_frames, *size) == size:
                 return size
         except (ArithmeticError, TypeError, ValueError):
             pass  # The processor meets the same fault, and reports it.

@@ -87,6 +87,7 @@ class ToneMap:
         entries = np.arange(1 << 16)
         signal = np.minimum(entries / STEPS, 1)
         luminance = (np.maximum(entries, 0.5) / STEPS) ** 2
+        light: Floats
         if transfer == PQ:
             light, nits = _pq_nits(signal) / _PEAK, _PEAK * luminance
         else:

@@ -271,8 +271,8 @@ def test_decoders_are_retained_and_share_one_clip(monkeypatch):
     [
         {"codec": "mpeg1video", "container": "matroska", "bf": 2},
         {"codec": "mpeg2video", "container": "mpegts", "bf": 2},
-        {"codec": "mpeg2video", "flags": "+ildct+ilme"},
-        {"codec": "mpeg4"},
+        {"codec": "mpeg2video", "flags": "+ildct+ilme", "g": 12},
+        {"codec": "mpeg4", "g": 12},
         {"codec": "hevc", "pix_fmt": "yuv444p"},
         {"codec": "hevc", "pix_fmt": "yuv444p10le", "size": (193, 161)},
         {"codec": "hevc", "pix_fmt": "yuv420p12le"},
@@ -303,7 +303,7 @@ def test_after_the_warm_up_no_clip_compiles_a_kernel_or_builds_a_decoder(monkeyp
     clips.append(encode(params="keyint=5:sar=4/3", matrix=(0, 1, -1, 0)))
     warm_up("pynvvideocodec", {})
     monkeypatch.setattr(knobs.runtime, "jit_cache_hook", lambda **_: 1 / 0)
-    monkeypatch.setattr(nvdec, "NvDecoder", None)
+    monkeypatch.setattr(nvdec, "NvDecoder", lambda *_, **__: 1 / 0)
     with offering_frame_fit(lambda: FrameFit(lambda *_: (64, 96), "bilinear")):
         loader = VideoMediaIO(ImageMediaIO(), 8, **NVDEC)
     for data in clips:

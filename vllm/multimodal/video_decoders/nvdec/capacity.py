@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from vllm.utils.math_utils import round_up
 from vllm.utils.mem_constants import MiB_bytes
 
-from .cuvid import CHROMA_444
+from .cuvid import CHROMA_420, CHROMA_444
 
 # With these beyond a stream's references, NVDEC works ahead of the picture being read.
 SPARE_SURFACES = 2
+_USUAL_KINDS = (("h264", CHROMA_420, 8), ("hevc", CHROMA_420, 8))
 # Enough for the references of most cameras and encoders.
 _USUAL_SURFACES = 8 + SPARE_SURFACES
 # In order of preference. A square serves upright clips too.
@@ -58,6 +59,9 @@ class Capacity:
         self, slot_bytes: int, card_takes: Callable[["Capacity"], bool]
     ) -> "Capacity":
         """What to build for this need. Two such decoders share a slot's memory."""
+        # A rarer kind gets no more than it needs, so that more kinds can be kept.
+        if (self.codec, self.chroma, self.bit_depth) not in _USUAL_KINDS:
+            return self
         surfaces = max(self.surfaces, _USUAL_SURFACES)
         for width, height in _USUAL_SIZES:
             roomy = replace(self, width=width, height=height, surfaces=surfaces)

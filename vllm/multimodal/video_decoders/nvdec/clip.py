@@ -30,8 +30,8 @@ from .caps import LAYOUTS, MPEG_CODECS, decoder_bytes, working_bytes
 from .decoder import Picture
 from .pool import DecoderPool, Slot
 
-# Replacing a decoder takes about as long as decoding 60 packets of 1080p.
-_PACKETS_WORTH_A_NEW_DECODER = 300
+# Replacing a decoder, and later the one that it evicts, is as slow as 200 packets.
+_PACKETS_WORTH_A_NEW_DECODER = 1000
 _LEVEL_6 = {"h264": 60, "hevc": 180}
 
 

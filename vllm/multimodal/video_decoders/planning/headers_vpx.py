@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The picture formats of VP9 (6.2.2) and AV1 (5.5)."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 from .bitstream import Bits, BitstreamError
@@ -93,5 +94,5 @@ def read_av1_header(content: bytes) -> SequenceHeader:
         halved = 0b10 | bits.read(1) if bits.read(1) else 0b00
     location = {1: LEFT, 2: TOP_LEFT}.get(bits.read(2)) if halved == 0b11 else None
     layout = (_SUBSAMPLINGS[halved], depth, colorspace, color_range, location)
-    size = (width + 1, height + 1)
-    return SequenceHeader(*size, *layout, primaries=primaries, transfer=transfer)
+    header = SequenceHeader(width + 1, height + 1, *layout)
+    return replace(header, primaries=primaries, transfer=transfer)
