@@ -167,7 +167,10 @@ class DriverError(RuntimeError):
 
 @cache
 def _library(function: str) -> C.CDLL:
-    return C.CDLL("libnvcuvid.so.1" if function.startswith("cuvid") else "libcuda.so.1")
+    # Parsing only computes, briefly, and calls back twice for each picture. It keeps
+    # the GIL, since winning that back each time costs more than the parsing.
+    loader = C.PyDLL if function == "cuvidParseVideoData" else C.CDLL
+    return loader("libnvcuvid.so.1" if function.startswith("cuvid") else "libcuda.so.1")
 
 
 def call(function: str, *arguments: object) -> None:

@@ -35,7 +35,7 @@ HEADER_CODECS = ("av1", "h264", "hevc", "vp9")
 _HEADER_DECODERS = {*HEADER_CODECS, "libaom-av1", "libdav1d", "libvpx-vp9"}
 _OTHER_DECODERS = ",".join(av.codecs_available - _HEADER_DECODERS)
 # A ratio this close to 1 only makes up for a size that was rounded to be even.
-_SQUARE_ENOUGH = 0.01
+_SQUARE_ENOUGH = 0.02
 _MAX_PIXEL_ASPECT = 8
 _ENCRYPTED = "it is encrypted"
 
