@@ -19,8 +19,8 @@ def renderer(tmp_path_factory):
     return renderer_from_config(VllmConfig(model_config=config))
 
 
-def render(renderer, *more):
-    video = {"type": "video_url", "video_url": {"url": data_url(encode(rate=5))}}
+def render(renderer, rate, *more):
+    video = {"type": "video_url", "video_url": {"url": data_url(encode(rate=rate))}}
     _, (prompt,) = renderer.render_chat(
         [[{"role": "user", "content": [video, *more]}]],
         ChatParams(
@@ -32,7 +32,7 @@ def render(renderer, *more):
 
 
 def test_frames_arrive_under_the_video_key_with_their_times(renderer):
-    prompt = render(renderer)
+    prompt = render(renderer, 5)
     (item,) = prompt["mm_kwargs"]["video"]
     assert item["pixel_values_videos"].data.shape[-4:] == (2, 3, 64, 64)
     assert "Frame from 00:07" in renderer.tokenizer.decode(prompt["prompt_token_ids"])
@@ -41,4 +41,5 @@ def test_frames_arrive_under_the_video_key_with_their_times(renderer):
 def test_a_video_with_an_image_is_refused(renderer):
     url = encode_image_url(Image.new("RGB", (64, 64)))
     with pytest.raises(ValueError, match="cannot mix images and videos"):
-        render(renderer, {"type": "image_url", "image_url": {"url": url}})
+        # Another clip: one from the cache never meets the image in the processor.
+        render(renderer, 25, {"type": "image_url", "image_url": {"url": url}})
