@@ -85,7 +85,7 @@ def test_the_chosen_backend_reads_it(parse):
 def test_a_silent_video_is_named(site, parse):
     site.video = encode("mp4", f"{WITH_PICTURE} -an")
     with pytest.raises(ValueError, match="it has no audio stream"):
-        parse()
+        parse(audio_backend="pyav")
 
 
 def test_a_connector_with_its_own_audio_is_still_asked(parse, monkeypatch):
