@@ -78,17 +78,14 @@ def test_placement_respects_the_chosen_gpus(monkeypatch, visible, options, expec
     assert list(map(gpu_placement.decode_device_index, configs)) == expected
 
 
-@pytest.mark.parametrize(
-    ("modality", "running", "engine"),
-    [("video", 0, 1), ("video", 27, 1), ("video", 28, 0), ("audio", 27, 0)],
-)
-def test_a_clip_goes_to_its_gpu_unless_that_is_the_busiest(modality, running, engine):
+@pytest.mark.parametrize(("kv_cache_usage", "engine"), [(0.5, 1), (1.0, 0)])
+def test_a_clip_avoids_a_full_kv_cache_even_on_its_own_gpu(kv_cache_usage, engine):
     client = SimpleNamespace(
         vllm_config=deployment(2, 2),
         client_index=1,
         client_count=2,
         core_engines=[0, 1],
-        lb_engines=[[10, 10, 0.5], [0, running, 0.5]],
+        lb_engines=[[10, 10, 0.5], [9, 10, kv_cache_usage]],
         eng_start_index=0,
         engine_inflight=Counter(),
         reqs_in_flight={},
@@ -97,6 +94,6 @@ def test_a_clip_goes_to_its_gpu_unless_that_is_the_busiest(modality, running, en
     request = SimpleNamespace(
         **dict.fromkeys(["resumable", "data_parallel_rank", "pooling_params"]),
         request_id="a",
-        mm_features=[SimpleNamespace(modality=modality)],
+        mm_features=[SimpleNamespace(modality="video")],
     )
     assert DPLBAsyncMPClient.get_core_engine_for_request(client, request) == engine

@@ -84,8 +84,9 @@ def home_engine(
 ) -> int | None:
     """The engine on the GPU that decoded a request, unless it is clearly the busiest.
 
-    `loads` starts with each engine's waiting and running requests. Clients do not
-    spread evenly over API processes, so a strict rule would leave GPUs idle.
+    `loads` starts with each engine's waiting and running requests. It is kept for
+    programs that call it. vLLM does not: with several GPUs, frames go through the
+    host, so no engine is nearer to them than another.
     """
     placement = Placement.of(config)
     # Elastic scaling can leave fewer engines than there were.
