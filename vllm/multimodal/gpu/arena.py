@@ -244,11 +244,12 @@ def _shares_gpu_with_decoders(config: "VllmConfig") -> bool:
 
 
 def resolve_frame_transport(config: "VllmConfig") -> None:
-    """Settle what `torch_shm` and a GPU processor mean beside a language model."""
-    if not _shares_gpu_with_decoders(config):
-        return
+    """Settle what `torch_shm` and a GPU processor mean for this instance."""
     mm_config = config.model_config.get_multimodal_config()
-    if mm_config.get_mm_processor_device_type() == "cuda":
+    if mm_config.mm_tensor_ipc != "torch_shm":
+        return
+    is_shared = _shares_gpu_with_decoders(config)
+    if is_shared and mm_config.get_mm_processor_device_type() == "cuda":
         # Only leased work may share the GPU. The rest of the processor stays off it.
         kwargs = dict(mm_config.mm_processor_kwargs or {})
         del kwargs["device"]
