@@ -1,11 +1,15 @@
 # SPDX-License-Identifier: Apache-2.0
 """Run the commands, and watch what they and the fake servers do."""
 
+import base64
 import json
+import os
 import socket
 import subprocess
 import sys
 import time
+import urllib.error
+import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -34,6 +38,21 @@ def running(*arguments, **options):
         process.wait()
 
 
+def ask(port, clip, **fields):
+    """A chat request for the file `clip`, or for these bytes. Returns its reply."""
+    if isinstance(clip, bytes):
+        url = f"data:video/mp4;base64,{base64.b64encode(clip).decode()}"
+    else:
+        url = Path(clip).absolute().as_uri()
+    content = [{"video_url": {"url": url}}, {"text": "Hi"}]
+    body = json.dumps({"messages": [{"content": content}], **fields}).encode()
+    try:
+        address = f"http://127.0.0.1:{port}/v1/chat/completions"
+        return urllib.request.urlopen(address, body, timeout=120)
+    except urllib.error.HTTPError as reply:
+        return reply
+
+
 def make_clips(*texts, folder="clips"):
     Path(folder).mkdir(exist_ok=True)
     for number, text in enumerate(texts):
@@ -59,6 +78,21 @@ def captioned():
 
 def events(key):
     return [event for event in read_lines("events") if key in event]
+
+
+def pretend_gpus(monkeypatch, count):
+    """Give the commands that are started GPUs, an MPS and an engine, all fake."""
+    monkeypatch.setenv("PYTHONPATH", str(FAKE_ENGINE), prepend=os.pathsep)
+    monkeypatch.setenv("PATH", str(FAKE_ENGINE), prepend=os.pathsep)
+    monkeypatch.setenv("FAKE_GPUS", "1")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count))))
+    for name in ("CUDA_MPS_PIPE_DIRECTORY", "VLLM_WORKER_MULTIPROC_METHOD"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def told_mps():
+    """What the fake MPS daemons have been told."""
+    return Path("told").read_text().splitlines() if Path("told").exists() else []
 
 
 def engine_pids():

@@ -21,8 +21,10 @@ from .harness import (
     events,
     make_clips,
     numbered,
+    pretend_gpus,
     read_lines,
     running,
+    told_mps,
     until,
 )
 
@@ -49,7 +51,7 @@ def cluster(monkeypatch, tmp_path):
     # Without this file Ray asks cloud metadata addresses, even with reports off.
     monkeypatch.setenv("HOME", str(tmp_path))
     Path("ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    pretend_gpus(monkeypatch, 1)
     monkeypatch.setenv("VLLM_TARGET_DEVICE", "cpu")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         monkeypatch.setenv("RAY_TMPDIR", folder)
@@ -62,8 +64,8 @@ def cluster(monkeypatch, tmp_path):
             process.stop()
 
 
-def test_killed_drivers_workers_and_nodes_lose_no_clip(
-    fake_engine, monkeypatch, tmp_path
+def test_killed_drivers_workers_and_nodes_lose_no_clip_and_leave_nothing(
+    monkeypatch, tmp_path
 ):
     texts = numbered("quick", 20) + numbered("held", 40)
     make_clips(*texts, "bad 1")
@@ -73,11 +75,15 @@ def test_killed_drivers_workers_and_nodes_lose_no_clip(
         pids = {e["pid"] for e in events("clip") if e["clip"].startswith("held")}
         return [start["pid"] for start in starts if start["pid"] in pids]
 
+    def nothing_is_left():
+        started, stopped = (told_mps().count(f"{w} GPU-0") for w in ("start", "quit"))
+        return started == stopped >= 2 and not alive(engine_pids())
+
     with cluster(monkeypatch, tmp_path) as (address, node):
         command = ("caption", "clips", "-o", OUT, "--ray", address, "--max-inflight=4")
         with running(*command):
             until(lambda: len(holding(events("options"))) == 2 and read_lines())
-        until(lambda: not alive(engine_pids()), 60)
+        until(nothing_is_left, 60)
         kept = OUT.read_bytes()
 
         with running(*command) as driver:
@@ -94,8 +100,9 @@ def test_killed_drivers_workers_and_nodes_lose_no_clip(
             until(lambda: not alive(engines), 60)
             Path("go").touch()
             assert driver.wait(240) == 1
-        until(lambda: not alive(engine_pids()), 60)
+        until(nothing_is_left, 60)
 
+    assert {e["options"]["mm_tensor_ipc"] for e in events("options")} == {"torch_shm"}
     assert OUT.read_bytes().startswith(kept)
     assert (captioned(), len(read_lines())) == (sorted(texts), 61)
     assert {line["model"] for line in read_lines()} == {"Qwen/Qwen3-VL-2B-Instruct"}

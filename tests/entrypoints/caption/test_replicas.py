@@ -1,12 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 """The launcher with real nginx, and fake replicas."""
 
-import json
 import os
 import signal
 import socket
 import subprocess
-import urllib.request
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -14,12 +12,14 @@ from pathlib import Path
 
 import pytest
 
+from vllm.entrypoints.launchers import replicas
 from vllm.entrypoints.launchers.replica_plan import by_locality, plan_replicas
 from vllm.entrypoints.launchers.replicas import Replica
 from vllm.entrypoints.launchers.video_defaults import Machine
 
 from .harness import (
     alive,
+    ask,
     caption,
     captioned,
     descendants,
@@ -29,7 +29,9 @@ from .harness import (
     is_listening,
     make_clips,
     numbered,
+    pretend_gpus,
     running,
+    told_mps,
     until,
 )
 
@@ -37,11 +39,12 @@ pytestmark = pytest.mark.usefixtures("fake_engine")
 
 
 @contextmanager
-def two_replicas():
+def two_replicas(*options):
     port = free_port()
+    options = ("--replicas=2", "--port", port, *options)
     with (
         open("log", "w") as log,
-        running("replicas", "m", "--replicas=2", "--port", port, stdout=log) as process,
+        running("replicas", "m", *options, stdout=log) as process,
     ):
         until(lambda: "All replicas are serving" in Path("log").read_text())
         yield process, port
@@ -53,13 +56,6 @@ def stop_and_check(process, port, number):
     process.wait(60)
     until(lambda: not alive(pids), 30)
     assert not is_listening(port)
-
-
-def ask(port, clip, **fields):
-    content = [{"video_url": {"url": Path(clip).absolute().as_uri()}}, {"text": "Hi"}]
-    body = json.dumps({"messages": [{"content": content}], **fields}).encode()
-    url = f"http://127.0.0.1:{port}/v1/chat/completions"
-    return urllib.request.urlopen(url, body, timeout=30)
 
 
 def test_a_replica_killed_mid_run_loses_no_clip_and_comes_back():
@@ -83,9 +79,11 @@ def test_a_replica_killed_mid_run_loses_no_clip_and_comes_back():
         stop_and_check(process, port, signal.SIGTERM)
 
 
-def test_nginx_streams_and_retries_and_dies_with_the_launcher():
+def test_nginx_streams_and_retries_and_dies_with_the_launcher(monkeypatch):
     make_clips("held")
-    with two_replicas() as (process, port), ThreadPoolExecutor() as pool:
+    pretend_gpus(monkeypatch, 1)
+    shared = two_replicas("--kv-cache-memory-bytes=1G")
+    with shared as (process, port), ThreadPoolExecutor() as pool:
         with ask(port, "clips/000.mp4", stream=True) as stream:
             assert stream.readline() == b"data: first\n"
         reply = pool.submit(ask, port, "clips/000.mp4")
@@ -94,6 +92,22 @@ def test_nginx_streams_and_retries_and_dies_with_the_launcher():
         Path("go").touch()
         assert b"Hi held" in reply.result().read()
         stop_and_check(process, port, signal.SIGKILL)
+    # Two daemons on one GPU would take turns at it.
+    assert told_mps() == ["start GPU-0", "quit GPU-0"]
+
+
+def test_a_frozen_replica_is_replaced(monkeypatch):
+    (share,) = plan_replicas(Machine(1), list(os.sched_getaffinity(0)), 1, None)
+    replica = Replica(0, {"model": "m"}, share, {})
+    with closing(replica.server) as server:
+        server.start()
+        until(lambda: replica.tend() and replica.has_served)
+        frozen = events("options")[0]["pid"]
+        monkeypatch.setattr(replicas, "_FROZEN_SECONDS", 0.5)
+        monkeypatch.setattr(replicas, "_STOP_SECONDS", 0.5)
+        os.kill(frozen, signal.SIGSTOP)
+        until(lambda: replica.tend() and len(events("options")) == 2)
+        assert not alive([frozen])
 
 
 @pytest.mark.parametrize(

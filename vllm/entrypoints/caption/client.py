@@ -15,7 +15,7 @@ import aiohttp
 from vllm import envs
 
 from .budget import ByteBudget
-from .endpoint import NETWORK_ERRORS, Endpoint
+from .endpoint import NETWORK_ERRORS, RETRY_HEADER, Endpoint
 from .job import CaptionError, Clip, Job, local_file
 from .record import Record
 from .request import ClipError, error_message, file_size, read_reply, request_body
@@ -159,6 +159,7 @@ class Client:
             raise _Busy(message, reply.headers.get("Retry-After", ""))
         if status in _FATAL:
             raise CaptionError(f"The server refuses the job: {message}")
-        if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+        may_retry = reply.headers.get(RETRY_HEADER) != "false"
+        if status >= HTTPStatus.INTERNAL_SERVER_ERROR and may_retry:
             raise ConnectionError(message)
         raise ClipError(message)

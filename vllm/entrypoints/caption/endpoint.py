@@ -17,6 +17,9 @@ from .job import CaptionError
 logger = init_logger(__name__)
 
 REPLICAS_HEADER = "X-vLLM-Replicas"
+RETRY_HEADER = "X-Should-Retry"
+"""With the value `false`, OpenAI's clients do not repeat a request either."""
+
 NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
 _REQUEST_SECONDS = 3600
 _PROBE = aiohttp.ClientTimeout(total=60)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from vllm.entrypoints.launchers.clip_transport import with_clip_transport
 from vllm.entrypoints.launchers.private_server import PrivateServer
 from vllm.entrypoints.launchers.utils.mps import cuda_mps
 from vllm.entrypoints.launchers.utils.signals import run_interruptibly
@@ -44,11 +45,12 @@ def model_name(model: str, revision: str | None = None) -> str:
 async def own_engine(
     given: ServeOptions, machine: Machine, job: Job, limits: Limits, log: Path
 ) -> AsyncIterator[Client]:
-    options = with_video_defaults(given, machine)
-    options.setdefault("allowed_local_media_path", "/")
-    options.setdefault("disable_uvicorn_access_log", True)
     used = None if "device_ids" in given else gpus_per_server(given)
     with cuda_mps(machine.gpus[:used]) as mps:
+        given = await with_clip_transport(given, machine, mps)
+        options = with_video_defaults(given, machine)
+        options.setdefault("allowed_local_media_path", "/")
+        options.setdefault("disable_uvicorn_access_log", True)
         server = PrivateServer(options, machine.env | mps | {"VLLM_API_KEY": ""}, log)
         try:
             endpoint = Endpoint(server, None)

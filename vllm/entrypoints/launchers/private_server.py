@@ -18,6 +18,13 @@ _COMMAND = [sys.executable, "-P", "-m", "vllm.entrypoints.launchers.private_serv
 _LONGEST_SOCKET_FOLDER = 60
 
 
+def make_socket_folder() -> Path:
+    """A new private folder, whose path is short enough for a Unix socket's."""
+    is_short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_SOCKET_FOLDER
+    parent = None if is_short else "/tmp"
+    return Path(tempfile.mkdtemp(prefix="vllm-server-", dir=parent))
+
+
 class PrivateServer:
     """It ends with the process that starts it. `log=None` shares that one's output."""
 
@@ -30,10 +37,7 @@ class PrivateServer:
     ) -> None:
         self._options, self._env, self._cores = options, env, cores
         self.log = log
-        is_short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_SOCKET_FOLDER
-        self._folder = Path(
-            tempfile.mkdtemp(prefix="vllm-server-", dir=None if is_short else "/tmp")
-        )
+        self._folder = make_socket_folder()
         self.socket = self._folder / "http.sock"
         self._process: TetheredProcess | None = None
         self._log_start = 0
@@ -64,6 +68,10 @@ class PrivateServer:
         """Begin to stop it, without waiting."""
         if self._process:
             self._process.terminate()
+
+    def kill(self) -> None:
+        if self._process:
+            self._process.stop(at_once=True)
 
     def close(self) -> None:
         if self._process:

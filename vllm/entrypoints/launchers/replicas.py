@@ -2,21 +2,26 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Run one server per GPU behind nginx, and restart those that die."""
 
+import asyncio
 import http.client
 import os
+import shutil
 import socket
-import tempfile
 import time
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import NoReturn
 
 from vllm.logger import init_logger
 
-from .private_server import PrivateServer
+from .clip_transport import with_clip_transport
+from .private_server import PrivateServer, make_socket_folder
 from .replica_plan import Share, by_locality, plan_replicas
+from .retries import retrying
 from .utils.mps import cuda_mps
 from .utils.nginx import find_nginx, nginx_config
+from .utils.signals import run_interruptibly
 from .utils.tethered import TetheredProcess
 from .video_defaults import (
     Machine,
@@ -30,6 +35,9 @@ logger = init_logger(__name__)
 
 _POLL_SECONDS = 0.5
 _FAILED_RESTARTS = 3
+# For one health check. A server that is only short of CPU time takes far less.
+_FROZEN_SECONDS = 120
+_STOP_SECONDS = 10
 
 
 class LaunchError(Exception):
@@ -45,35 +53,50 @@ class Replica:
         if share.machine.gpus:
             env["CUDA_VISIBLE_DEVICES"] = ",".join(share.machine.gpus)
         options = with_video_defaults(given, share.machine)
+        options.setdefault("disable_access_log_for_endpoints", "/health")
         self.server = PrivateServer(options, env, cores=share.cores)
         self.has_served = self._is_serving = False
         self._failed_restarts = 0
+        self._checker = ThreadPoolExecutor(1)
+        self._check: Future[bool] | None = None
+        self._kill_at: float | None = None
 
-    def _is_healthy(self) -> bool:
-        with closing(http.client.HTTPConnection("localhost")) as connection:
-            connection.sock = socket.socket(socket.AF_UNIX)
-            connection.sock.settimeout(5)
-            try:
-                connection.sock.connect(str(self.server.socket))
-                connection.request("GET", "/health")
-                return connection.getresponse().status == http.client.OK
-            except (OSError, http.client.HTTPException):
-                return False
+    def _health(self) -> bool | None:
+        """The outcome of a health check, or None while that is under way."""
+        if self._check is None:
+            self._check = self._checker.submit(_is_healthy, self.server.socket)
+        if not wait([self._check], timeout=0.05).done:
+            return None
+        check, self._check = self._check, None
+        return check.result()
+
+    def _watch(self) -> None:
+        """A server can outlive its engine, and then fails each request at once."""
+        if self._kill_at is not None:
+            if time.monotonic() > self._kill_at:
+                self.server.kill()
+        elif (is_healthy := self._health()) and not self._is_serving:
+            logger.info("Replica %d is ready.", self.number)
+            self.has_served = self._is_serving = True
+            self._failed_restarts = 0
+        elif is_healthy is False and self._is_serving:
+            logger.warning("Replica %d fails its health check.", self.number)
+            # nginx passes over a replica that it cannot connect to.
+            self.server.socket.unlink(missing_ok=True)
+            self.server.terminate()
+            self._kill_at = time.monotonic() + _STOP_SECONDS
 
     def tend(self) -> bool:
-        """Restart it if it has died. False once it has been given up."""
+        """Restart it if it has died or is unhealthy. False once it is given up."""
         if self._failed_restarts == _FAILED_RESTARTS:
             return False
         if self.server.is_running():
-            if not self._is_serving and self._is_healthy():
-                logger.info("Replica %d is ready.", self.number)
-                self.has_served = self._is_serving = True
-                self._failed_restarts = 0
+            self._watch()
             return True
         if not self.has_served:
             raise LaunchError(f"Replica {self.number} did not start; see above")
         self._failed_restarts += not self._is_serving
-        self._is_serving = False
+        self._is_serving, self._check, self._kill_at = False, None, None
         if self._failed_restarts == _FAILED_RESTARTS:
             logger.error("Replica %d does not restart. Giving it up.", self.number)
             self.server.close()
@@ -83,12 +106,28 @@ class Replica:
         return True
 
 
+def _is_healthy(path: Path) -> bool:
+    with closing(http.client.HTTPConnection("localhost")) as connection:
+        connection.sock = socket.socket(socket.AF_UNIX)
+        connection.sock.settimeout(_FROZEN_SECONDS)
+        try:
+            connection.sock.connect(str(path))
+            connection.request("GET", "/health")
+            return connection.getresponse().status == http.client.OK
+        except (OSError, http.client.HTTPException):
+            return False
+
+
 def _start_nginx(
     nginx: str, address: str, sockets: list[Path], stack: ExitStack
 ) -> TetheredProcess:
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="vllm-")))
+    folder = make_socket_folder()
+    stack.callback(shutil.rmtree, folder, ignore_errors=True)
     config, pid_file = folder / "nginx.conf", folder / "nginx.pid"
-    config.write_text(nginx_config(address, sockets, pid_file))
+    retrier = None
+    if len(sockets) > 1:
+        stack.enter_context(retrying(retrier := folder / "retries.sock", sockets))
+    config.write_text(nginx_config(address, sockets, pid_file, retrier))
     command = [nginx, "-p", str(folder), "-c", str(config)]
     process = TetheredProcess(command, folder=folder)
     stack.callback(process.stop)
@@ -97,6 +136,27 @@ def _start_nginx(
             raise LaunchError(f"nginx cannot serve {address}; see above")
         time.sleep(0.05)
     return process
+
+
+def _make_replicas(
+    given: ServeOptions, shares: list[Share], stack: ExitStack
+) -> list[Replica]:
+    """Replicas share an MPS daemon only if they share a GPU.
+
+    After a fault on any of its GPUs, an MPS server accepts no client for a time.
+    """
+    machines = {share.machine.gpus: share.machine for share in shares}
+    mps = {gpus: stack.enter_context(cuda_mps(gpus)) for gpus in machines}
+
+    async def check_all() -> list[ServeOptions]:
+        checks = (with_clip_transport(given, m, mps[m.gpus]) for m in machines.values())
+        return await asyncio.gather(*checks)
+
+    options = dict(zip(machines, run_interruptibly(check_all())))
+    return [
+        Replica(number, options[share.machine.gpus], share, mps[share.machine.gpus])
+        for number, share in enumerate(shares)
+    ]
 
 
 def run_replicas(
@@ -124,8 +184,7 @@ def run_replicas(
 
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     with ExitStack() as stack:
-        mps = stack.enter_context(cuda_mps(gpus))
-        replicas = [Replica(n, given, share, mps) for n, share in enumerate(shares)]
+        replicas = _make_replicas(given, shares, stack)
         servers = [replica.server for replica in replicas]
         for server in servers:
             stack.callback(server.close)

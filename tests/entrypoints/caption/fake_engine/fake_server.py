@@ -2,7 +2,8 @@
 """A chat server whose "videos" are text that tells it what to do.
 
 It notes what happens in $FAKE_FOLDER/events. Its argument is a port, or a file of
-pickled options.
+pickled options. SIGUSR1 kills its engine, and leaves it answering as vLLM then does.
+With $FAKE_SECONDS it takes any video, and only waits about that long.
 """
 
 import asyncio
@@ -10,8 +11,11 @@ import base64
 import json
 import os
 import pickle
+import random
+import signal
 import subprocess
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 from urllib.parse import unquote
@@ -20,7 +24,8 @@ import aiohttp
 from aiohttp import web
 
 FOLDER = Path(os.environ["FAKE_FOLDER"])
-asked, in_flight = Counter(), []
+asked, in_flight, deaths = Counter(), [], []
+DEAD = "The engine is dead."
 
 
 def note(**event):
@@ -33,6 +38,10 @@ def error(status, message, **headers):
     return web.json_response(body, status=status, headers=headers)
 
 
+def kill_engine(*_):
+    deaths.append(True)
+
+
 async def fetch(url):
     if url.startswith("data:"):
         return base64.b64decode(url.partition(",")[2], validate=True)
@@ -43,12 +52,14 @@ async def fetch(url):
 
 
 async def wait_for(name):
-    while not (FOLDER / name).exists():
+    while not ((FOLDER / name).exists() or deaths):
         await asyncio.sleep(0.02)
 
 
 async def chat(request):
     body = await request.json()
+    if deaths:
+        return error(500, DEAD)
     video, text = body.pop("messages")[0]["content"]
     url = video["video_url"]["url"]
     data = await fetch(url)
@@ -70,6 +81,8 @@ async def answer(request, body, clip, prompt):
         await response.prepare(request)
         await response.write(b"data: first\n")
         await wait_for("go")
+        if deaths:
+            request.transport.close()
         return response
     if kind == "held":
         await wait_for("go")
@@ -78,6 +91,12 @@ async def answer(request, body, clip, prompt):
     elif kind == "crash":
         await asyncio.sleep(0.1)
         os._exit(1)
+    elif kind == "fatal":
+        await wait_for("strike")
+        await asyncio.sleep(0.3)
+        kill_engine()
+    elif (FOLDER / f"full-{os.getpid()}").exists():
+        return error(503, "The queue is full.")
     elif kind == "bad" and not is_mended:
         return error(400, f"It needs {clip.split()[1]} bytes.")
     elif kind == "broken" or (kind == "flaky" and asked[clip] == 1):
@@ -86,10 +105,24 @@ async def answer(request, body, clip, prompt):
         return error(503, "The pool is busy.", **{"Retry-After": "0"})
     elif kind == "aborted" and asked[clip] == 1:
         content, reason = "Half a", "abort"
+    if deaths:
+        return error(500, DEAD)
     if "response_format" in body:
         content = json.dumps({"clip": clip})
         if len(content) > body["max_tokens"]:
             content, reason = content[: body["max_tokens"]], "length"
+    return completion(content, reason)
+
+
+async def only_wait(request):
+    async for _ in request.content.iter_any():
+        pass
+    seconds = request.headers.get("X-Seconds", os.environ["FAKE_SECONDS"])
+    await asyncio.sleep(float(seconds) * random.uniform(0.5, 1.5))
+    return completion("A caption of five words. " * 25, "length")
+
+
+def completion(content, reason):
     return web.json_response(
         {
             "choices": [{"message": {"content": content}, "finish_reason": reason}],
@@ -116,14 +149,18 @@ def main(argument):
         return web.json_response({"data": [{"id": "alias", "root": options["model"]}]})
 
     async def health(request):
-        return web.Response()
+        return web.Response(status=503 if deaths else 200)
 
     app = web.Application(client_max_size=1 << 30)
-    app.router.add_post("/v1/chat/completions", chat)
+    handler = only_wait if os.getenv("FAKE_SECONDS") else chat
+    app.router.add_post("/v1/chat/completions", handler)
     app.router.add_get("/v1/models", models)
     app.router.add_get("/health", health)
     # Like an engine core, it neither notices its parent's death nor heeds SIGTERM.
     core = subprocess.Popen(["/bin/sh", "-c", "trap '' TERM; exec sleep 600"])
+    signal.signal(signal.SIGUSR1, kill_engine)
+    while (FOLDER / "loading").exists():
+        time.sleep(0.05)
     env = {name: value for name, value in os.environ.items() if "CUDA_" in name}
     note(options=options, core=core.pid, env=env, cores=sorted(os.sched_getaffinity(0)))
     web.run_app(app, print=None, shutdown_timeout=0.01, backlog=1024, **where)

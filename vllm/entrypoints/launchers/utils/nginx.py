@@ -12,17 +12,24 @@ from pathlib import Path
 from vllm import envs
 from vllm.entrypoints.caption.endpoint import REPLICAS_HEADER
 
+TRIED_HEADER = "X-vLLM-Tried"
+"""What nginx did with a request that it hands over: statuses|bytes sent|replicas."""
+
 _TEMPORARY = ("client_body", "proxy", "fastcgi", "scgi", "uwsgi")
 _CONFIG = """\
 daemon off;
 {user}
 pid {pid};
-error_log stderr warn;
-worker_processes 2;
+# At `warn` it would log each upload that it spools.
+error_log stderr error;
+worker_processes {workers};
 worker_rlimit_nofile {files};
 events {{ worker_connections {connections}; }}
 http {{
     access_log off;
+    # An upload is spooled in large writes, and sent on without a copy.
+    client_body_buffer_size 512k;
+    sendfile on;
     {temporary}
     upstream replicas {{
         zone replicas 1m;
@@ -34,19 +41,18 @@ http {{
         client_max_body_size {body_mb}m;
         # `vllm caption` keeps as many clips in flight as this calls for.
         add_header {replicas_header} {replicas} always;
+        proxy_http_version 1.1;
+        proxy_buffering off;
+        proxy_read_timeout 1h;
+        proxy_send_timeout 1h;
         location / {{
             proxy_pass http://replicas;
-            proxy_http_version 1.1;
             proxy_set_header Host $http_host;
             proxy_set_header Upgrade $http_upgrade;
             proxy_set_header Connection $connection_header;
-            proxy_buffering off;
-            proxy_read_timeout 1h;
-            proxy_send_timeout 1h;
-            proxy_next_upstream error non_idempotent;
-            # No more, or a request that crashes a replica would crash them all.
-            proxy_next_upstream_tries 2;
+            {on_failure}
         }}
+        {hand_over}
     }}
     map $http_upgrade $connection_header {{
         default upgrade;
@@ -54,6 +60,25 @@ http {{
     }}
 }}
 """
+_RETRY_ONCE = """\
+proxy_next_upstream error non_idempotent;
+            # No more, or a request that crashes a replica would crash them all.
+            proxy_next_upstream_tries 2;"""
+_ON_FAILURE = """\
+# A POST goes on to the next replica only while none has accepted it.
+            proxy_next_upstream error;
+            proxy_intercept_errors on;
+            error_page 500 502 503 = @failed;"""
+_HAND_OVER = """\
+location @failed {{
+            # nginx's own error, as when it cannot spool the body.
+            if ($upstream_addr = "") {{ return 500; }}
+            if ($http_upgrade ~* websocket) {{ return 502; }}
+            set $tried "$upstream_status|$upstream_bytes_sent|$upstream_addr";
+            proxy_pass {retrier};
+            proxy_set_header Host $http_host;
+            proxy_set_header {header} $tried;
+        }}"""
 
 
 def find_nginx() -> str | None:
@@ -65,14 +90,24 @@ def _quoted(text: object) -> str:
     return '"' + str(text).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
-def nginx_config(address: str, sockets: Sequence[Path], pid_file: Path) -> str:
-    """Its other files go beside `pid_file`, which appears once it listens."""
+def nginx_config(
+    address: str, sockets: Sequence[Path], pid_file: Path, retrier: Path | None = None
+) -> str:
+    """Its other files go beside `pid_file`, which appears once it listens.
+
+    A request that a replica fails goes to the socket `retrier`. Without that, nginx
+    tries one other replica, and only if the connection failed.
+    """
+    hand_over = _HAND_OVER.format(
+        retrier=_quoted(f"http://unix:{retrier}:"), header=TRIED_HEADER
+    )
     files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 65536)
     largest = envs.VLLM_MAX_VIDEO_FILESIZE_MB
     return _CONFIG.format(
         # Root's workers would run as nobody, who cannot reach the sockets.
         user=f"user {pwd.getpwuid(0).pw_name};" if os.geteuid() == 0 else "",
         pid=_quoted(pid_file),
+        workers=max(2, len(sockets)),
         files=files,
         connections=files // 2,
         temporary="\n    ".join(
@@ -86,4 +121,6 @@ def nginx_config(address: str, sockets: Sequence[Path], pid_file: Path) -> str:
         body_mb=largest * 4 // 3 + 16 if largest > 0 else 0,
         replicas_header=REPLICAS_HEADER,
         replicas=len(sockets),
+        on_failure=_ON_FAILURE if retrier else _RETRY_ONCE,
+        hand_over=hand_over if retrier else "",
     )

@@ -51,19 +51,24 @@ class TetheredProcess:
         )
         self.pid = self._process.pid
 
+    @property
+    def status(self) -> int | None:
+        """The command's exit status, or None while it runs."""
+        return self._process.poll()
+
     def is_running(self) -> bool:
-        return self._process.poll() is None
+        return self.status is None
 
     def terminate(self) -> None:
         self._process.terminate()
 
-    def stop(self) -> None:
+    def stop(self, at_once: bool = False) -> None:
         pipe = self._process.stdin
         if pipe is None or pipe.closed:
             return
         self.terminate()
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(self._grace)
+            self._process.wait(0 if at_once else self._grace)
         with suppress(ProcessLookupError):
             os.killpg(self.pid, signal.SIGKILL)
         self._process.wait()
