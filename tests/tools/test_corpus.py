@@ -7,7 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import av
 import pytest
+from av.video.frame import PictureType
 from corpus import check_corpus
 
 from vllm.multimodal import gpu_ipc_memory
@@ -106,6 +108,12 @@ def test_soundfile_is_right_or_suggests_another_backend(corpus):
     for verdict in wrong:
         assert verdict.outcome == check_corpus.REFUSED
         assert "try the torchcodec or pyav backend" in verdict.detail
+
+
+@pytest.mark.parametrize("name", ["h264_bt709.mp4", "h264.avi"])
+def test_a_clip_that_claims_b_frames_has_them(corpus, name):
+    with av.open(next(corpus.rglob(name))) as clip:
+        assert PictureType.B in {frame.pict_type for frame in clip.decode(video=0)}
 
 
 def test_the_judge_notices_planted_faults(corpus):
