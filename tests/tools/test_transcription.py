@@ -92,6 +92,19 @@ def test_each_backend_transcribes_and_translates(backend, serve, speech, monkeyp
                 assert words(endpoint.create(**request).text) == SENTENCE
 
 
+@pytest.mark.parametrize(
+    ("name", "media_type"),
+    [("call.ul", "application/octet-stream"), ("call", "audio/basic")],
+)
+def test_an_upload_with_no_header(serve, speech, name, media_type):
+    command = ["ffmpeg", *"-v error -i - -ar 8000 -ac 1 -f mulaw -".split()]  # noqa: SIM905
+    done = subprocess.run(command, input=speech["wav"], capture_output=True, check=True)
+    heard = serve([]).audio.transcriptions.create(
+        model=MODEL, file=(name, done.stdout, media_type), language="en", temperature=0
+    )
+    assert words(heard.text) == SENTENCE
+
+
 def test_a_batch_uses_the_chosen_backend(speech, tmp_path):
     requests, results = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
     with requests.open("w") as file:

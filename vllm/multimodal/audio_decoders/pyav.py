@@ -4,14 +4,15 @@
 
 A Python loop over packets trades the GIL several times for each, and threads
 then run slower than one alone. FFmpeg's `amovie` filter runs that loop in C. It
-stops at a bad packet or a change of format; such a file takes the Python loop.
+stops at a bad packet or a change of format, and hides a gap inside a block; such
+a file takes the Python loop.
 """
 
-import io
+import math
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from itertools import chain, groupby
 from typing import IO, Any
 
@@ -19,6 +20,9 @@ import numpy as np
 
 from vllm.utils.import_utils import PlaceholderModule
 
+from .clock import BLOCK_DRIFT_SECONDS, StampedBlock, on_the_clock
+from .downmix import Downmix
+from .probe import as_file, best_audio, opened
 from .source import (
     NO_STREAM,
     AudioSource,
@@ -26,34 +30,33 @@ from .source import (
     UnreadableAudioError,
     cannot_open,
     check_damage,
+    check_format,
     read_source,
 )
-from .waveform import AudioLimits, Block, Samples, at_rate, gather
+from .waveform import AudioLimits, Samples, at_rate, gather
 
 try:
     import av
 except ImportError:
     av = PlaceholderModule("av")  # type: ignore[assignment]
 
+# For `aselect`: the first frame that is out of its place goes to output 2, and all
+# others to output 1. Variable 0 counts the samples, and 1 the frames out of place.
+_FIND_GAP = (
+    f"st(2, gt(abs(t - start_t - ld(0) / sample_rate), {BLOCK_DRIFT_SECONDS}));"
+    "st(0, ld(0) + samples_n);"
+    "1 + ld(2) * eq(st(1, ld(1) + ld(2)), 1)"
+)
+
 
 @contextmanager
 def _open(encoded: Encoded) -> Iterator[Any]:
-    options: dict[str, Any] = {"container_options": {"protocol_whitelist": "none"}}
-    if int(av.__version__.partition(".")[0]) < 19:
-        options["metadata_errors"] = "ignore"  # Else a tag must be UTF-8.
-    with ExitStack() as stack:
-        try:
-            file = (
-                io.BytesIO(encoded)
-                if isinstance(encoded, bytes)
-                else stack.enter_context(open(encoded, "rb"))
-            )
-            container = stack.enter_context(av.open(file, "r", **options))
-        except (av.FFmpegError, OSError, ValueError):
-            raise cannot_open(encoded) from None
+    with opened(as_file(encoded)) as container:
+        if container is None:
+            raise cannot_open(encoded)
         if not container.streams.audio:
             raise UnreadableAudioError(NO_STREAM)
-        stream: Any = container.streams.best("audio") or container.streams.audio[0]
+        stream = best_audio(container)
         if stream.codec_context is None:
             raise UnreadableAudioError("there is no decoder for its codec")
         yield stream
@@ -82,13 +85,16 @@ def _samples(frame: Any) -> Samples:
 
 def _blocks_by_filter(
     encoded: Encoded, stream: Any, block_size: int
-) -> Iterator[Block]:
+) -> Iterator[StampedBlock]:
     from av.filter import Graph
 
     length = block_size // max(stream.codec_context.channels, 1) + 1
     with _as_file(encoded) as file:
         graph = Graph()
         graph.threads = 1
+        select = graph.add("aselect", expr=_FIND_GAP, outputs="2")
+        blocks, gaps = graph.add("abuffersink"), graph.add("abuffersink")
+        select.link_to(gaps, 1)
         graph.link_nodes(
             graph.add(
                 "amovie",
@@ -98,14 +104,19 @@ def _blocks_by_filter(
                 streams=str(stream.index),
                 dec_threads="1",
             ),
+            select,
             graph.add("asetnsamples", nb_out_samples=str(length), pad="0"),
             graph.add("aformat", sample_fmts="flt"),
-            graph.add("abuffersink"),
+            blocks,
         ).configure()
         with suppress(av.EOFError):
             while True:
-                frame: Any = graph.pull()
-                yield _samples(frame), frame.sample_rate
+                frame: Any = blocks.pull()
+                stamp = math.nan if frame.time is None else frame.time
+                yield _samples(frame), frame.sample_rate, stamp
+        with suppress(av.EOFError):
+            gaps.pull()
+            raise UnreadableAudioError("it has a gap")
 
 
 def _frames(stream: Any) -> Iterator[Any]:
@@ -123,14 +134,16 @@ def _frames(stream: Any) -> Iterator[Any]:
     check_damage(packets, failures)
 
 
-def _blocks_by_packet(stream: Any) -> Iterator[Block]:
+def _blocks_by_packet(stream: Any) -> Iterator[StampedBlock]:
+    tick = float(stream.time_base or math.nan)
     for _, run in groupby(
         _frames(stream), lambda f: (f.format.name, f.layout.name, f.sample_rate)
     ):
         converter = av.AudioResampler(format="flt")
         for frame in chain(run, [None]):
+            stamp = math.nan if frame is None or frame.pts is None else frame.pts * tick
             for converted in converter.resample(frame):
-                yield _samples(converted), converted.sample_rate
+                yield _samples(converted), converted.sample_rate, stamp
 
 
 def resample(pieces: Iterable[Samples], rate: int, target: int) -> Iterator[Samples]:
@@ -150,9 +163,11 @@ def load(
     source: AudioSource, sr: float | None, mono: bool, limits: AudioLimits
 ) -> tuple[Samples, int]:
     encoded, size = read_source(source), limits.block_size
+    check_format(encoded)
 
-    def join(blocks: Iterable[Block]) -> tuple[Samples, int]:
-        return gather(at_rate(blocks, sr, resample, size), mono, limits)
+    def join(stamped: Iterable[StampedBlock]) -> tuple[Samples, int]:
+        blocks = at_rate(on_the_clock(stamped, encoded, size), sr, resample, size)
+        return gather(blocks, mono, limits, Downmix(encoded))
 
     with _open(encoded) as stream:
         with suppress(av.FFmpegError, OSError, UnreadableAudioError):

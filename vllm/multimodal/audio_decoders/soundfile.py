@@ -10,7 +10,15 @@ from typing import Any
 from vllm.utils.import_utils import PlaceholderModule
 
 from . import pyav
-from .source import AudioSource, UnreadableAudioError, cannot_open, read_source
+from .downmix import Downmix
+from .source import (
+    LIBSNDFILE_SUFFIX,
+    AudioSource,
+    UnreadableAudioError,
+    cannot_open,
+    check_format,
+    read_source,
+)
 from .waveform import AudioLimits, Block, Samples, at_rate, gather
 
 try:
@@ -18,8 +26,6 @@ try:
 except ImportError:
     soundfile = PlaceholderModule("soundfile")
 
-# libsndfile knows these by a file's name when it has no header.
-_HEADERLESS = (".au", ".gsm", ".snd", ".vox", ".vox6", ".vox8")
 # They may be padding, or the error of an estimated length.
 _MP3_SLACK_FRAMES = 2
 
@@ -73,12 +79,15 @@ def load(
     except OSError:
         raise cannot_open(encoded) from None
     file = io.BytesIO(data)
-    by_name = isinstance(encoded, str) and encoded.lower().endswith(_HEADERLESS)
+    by_name = isinstance(encoded, str) and LIBSNDFILE_SUFFIX.search(encoded)
     try:
         with Stream(encoded if by_name else file) as sound:
+            if sound.format == "MP3":  # libsndfile goes by its first four bytes.
+                check_format(data)
             _check_encoding(sound, data)
             blocks = at_rate(_blocks(sound, size), sr, pyav.resample, size)
-            audio, rate = gather(blocks, mono or sound.channels == 1, limits)
+            mix = Downmix(data, vorbis_order=sound.format == "OGG")
+            audio, rate = gather(blocks, mono or sound.channels == 1, limits, mix)
             if not by_name:
                 _check_whole(sound, data, file.tell())
     except soundfile.LibsndfileError as error:

@@ -12,12 +12,15 @@ from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
 from typing import BinaryIO
+from urllib.parse import urlsplit
 from urllib.request import urlopen
 
 from vllm import envs
 from vllm.utils.mem_constants import GiB_bytes
 
 from ..sources.file_faults import UNKNOWN_FORMAT, why_not_media, why_unopenable
+from .formats import has_signature, is_certain, without_junk
+from .labels import with_header
 
 AudioSource = BinaryIO | Path | str
 Encoded = bytes | str
@@ -27,6 +30,11 @@ NO_STREAM = "it has no audio stream"
 # A live stream has no end.
 _MAX_DOWNLOAD_BYTES = GiB_bytes
 _HEAD_BYTES = 4096
+# These formats have no header. FFmpeg or libsndfile knows them by a file's name.
+FFMPEG_SUFFIX = re.compile(
+    r"(?i)\.([su][bw]|sln|gsm|g723_1|[rt]co|g72[89]|aptx(hd)?|m?sbc|dfpwm|302|daud)$"
+)
+LIBSNDFILE_SUFFIX = re.compile(r"(?i)\.(gsm|vox[68]?)$")
 
 
 class UnreadableAudioError(ValueError):
@@ -44,11 +52,12 @@ def _download(url: str) -> bytes:
     try:
         with urlopen(url, timeout=envs.VLLM_AUDIO_FETCH_TIMEOUT) as reply:
             data = reply.read(_MAX_DOWNLOAD_BYTES + 1)
+            media_type = reply.headers.get("Content-Type")
     except (OSError, HTTPException) as error:
         raise UnreadableAudioError(f"its URL cannot be read ({error})") from None
     if len(data) > _MAX_DOWNLOAD_BYTES:
         raise ValueError("Audio at a URL may be at most 1 GiB. Download it first.")
-    return data
+    return _recognised(data, media_type, urlsplit(url).path)
 
 
 def _checked(data: bytes) -> bytes:
@@ -57,14 +66,22 @@ def _checked(data: bytes) -> bytes:
     return data
 
 
+def _recognised(data: bytes, media_type: str | None = None, name: str = "") -> bytes:
+    """`data` in a form whose format is plain, as far as that can be had."""
+    return without_junk(with_header(_checked(data), media_type, name))
+
+
 def _read_named(name: str) -> Encoded:
     if re.match(r"\w+://", name):
-        return _checked(_download(name))
+        return _download(name)
     try:
         with open(name, "rb") as file:
             if not os.path.isfile(name):  # A pipe can be read only once.
-                return _checked(file.read())
-            _checked(file.read(_HEAD_BYTES))
+                return _recognised(file.read(), name=name)
+            head = _checked(file.read(_HEAD_BYTES))
+            is_named = FFMPEG_SUFFIX.search(name) or LIBSNDFILE_SUFFIX.search(name)
+            if not (is_named or has_signature(head)):
+                return _recognised(head + file.read(), name=name)
     except FileNotFoundError:
         raise UnreadableAudioError("there is no such file") from None
     except OSError as error:
@@ -77,10 +94,23 @@ def read_source(source: AudioSource) -> Encoded:
     if isinstance(source, (str, os.PathLike)):
         return _read_named(os.fspath(source))
     if isinstance(source, bytes):
-        return _checked(source)
+        return _recognised(source)
     with suppress(OSError):  # A pipe cannot seek.
         source.seek(0)
-    return _checked(source.read())
+    return _recognised(source.read(), name=str(getattr(source, "name", "")))
+
+
+def check_format(encoded: Encoded, codec: str | None = None) -> None:
+    """Refuse a file at whose format FFmpeg could only guess, as `is_certain` tells."""
+    if isinstance(encoded, str):
+        if FFMPEG_SUFFIX.search(encoded) or not LIBSNDFILE_SUFFIX.search(encoded):
+            return  # It has a header, or a name that FFmpeg knows.
+        encoded = Path(encoded).read_bytes()
+    if not is_certain(encoded, codec):
+        raise UnreadableAudioError(
+            f"{UNKNOWN_FORMAT}. Audio with no header needs a media type such as "
+            "audio/basic, or a suffix such as .ul"
+        )
 
 
 def cannot_open(encoded: Encoded) -> UnreadableAudioError:

@@ -19,23 +19,22 @@ from typing import Any
 import numpy as np
 import torch
 
+from .clock import BLOCK_DRIFT_SECONDS, StampedBlock, on_the_clock
+from .downmix import Downmix
 from .source import (
+    FFMPEG_SUFFIX,
     NO_STREAM,
     AudioSource,
     Encoded,
     UnreadableAudioError,
     cannot_open,
     check_damage,
+    check_format,
     read_source,
 )
-from .waveform import AudioLimits, Block, Samples, at_rate, gather
+from .waveform import AudioLimits, Samples, at_rate, gather
 
 _MAX_VORBIS_PADDING = 8192
-# FFmpeg knows these formats, which have no header, only by a file's name.
-_HEADERLESS = re.compile(
-    r"(?i)\.(al|ul|[su][bw]|sln|gsm|g?722|g723_1|[rt]co|g72[89]|aptx(hd)?|m?sbc|dfpwm"
-    r"|302|daud)$"
-)
 # Whatever the name, these make it take a file for a list of other files.
 _REFERENCES = re.compile(
     rb"(?i)ffconcat|#extm3u|dash:profile|<compositionplaylist|# vobsub|^mlvi"
@@ -43,20 +42,26 @@ _REFERENCES = re.compile(
 
 
 def _decode_block(
-    demuxer: torch.Tensor, decoder: torch.Tensor, wanted: int, draining: bool
-) -> tuple[list[tuple[torch.Tensor, int]], int, int, bool, bool]:
+    demuxer: torch.Tensor,
+    decoder: torch.Tensor,
+    wanted: int,
+    drift: float,
+    draining: bool,
+) -> tuple[list[tuple[torch.Tensor, int, float]], int, int, bool, bool]:
     """Decode about `wanted` samples.
 
     Returns:
-        The runs of one format with their rates, the packets read, those that
-        failed, whether the file has ended, and whether the decoder has too.
+        The runs of one format, with no gap over `drift` seconds, each with its rate
+        and start; the packets read, and those that failed; whether the file has
+        ended, and whether the decoder has too.
 
     """
-    runs: list[tuple[torch.Tensor, int]] = []
+    runs: list[tuple[torch.Tensor, int, float]] = []
     frames: list[torch.Tensor] = []
     run_rate, packets, failures, done = 0, 0, 0, False
+    run_start, due = 0.0, 0.0
     while wanted > 0 and not done:
-        frame, status, _pts, _start, _duration, rate = (
+        frame, status, _pts, start, _duration, rate = (
             torch.ops.torchcodec_ns._blocks_audio_packet_decoder_receive_frame(decoder)
         )
         if status == 0:
@@ -64,9 +69,13 @@ def _decode_block(
                 rate != run_rate
                 or frame.size(0) != frames[0].size(0)
                 or frame.dtype != frames[0].dtype
+                or abs(start - due) > drift
             ):
-                runs.append((torch.cat(frames, 1), run_rate))
+                runs.append((torch.cat(frames, 1), run_rate, run_start))
                 frames.clear()
+            if len(frames) == 0:
+                run_start, due = start, start
+            due += frame.size(1) / max(rate, 1)
             frames.append(frame)
             run_rate = rate
             wanted -= max(frame.numel(), 256)  # A tensor has a cost of its own.
@@ -85,7 +94,7 @@ def _decode_block(
                 packets += 1
                 failures += int(status < 0)
     if len(frames) > 0:
-        runs.append((torch.cat(frames, 1), run_rate))
+        runs.append((torch.cat(frames, 1), run_rate, run_start))
     return runs, packets, failures, draining, done
 
 
@@ -109,7 +118,7 @@ def _open(encoded: Encoded, files: ExitStack) -> Any:
 
     def source() -> Any:
         if isinstance(encoded, bytes) or (
-            _HEADERLESS.search(encoded)
+            FFMPEG_SUFFIX.search(encoded)
             and not _REFERENCES.search(Path(encoded).read_bytes())
         ):
             return encoded
@@ -137,7 +146,7 @@ def _convert(converter: Any, data: torch.Tensor, rate: int) -> Samples:
     return converter.convert(raw).data.numpy()
 
 
-def _blocks(demuxer: Any, block_size: int) -> Iterator[Block]:
+def _blocks(demuxer: Any, block_size: int) -> Iterator[StampedBlock]:
     from torchcodec.decoders import AudioConverter
 
     decoder = demuxer.streams[0].make_decoder()
@@ -145,14 +154,18 @@ def _blocks(demuxer: Any, block_size: int) -> Iterator[Block]:
     while not done:
         with torch.jit.optimized_execution(False):
             runs, read, failed, draining, done = compiled_loop()(
-                demuxer._handle, decoder._handle, block_size, draining
+                demuxer._handle,
+                decoder._handle,
+                block_size,
+                BLOCK_DRIFT_SECONDS,
+                draining,
             )
         packets, failures = packets + read, failures + failed
-        for data, rate in runs:
+        for data, rate, start in runs:
             if data.dtype == torch.float32:
-                yield data.numpy(), rate
+                yield data.numpy(), rate, start
             else:
-                yield _convert(AudioConverter(), data, rate), rate
+                yield _convert(AudioConverter(), data, rate), rate, start
     check_damage(packets, failures)
 
 
@@ -181,12 +194,15 @@ def load(
     source: AudioSource, sr: float | None, mono: bool, limits: AudioLimits
 ) -> tuple[Samples, int]:
     compiled_loop()
-    size = limits.block_size
+    encoded, size = read_source(source), limits.block_size
+    check_format(encoded)
     with ExitStack() as files:
-        demuxer = _open(read_source(source), files)
+        demuxer = _open(encoded, files)
+        check_format(encoded, demuxer.streams[0].metadata.codec)
         try:
-            blocks = at_rate(_blocks(demuxer, size), sr, _resample, size)
-            audio, rate = gather(blocks, mono, limits)
+            blocks = on_the_clock(_blocks(demuxer, size), encoded, size)
+            blocks = at_rate(blocks, sr, _resample, size)
+            audio, rate = gather(blocks, mono, limits, Downmix(encoded))
         except RuntimeError as error:
             # The message ends with the cause, after a place in torchcodec's source.
             cause = str(error).strip().splitlines()[-1].rpartition(", /")[2]

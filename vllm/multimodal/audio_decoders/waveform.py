@@ -2,8 +2,8 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Gather a backend's blocks of samples into one waveform, within the limits.
 
-Only decoded samples count. Stated lengths and timestamps are never consulted:
-they are often absent, estimated or offset, and a file can forge them.
+Only the blocks' samples count. A stated length is never consulted: it is often
+absent or estimated, and a file can forge it.
 """
 
 import math
@@ -95,10 +95,17 @@ def at_rate(
                 keep = max(keep - samples.shape[1], 0)
 
 
+def average(samples: Samples, out: Samples) -> None:
+    np.mean(np.ascontiguousarray(samples), axis=0, out=out)
+
+
 def gather(
-    blocks: Iterable[Block], mono: bool, limits: AudioLimits
+    blocks: Iterable[Block],
+    mono: bool,
+    limits: AudioLimits,
+    mix: Callable[[Samples, Samples], None] = average,
 ) -> tuple[Samples, int]:
-    """Join `blocks`, all of one rate. With `mono`, average their channels."""
+    """Join `blocks`, all of one rate. With `mono`, `mix` makes one channel of each."""
     # Pages that are never written cost nothing, and no joining copy is needed.
     reserved = min(limits.max_decode_bytes or 256 * MiB_bytes, 4 * GiB_bytes)
     buffer = np.empty(reserved // _SAMPLE_BYTES, np.float32)
@@ -119,7 +126,7 @@ def gather(
         if len(samples) == rows:
             out[:] = samples
         else:
-            np.mean(np.ascontiguousarray(samples), axis=0, out=out[0])
+            mix(samples, out[0])
     if not length:
         raise UnreadableAudioError("it holds no audio samples")
 
