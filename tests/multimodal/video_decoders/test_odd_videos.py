@@ -6,6 +6,7 @@ import io
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
@@ -123,7 +124,7 @@ def test_the_container_overrules_the_stream_and_a_turn_comes_first(backend):
     with offering_frame_fit(lambda: FrameFit(lambda *_: (96, 40), "bilinear")):
         loader = VideoMediaIO(ImageMediaIO(), 2, **backend)
     small = FrameOutput(96, 40, "bilinear").resize(load(data, [0], **backend)[0][0])
-    assert_close(np.asarray(loader.load_bytes(data)[0][0]), small)
+    assert_close(torch.as_tensor(loader.load_bytes(data)[0][0]).cpu().numpy(), small)
 
 
 @pytest.mark.parametrize("ratio", ["1280/1281", "1000/1"])

@@ -169,6 +169,7 @@ def test_unusual_mpeg4_is_kept_from_nvdec(options, tool):
     ("codec", "bf", "near", "far", "cause"),
     [
         ("mpeg4", 0, 14, 15, "far from its keyframe"),
+        ("mpeg2video", 0, 14, 15, "far from its keyframe"),
         ("mpeg2video", 1, 27, 29, "far from its keyframe"),
         ("mpeg4", 2, 3, 4, "MPEG-4 with B-frames"),
     ],

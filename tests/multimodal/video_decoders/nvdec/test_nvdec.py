@@ -315,7 +315,7 @@ def test_after_the_warm_up_no_clip_compiles_a_kernel_or_builds_a_decoder(monkeyp
 @pytest.mark.parametrize("size", [(1920, 1920), (3840, 2176)])
 def test_a_decoder_takes_no_more_memory_than_it_is_charged(codec, size):
     job = Job(build_index(encode(codec)), lambda t, _: Sample(t.source, [3], t))
-    capacity, stream = Capacity(codec, 1, 8, *size, 10), torch.cuda.Stream()
+    capacity, stream = Capacity(codec, 1, 8, *size, 12), torch.cuda.Stream()
     decoders, free = [], []
     for _ in range(3):
         decoders.append(nvdec.NvDecoder(job.index.format, stream, capacity))

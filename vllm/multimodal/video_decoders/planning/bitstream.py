@@ -58,6 +58,9 @@ class Bitstream:
     is_parsed = False
     """Whether the flags come from the packets' own headers."""
 
+    tells_reordering = False
+    """Whether `may_reorder` overrules a decoder that always delays its pictures."""
+
     preferred_transfer: int | None = None
     """What a message says in place of the header's transfer, as HLG broadcasts do."""
 

@@ -198,7 +198,8 @@ def _index(
     packets: Packets,
 ) -> VideoIndex:
     has_false_keyframes = _has_false_keyframes(stream, packets, bitstream)
-    may_reorder = bitstream.may_reorder or format_.reorder_depth > 0
+    is_delayed = format_.reorder_depth > 0 and not bitstream.tells_reordering
+    may_reorder = bitstream.may_reorder or is_delayed
     # AVI stores no display times; FFmpeg's are guesses.
     is_guessed = may_reorder and format_.container == "avi"
     order = None if is_guessed else display_order(packets, may_reorder)
