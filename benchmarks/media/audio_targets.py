@@ -95,7 +95,8 @@ def time_our_loaders(track: Path, args: argparse.Namespace) -> Row:
     media.add_cli_args(parser)
     options = parser.parse_args(bench_arguments(track, args))
     media._prepare_process()
-    return by_backend([media._run_backend(b, [track], options)[0] for b in BACKENDS])
+    workloads = [(track.name, [track])]
+    return by_backend([media._run_backend(b, workloads, options)[0] for b in BACKENDS])
 
 
 def time_server(server: Server, backend: str, tracks: list[Path], clients: int) -> Row:

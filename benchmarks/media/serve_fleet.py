@@ -73,8 +73,8 @@ def run_arm(server: Server, name: str, arm: str, args: argparse.Namespace) -> Ro
 
 
 def run(args: argparse.Namespace, scratch: Path, stack: ExitStack) -> None:
-    maker = [sys.executable, HERE / "make_model.py", args.model, scratch / "model"]
-    subprocess.run(maker, check=True)
+    maker = [sys.executable, str(HERE / "make_model.py"), args.model]
+    subprocess.run([*maker, str(scratch / "model")], check=True)
     install_ready_made_plugin(scratch)
     stack.enter_context(mps(scratch))
     folders = {"ours": None, "stock": args.stock, "other": args.other}

@@ -31,12 +31,12 @@ def add_cameras_and_phones(c: Corpus) -> None:
     data = c.encode(
         draw(45, 352, 288), "-c:v h263 -q:v 2", "3gp", rate="15", matrix=None
     )
-    c.video("old_phone.3gp", "H.263", data, count=45, fps=15, size=(352, 288))
+    c.video("old_phone.3gp", "H.263, at 12:11", data, count=45, fps=15, size=(384, 288))
     fields = "-flags +ildct+ilme -mpegts_m2ts_mode 1"
     data = c.encode(draw(75), f"{B_FRAMES} {fields}", "mpegts", rate="25")
     c.video("camcorder.mts", "interlaced AVCHD", data, count=75, fps=25)
     data = c.encode(draw(10, 720, 576), "-c:v dvvideo", "avi", rate="25", matrix=None)
-    c.video("dv.avi", "DV tape", data, count=10, fps=25, size=(720, 576))
+    c.video("dv.avi", "DV tape, at 16:15", data, count=10, fps=25, size=(768, 576))
     data = c.encode(clip, "-c:v mpeg4 -q:v 2 -bf 2 -vtag XVID", "avi", matrix=None)
     c.video("xvid_b_frames.avi", "MPEG-4 part 2 with B-frames", data)
 
