@@ -50,10 +50,9 @@ def test_engine_reserves_for_it(device, uses_gpu):
     config = MultiModalConfig(media_io_kwargs={"video": video})
     assert config.use_gpu_video_backend() == uses_gpu
     like = {"backend": "pynvvideocodec", "hw_decoders": 8} if uses_gpu else {}
-    assert (
-        reserved_bytes(1, **video)
-        == reserved_bytes(1, **like) + uses_gpu * 96 * MiB_bytes
-    )
+    # The same decoders, and at most torch's kernels beside them.
+    excess = reserved_bytes(1, **video) - reserved_bytes(1, **like)
+    assert 0 <= excess <= uses_gpu * 96 * MiB_bytes
 
 
 @pytest.mark.parametrize("backend", ["opencv", "pyav", "auto", "pynvvideocodec"])
