@@ -15,10 +15,13 @@ from typing import BinaryIO
 from urllib.parse import urlsplit
 from urllib.request import urlopen
 
+import numpy as np
+
 from vllm import envs
 from vllm.utils.mem_constants import GiB_bytes
 
 from ..sources.file_faults import UNKNOWN_FORMAT, why_not_media, why_unopenable
+from ..sources.mp4_boxes import has_encrypted_track
 from .formats import has_signature, is_certain, without_junk
 from .labels import with_header
 
@@ -100,8 +103,16 @@ def read_source(source: AudioSource) -> Encoded:
     return _recognised(source.read(), name=str(getattr(source, "name", "")))
 
 
+def _is_encrypted(encoded: Encoded) -> bool:
+    if isinstance(encoded, bytes):
+        return has_encrypted_track(memoryview(encoded), "audio")
+    return has_encrypted_track(np.memmap(encoded, mode="r").data, "audio")
+
+
 def check_format(encoded: Encoded, codec: str | None = None) -> None:
     """Refuse a file at whose format FFmpeg could only guess, as `is_certain` tells."""
+    if _is_encrypted(encoded):
+        raise ValueError("Invalid or unsupported audio data: it is encrypted.")
     if isinstance(encoded, str):
         if FFMPEG_SUFFIX.search(encoded) or not LIBSNDFILE_SUFFIX.search(encoded):
             return  # It has a header, or a name that FFmpeg knows.

@@ -18,6 +18,7 @@ from av.stream import Disposition
 from vllm import envs
 from vllm.multimodal.prepare.fit import Size
 from vllm.multimodal.sources.file_faults import why_not_media, why_unopenable
+from vllm.multimodal.sources.mp4_boxes import has_encrypted_track
 
 from ..base import check_frame_pixel_limit
 from .rotation import stated_matrix
@@ -25,7 +26,6 @@ from .sequence_header import HLG, PQ, UNTAGGED
 from .track_headers import (
     NO_MARGINS,
     Margins,
-    has_encrypted_mp4_video,
     stated_margins,
 )
 
@@ -254,7 +254,7 @@ def open_video(data: bytes, probe: bool = True) -> Iterator[Any]:
     """
     if cause := why_not_media(data):
         raise InvalidVideoError(cause)
-    if has_encrypted_mp4_video(data):
+    if has_encrypted_track(memoryview(data), "video"):
         raise InvalidVideoError(_ENCRYPTED)
     # Playlists and concat lists name other files; none may be opened.
     options = {"protocol_whitelist": "none"}

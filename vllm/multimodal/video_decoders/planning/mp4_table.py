@@ -7,16 +7,16 @@ long clip outweighs decoding the sample. The table (ISO/IEC 14496-12, 8.6 and 8.
 is read as arrays, and used only if FFmpeg's own reading of it agrees.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
+from vllm.multimodal.sources.mp4_boxes import child_boxes, find_box
+
 from .bitstream import Ints
 
-_MAX_BOXES = 1024
 # An edit hides packets at the ends, no further in than pictures are reordered.
 _CHECKED_AT_EACH_END = 20
 
@@ -28,26 +28,6 @@ class SampleTable:
     stamps: Ints
     durations: Ints
     is_keyframe: npt.NDArray[np.bool_]
-
-
-def child_boxes(parent: memoryview, kind: bytes) -> Iterator[memoryview]:
-    """The content of each child box of one kind."""
-    at = 0
-    for _ in range(_MAX_BOXES):
-        size, start = int.from_bytes(parent[at : at + 4]), at + 8
-        if size == 1:
-            size, start = int.from_bytes(parent[at + 8 : at + 16]), at + 16
-        if at + size < start:
-            return
-        if parent[at + 4 : at + 8] == kind:
-            yield parent[start : at + size]
-        at += size
-
-
-def find_box(parent: memoryview, path: bytes) -> memoryview:
-    for kind in path.split(b"/"):
-        parent = next(child_boxes(parent, kind), parent[:0])
-    return parent
 
 
 def _entry_count(table: memoryview) -> int:

@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from .mp4_table import find_box, find_track
+from vllm.multimodal.sources.mp4_boxes import find_box
+
+from .mp4_table import find_track
 from .track_headers import UNREADABLE, elements, matroska_video
 
 Matrix = tuple[float, ...]

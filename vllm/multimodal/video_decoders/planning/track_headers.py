@@ -9,7 +9,9 @@ from fractions import Fraction
 from itertools import islice
 from typing import Any
 
-from .mp4_table import child_boxes, find_box, find_track
+from vllm.multimodal.sources.mp4_boxes import DESCRIPTIONS, find_box
+
+from .mp4_table import find_track
 
 Margins = tuple[int, int, int, int]
 """The columns and rows that are cut from the left, top, right and bottom."""
@@ -22,7 +24,6 @@ _MAX_ELEMENTS = 1024
 # Matroska's element ids (RFC 9559, 5.1).
 _SEGMENT, _TRACKS, _TRACK_ENTRY, _VIDEO = 0x18538067, 0x1654AE6B, 0xAE, 0xE0
 _CROPS = (0x54CC, 0x54BB, 0x54DD, 0x54AA)
-_DESCRIPTIONS = b"mdia/minf/stbl/stsd"
 # The size of a visual sample entry's own fields (ISO/IEC 14496-12, 12.1.3).
 _ENTRY_FIELD_BYTES = 78
 
@@ -49,7 +50,7 @@ def matroska_video(file: memoryview, stream: Any) -> memoryview:
 
 
 def _clean_aperture(file: memoryview, stream: Any) -> Margins:
-    entry = find_box(find_track(file, stream.id), _DESCRIPTIONS)[8:]
+    entry = find_box(find_track(file, stream.id), DESCRIPTIONS)[8:]
     entry = entry[8 : int.from_bytes(entry[:4])]
     aperture = find_box(entry[_ENTRY_FIELD_BYTES:], b"clap")
     width, height, x, y = (Fraction(*n) for n in struct.iter_unpack(">iI", aperture))
@@ -70,12 +71,3 @@ def stated_margins(data: bytes, stream: Any) -> Margins:
             left, top, right, bottom = map(int.from_bytes, crops)
             return left, top, right, bottom
     return NO_MARGINS
-
-
-def has_encrypted_mp4_video(data: bytes) -> bool:
-    tracks = child_boxes(find_box(memoryview(data), b"moov"), b"trak")
-    return any(
-        find_box(find_box(track, _DESCRIPTIONS)[8:], kind)
-        for track in tracks
-        for kind in (b"encv", b"drmi")
-    )
