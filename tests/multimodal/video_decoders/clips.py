@@ -4,8 +4,9 @@
 
 import base64
 import io
+import os
 import struct
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 
 import av
@@ -35,7 +36,18 @@ def picture(number, width, height):
     return rgb
 
 
+@contextmanager
+def keeping_the_scheduler():
+    """As root, SVT-AV1 makes its caller a real-time thread, which starves others."""
+    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, policy, priority)
+
+
 @cache
+@keeping_the_scheduler()
 def encode(
     codec="h264",
     container="mp4",

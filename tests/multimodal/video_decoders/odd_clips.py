@@ -10,7 +10,7 @@ import av
 import numpy as np
 import regex as re
 
-from .clips import X265, encode, picture
+from .clips import X265, encode, keeping_the_scheduler, picture
 
 FLV_HEAD = b"FLV\x01\x01\x00\x00\x00\x09\x00\x00\x00\x00"
 # From ITU-R BT.2087, for linear light.
@@ -34,6 +34,7 @@ def hdr_signal(rgb, transfer):
     return np.where(scene <= 1 / 12, np.sqrt(3 * scene), bright)
 
 
+@keeping_the_scheduler()
 def hdr_clip(colours, transfer, codec="libx265", container="mp4", params="", **options):
     """A still clip, with a stripe of 32 pixels for each SDR colour."""
     red, _, blue = (signal := hdr_signal(colours, transfer)).T
