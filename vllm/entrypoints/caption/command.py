@@ -59,7 +59,8 @@ def _run(args: argparse.Namespace, stack: ExitStack) -> int:
     if args.report:
         from .report import write_report
 
-        write_report(args.report, output.path.name, output.records(), args.report_clips)
+        records, title = map(ledger.as_current, output.records()), output.path.name
+        write_report(args.report, title, records, args.report_clips, ledger.locate)
         say(f"Report: {args.report}")
     _, failed, pending = ledger.counts()
     return 2 if pending else 1 if failed else 0

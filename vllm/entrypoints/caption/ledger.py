@@ -5,8 +5,11 @@
 import re
 import sqlite3
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from vllm.utils.url_secrets import without_secrets
+
+from .identity import may_have_moved, without_credentials
 from .job import CaptionError, Clip, Job
 from .output import Output
 from .record import Record, schema_digest
@@ -39,18 +42,37 @@ class Ledger:
         # SQLite gives an empty name a temporary file, which it unlinks at once.
         self._db = sqlite3.connect("")
         self._db.execute(_SCHEMA)
+        self._shared: set[str] = set()
+        """The ids that several URLs would have, were it not for their tokens."""
         for clip in clips:
-            added = self._db.execute(
-                "INSERT OR IGNORE INTO clips (id, path, prompt) VALUES (?, ?, ?)",
-                (clip.id, clip.path, clip.prompt),
+            self._add(replace(clip, id=self._id_for(clip.id)))
+
+    def _id_for(self, given: str) -> str:
+        id_ = without_credentials(given)
+        apart = without_credentials(given, keep_apart=True)
+        if id_ != apart and (other := self._get(id_)):
+            its_own = without_credentials(other.path, keep_apart=True)
+            if its_own != apart and id_ == without_credentials(other.path):
+                self._shared.add(id_)
+                self._db.execute("UPDATE clips SET id = ? WHERE id = ?", (its_own, id_))
+        return apart if id_ in self._shared else id_
+
+    def _add(self, clip: Clip) -> None:
+        added = self._db.execute(
+            "INSERT OR IGNORE INTO clips (id, path, prompt) VALUES (?, ?, ?)",
+            (clip.id, clip.path, clip.prompt),
+        )
+        if added.rowcount or (other := self._get(clip.id)) is None:
+            return
+        paths = [without_credentials(c.path, keep_apart=True) for c in (other, clip)]
+        if paths[0] != paths[1]:
+            raise CaptionError(
+                f"{paths[0]} and {paths[1]} both have the id {clip.id!r}"
             )
-            if not added.rowcount and (other := self._get(clip.id)) != clip:
-                assert other is not None
-                raise CaptionError(
-                    f"{clip.path} is listed with two prompts. Give each row its own id"
-                    if other.path == clip.path
-                    else f"{other.path} and {clip.path} both have the id {clip.id!r}"
-                )
+        if other.prompt != clip.prompt:
+            raise CaptionError(
+                f"{paths[0]} is listed with two prompts. Give each row its own id"
+            )
 
     def close(self) -> None:
         self._db.close()
@@ -60,6 +82,22 @@ class Ledger:
         row = self._db.execute(query, (id_,)).fetchone()
         return Clip(*row) if row else None
 
+    def as_current(self, record: Record) -> Record:
+        """A stored record as it would be written now. Release 4 wrote credentials."""
+        id_ = without_credentials(record.id)
+        if id_ in self._shared:
+            id_ = without_credentials(record.id, keep_apart=True)
+        path, error = without_credentials(record.path), record.error
+        if (id_, path, error) == (record.id, record.path, None):
+            return record
+        return replace(
+            record, id=id_, path=path, error=error and without_secrets(error)
+        )
+
+    def locate(self, record: Record) -> str:
+        """Where the record's clip can be read now."""
+        return (self._get(record.id) or record).path
+
     def _conflict(self, job: Job, record: Record) -> str | None:
         """Why `job` could not have written `record`."""
         clip = self._get(record.id)
@@ -67,8 +105,9 @@ class Ledger:
             return f"the model {record.model}, not {job.model}"
         if record.schema_sha256 != schema_digest(job.json_schema):
             return "another --json-schema"
-        if clip and clip.path != record.path:
-            return f"{record.path} under the id {record.id!r}, not {clip.path}"
+        path = without_credentials(clip.path) if clip else record.path
+        if path != record.path and not may_have_moved(record.path, path):
+            return f"{record.path} under the id {record.id!r}, not {path}"
         prompt = job.prompt_for(clip) if clip else job.prompt
         if record.prompt != prompt and (clip or record.prompt_source == "command"):
             return f"the prompt {record.prompt!r}, not {prompt!r}"
@@ -86,7 +125,7 @@ class Ledger:
             return retry_failed or self._conflict(job, record) is not None
 
         has_retries = False
-        for record in output.records():
+        for record in map(self.as_current, output.records()):
             if record.error is None and (conflict := self._conflict(job, record)):
                 raise CaptionError(
                     f"{output.path} holds results of {conflict}. Use another output"
@@ -97,7 +136,7 @@ class Ledger:
                 self.tick(record)
         output.mend()
         if has_retries:
-            output.remove(is_retried)
+            output.remove(lambda record: is_retried(self.as_current(record)))
 
     def tick(self, record: Record) -> None:
         query = "UPDATE clips SET done = 1, cause = ? WHERE id = ?"
@@ -129,4 +168,7 @@ class Ledger:
             "SELECT cause, count(*), min(path) FROM clips WHERE cause IS NOT NULL "
             "GROUP BY cause ORDER BY count(*) DESC, cause"
         )
-        return (Cause(*row) for row in self._db.execute(query))
+        return (
+            Cause(text, clips, without_credentials(path))
+            for text, clips, path in self._db.execute(query)
+        )

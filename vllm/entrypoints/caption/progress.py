@@ -9,6 +9,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from vllm.utils.url_secrets import without_secrets
+
 from .ledger import Ledger
 from .record import Record
 
@@ -16,7 +18,7 @@ _CAUSES_SHOWN = 10
 
 
 def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    print(without_secrets(text), file=sys.stderr, flush=True)
 
 
 def tell_skipped(skipped: Counter[str]) -> None:

@@ -11,6 +11,9 @@ import json
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
+from vllm.utils.url_secrets import without_secrets
+
+from .identity import without_credentials
 from .job import Clip, Job
 
 FORMAT_VERSION = 1
@@ -46,9 +49,11 @@ class Record:
 
     @classmethod
     def of(cls, job: Job, clip: Clip, **outcome: Any) -> "Record":
+        if outcome.get("error"):
+            outcome["error"] = without_secrets(outcome["error"])
         return cls(
             id=clip.id,
-            path=clip.path,
+            path=without_credentials(clip.path),
             model=job.model,
             prompt=job.prompt_for(clip),
             prompt_source="manifest" if clip.prompt else "command",

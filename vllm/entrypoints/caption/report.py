@@ -6,7 +6,7 @@ import base64
 import io
 import json
 import random
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +18,7 @@ from vllm import envs
 from vllm.connections import global_http_connection
 from vllm.multimodal.loading.video_info import describe_video
 from vllm.multimodal.video import VideoBackend
+from vllm.utils.url_secrets import without_secrets
 
 from .job import CaptionError, local_file
 from .record import Record
@@ -122,14 +123,14 @@ def _read(path: str) -> bytes:
     )
 
 
-def _thumbnails(record: Record) -> list[tuple[str, str]] | str:
+def _thumbnails(path: str) -> list[tuple[str, str]] | str:
     """Each frame's time and JPEG, or why there are none."""
     try:
         frames, metadata = VideoBackend.load_bytes(
-            _read(record.path), num_frames=_FRAMES, backend="pyav"
+            _read(path), num_frames=_FRAMES, backend="pyav"
         )
     except Exception as error:
-        return str(error)
+        return without_secrets(str(error))
     thumbnails = []
     for frame, time in zip(frames, describe_video(metadata).timestamps or []):
         image, jpeg = Image.fromarray(frame), io.BytesIO()
@@ -156,8 +157,14 @@ def _facts(record: Record) -> str:
     return " · ".join(str(fact) for fact in facts if fact)
 
 
-def write_report(page: Path, title: str, records: Iterable[Record], size: int) -> None:
-    """Show up to `size` captions, and as many failures."""
+def write_report(
+    page: Path,
+    title: str,
+    records: Iterable[Record],
+    size: int,
+    locate: Callable[[Record], str] = lambda record: record.path,
+) -> None:
+    """Show up to `size` captions, and as many failures. `locate` finds their clips."""
     captioned, failed, prompt = _Sample(size), _Sample(size), None
     for record in records:
         (captioned if record.error is None else failed).offer(record)
@@ -166,7 +173,8 @@ def write_report(page: Path, title: str, records: Iterable[Record], size: int) -
     for sample in (captioned, failed):
         sample.records.sort(key=lambda record: (record.path, record.id))
     with ThreadPoolExecutor(4) as pool:
-        rows = list(zip(captioned.records, pool.map(_thumbnails, captioned.records)))
+        pictures = pool.map(_thumbnails, map(locate, captioned.records))
+        rows = list(zip(captioned.records, pictures))
     html = jinja2.Template(_PAGE, autoescape=True, trim_blocks=True).render(
         title=title,
         prompt=prompt,
