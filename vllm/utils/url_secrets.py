@@ -7,7 +7,7 @@ import regex as re
 
 _USER = re.compile(r"(?<=://)[^/\s]*@")
 # The `requests` library shows a URL without its scheme and host.
-_QUERY = re.compile(r"""(?<=/[^\s?]{0,2048})\?[^\s"]*[^\s'".,:)]""")
+_QUERY = re.compile(r"""\?(?<=/[^\s?]*\?)[^\s"]*[^\s'".,:)]""")
 
 
 def without_secrets(text: str) -> str:
