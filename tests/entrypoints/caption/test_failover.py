@@ -145,6 +145,8 @@ def test_requests_that_two_replicas_failed_take_turns(port, pool):
 
     replies = pool.map(status, [port] * len(texts), texts)
     until(lambda: given_to(first, second, last) == set(texts))
+    # nginx may have spread them unevenly, and the first must have enough to pass on.
+    last, second, first = sorted((first, second, last), key=lambda p: len(given_to(p)))
     os.kill(first, signal.SIGKILL)
     until(lambda: given_to(second, last) == set(texts))
     twice = given_to(first) & given_to(second)
