@@ -184,6 +184,22 @@ def test_a_decoder_that_cannot_be_built_leaks_nothing():
         rig.decode()
 
 
+def test_no_helper_starts_once_one_has_failed(monkeypatch):
+    rig, started, start = Rig(slots=2), [], threading.Thread.start
+
+    def start_and_finish(helper):
+        started.append(helper)
+        assert len(started) < 3
+        start(helper)
+        helper.join()
+
+    rig.build = lambda *_: 1 / 0
+    monkeypatch.setattr(threading.Thread, "start", start_and_finish)
+    with pytest.raises(ZeroDivisionError):
+        rig.decode()
+    assert len(started) == 1
+
+
 def test_a_missing_picture_is_noticed():
     rig = Rig(slots=1)
     rig.flushes = False

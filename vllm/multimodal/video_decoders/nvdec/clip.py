@@ -159,7 +159,7 @@ class NvdecClip:
 
     def _recruit(self) -> None:
         memory, choice = self._memory, self._choice
-        while self._runs:
+        while self._runs and not self._errors:
             slot = self._pool.borrow_spare(
                 choice.need, self._may_replace, choice.num_bytes
             )
