@@ -43,11 +43,12 @@ class Sample:
             rows[frame].append(row)
         return rows
 
-    def reserve(self, format_: StreamFormat) -> FrameOutput:
+    def reserve(self, format_: StreamFormat, count: int | None = None) -> FrameOutput:
+        """`count` is for a backend that holds fewer frames than were chosen."""
         total = self.source.total_frames_num
         size = format_.upright_size
         check_frame_pixel_limit(size[1], size[0])
-        return reserve_frames(len(self.frames), total, size, self.context)
+        return reserve_frames(count or len(self.frames), total, size, self.context)
 
     def result(
         self, frames: Any, backend: str, valid: list[int] | None = None

@@ -10,14 +10,8 @@ import numpy as np
 from vllm.multimodal.loading.stages import note_packets, stage
 from vllm.multimodal.loading.waits import stop_if_cancelled
 from vllm.multimodal.prepare.cpu_fit import as_shown
-from vllm.multimodal.prepare.fit import reserve_frames
 
-from ..base import (
-    BackendRefusal,
-    DecodedVideo,
-    VideoTargetMetadata,
-    check_frame_pixel_limit,
-)
+from ..base import BackendRefusal, DecodedVideo, VideoTargetMetadata
 from ..fallback import decode_or_fall_back
 from ..job import make_sampler
 from ..limits import check_decode_work
@@ -100,9 +94,7 @@ def decode_opencv_indexed(
         wanted, total = set(sample.frames), sample.source.total_frames_num
         work = int(np.max(index.frame_packets[list(wanted)])) + 1
         check_decode_work(work, format_.width, format_.height, len(data))
-        size = format_.upright_size
-        check_frame_pixel_limit(size[1], size[0])
-        output = reserve_frames(len(wanted), total, size, sample.context)
+        output = sample.reserve(format_, len(wanted))
         try:
             capture = OpenCVVideoBackendMixin.open_video_capture(data)
         except ValueError:
