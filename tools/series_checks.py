@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Prove that the series works in order, and each patch with only what it needs."""
 
-import importlib
+import importlib.util
 import multiprocessing
 import os
 import re
@@ -31,11 +31,24 @@ transformers.processing_utils xgrammar
 _BUILT_FILES = ("_version.py", "_C_AVX2.abi3.so")
 _NAME_ERRORS = "attr-defined|call-arg|import-not-found|name-defined|syntax"
 _NO_TESTS_SELECTED = 5
+_IMPORT = re.compile(r"(?m)^(?:from|import) [^(\n]*(?:\([^)]*\))?")
 
 
 def _sources(patches: Iterable[Patch]) -> list[str]:
     paths = {path for patch in patches for path in patch.paths}
     return sorted(path for path in paths if re.fullmatch(r"vllm/.+\.py", path))
+
+
+def _at_risk(folder: Path, sources: list[str], patch: Patch) -> list[str]:
+    """Those of `sources` that `patch` edits, or that import one of those by name."""
+    edited = _sources([patch])
+    names = {Path(path.removesuffix("/__init__.py")).stem for path in edited}
+
+    def imports_one(path: str) -> bool:
+        statements = _IMPORT.findall((folder / path).read_text())
+        return not names.isdisjoint(re.findall(r"\w+", " ".join(statements)))
+
+    return [path for path in sources if path in edited or imports_one(path)]
 
 
 def _import_fault(folder: Path, sources: list[str]) -> str | None:
@@ -72,11 +85,17 @@ def check(
             git(folder, "am", "--keep-non-patch", str(exported))
             if not imports:
                 continue
-            name, sources = series[count - 1].name, _sources(series[:count])
+            patch, sources = series[count - 1], _sources(series[:count])
+            # Python misses an edit that keeps a file's size and its time, in seconds.
+            for path in _sources([patch]):
+                compiled = importlib.util.cache_from_source(str(folder / path))
+                Path(compiled).unlink(missing_ok=True)
+            if count < len(series):
+                sources = _at_risk(folder, sources, patch)
             with ProcessPoolExecutor(1, forks) as fresh:
                 if fault := fresh.submit(_import_fault, folder, sources).result():
-                    raise SeriesError(f"Imports fail after {name}:\n{fault}")
-            print(f"{name}: round-trips, applies and imports", flush=True)
+                    raise SeriesError(f"Imports fail after {patch.name}:\n{fault}")
+            print(f"{patch.name}: round-trips, applies and imports", flush=True)
 
 
 def _unknown_names(folder: Path, sources: list[str]) -> set[str]:
@@ -89,7 +108,12 @@ def _unknown_names(folder: Path, sources: list[str]) -> set[str]:
     if not done.stdout:
         raise SeriesError(f"mypy did not run: {done.stderr}")
     errors = rf"(?m)^(.+?):\d+: error: (.+\[(?:{_NAME_ERRORS})\])$"
-    return {f"{path}: {text}" for path, text in re.findall(errors, done.stdout)}
+    return {
+        f"{path}: {text}"
+        for path, text in re.findall(errors, done.stdout)
+        # No library is visible here, so only vLLM's own modules can be missing.
+        if not text.endswith("[import-not-found]") or '"vllm.' in text
+    }
 
 
 def _test_fault(folder: Path, patch: Patch) -> str | None:

@@ -41,6 +41,17 @@ def test_check_notices_a_broken_import(tree, tmp_path):
         check(tree.root, tmp_path / "check")
 
 
+@pytest.mark.parametrize(
+    "text", ["from .extra import x\n", "from . import (\n    extra,\n)\nextra.x\n"]
+)
+def test_check_notices_a_break_that_a_later_patch_mends(tree, tmp_path, text):
+    add_patch(tree, "Use", {"vllm/user.py": text}, [FIRST])
+    add_patch(tree, "Break", {"vllm/extra.py": "y = 1\n"}, [FIRST])
+    add_patch(tree, "Mend", {"vllm/extra.py": "x = 2\n"}, ["0003-break.patch"])
+    with pytest.raises(SeriesError, match="Imports fail after 0003"):
+        check(tree.root, tmp_path / "check")
+
+
 def test_no_edit_is_lost(tree):
     ours, in_tree = tree.root / "vllm/extra.py", tree.path / "vllm/extra.py"
     ours.write_text("x = 2\n")
