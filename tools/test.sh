@@ -32,10 +32,20 @@ unpack_nginx() {
   nginx -v &>/dev/null || { echo "error: the tests need nginx on PATH" >&2; exit 1; }
 }
 
+# conda-forge's MinIO checks signatures as S3 does. Without it, the tests start moto.
+install_minio() {
+  micromamba create -qy -p "$CACHE/minio" --override-channels -c conda-forge minio-server
+}
+
 prepare_our_tests() {
   prepare_tests
   need espeak-ng command -v espeak-ng
+  need chromium command -v chromium
   PATH=$PATH:/usr/sbin nginx -v &>/dev/null || unpack_nginx
+  if command -v micromamba >/dev/null; then
+    [[ -x $CACHE/minio/bin/minio ]] || install_minio >&2 || true
+    ln -sf "$CACHE/minio/bin/minio" "$VENV/bin/"
+  fi
   use_cpu_engine
 }
 
