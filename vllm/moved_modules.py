@@ -13,6 +13,16 @@ from types import ModuleType
 
 # Both sides of the table are relative to the package in its key.
 _MOVES = {
+    "vllm.entrypoints.caption": {
+        "budget": "runners.budget",
+        "client": "runners.client",
+        "endpoint": "runners.endpoint",
+        "manifests": "inputs.manifests",
+        "output": "outputs.jsonl",
+        "ray_runner": "runners.ray_runner",
+        "report": "outputs.report",
+        "request": "requests",
+    },
     "vllm.multimodal": {
         "file_faults": "sources.file_faults",
         "frame_arena": "gpu.arena",

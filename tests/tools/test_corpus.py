@@ -93,6 +93,16 @@ def test_video_on_the_gpu(corpus, monkeypatch, options, decoder):
     assert decoders == dict.fromkeys(decoders, decoder)
 
 
+@pytest.mark.gpu
+def test_video_on_deepstream(corpus):
+    pytest.importorskip("nvidia.deepstream_videodecode")
+    results, wrong = judge(corpus, "video", {"backend": "deepstream"})
+    assert not wrong
+    taken = [n for n, r in results.items() if getattr(r, "decoder", "") == "deepstream"]
+    print(f"DeepStream decoded {len(taken)} of {len(results)}")
+    assert {"h264_bt709.mp4", "rotate_90.mp4", "edit_list.mp4"} <= set(taken)
+
+
 @pytest.mark.parametrize("backend", ["auto", "torchcodec", "pyav"])
 def test_audio(corpus, backend):
     results, wrong = judge(corpus, "audio", {"audio_backend": backend})

@@ -26,6 +26,7 @@ from vllm.utils.url_secrets import without_secrets
             "at 'https://host/a.mp4?...'.",
         ),
         ("with url: /a.mp4?t=1 (Caused by", "with url: /a.mp4?... (Caused by"),
+        ("http://h/a b.mp4?n=c d&sig=e (gone)", "http://h/a b.mp4?... (gone)"),
         ("Is it a/b? Mail me@host. Why?No.", "Is it a/b? Mail me@host. Why?No."),
     ],
 )

@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Time one loader on one workload: alone, and then under load."""
 
+import math
 import os
 import statistics
 import threading
@@ -44,11 +45,13 @@ def time_loader(
 
     with ThreadPoolExecutor(concurrency) as threads:
 
-        def in_parallel(seconds: float) -> list[float]:
+        def in_parallel(seconds: float, at_least: int = 1) -> list[float]:
             deadlines = [time.perf_counter() + seconds] * concurrency
-            return [ms for part in threads.map(repeat, deadlines) for ms in part]
+            parts = threads.map(repeat, deadlines, [at_least] * concurrency)
+            return [ms for part in parts for ms in part]
 
-        in_parallel(0)  # Builds each thread's and each decoder's state.
+        # Builds each thread's state, and the decoders that each kind of file needs.
+        in_parallel(0, math.ceil(files / concurrency))
         alone = repeat(time.perf_counter() + seconds / 4, at_least=max(3, files))
         start, cpu_start = time.perf_counter(), time.process_time()
         loaded = in_parallel(seconds)

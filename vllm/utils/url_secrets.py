@@ -6,8 +6,12 @@ import aiohttp
 import regex as re
 
 _USER = re.compile(r"(?<=://)[^/\s]*@")
-# The `requests` library shows a URL without its scheme and host.
-_QUERY = re.compile(r"""\?(?<=/[^\s?]*\?)[^\s"]*[^\s'".,:)]""")
+# The `requests` library shows a URL without its scheme and host. People leave spaces in
+# a URL's path and in its fields.
+_QUERY = re.compile(
+    r"""\?(?:(?<=/[^\s?]*\?)|(?=[\w-]+=))"""
+    r"""(?:[^\s"]* [^\n"?&]{0,200}&(?=[\w-]+=))*[^\s"]*[^\s'".,:)]"""
+)
 
 
 def without_secrets(text: str) -> str:

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from vllm.entrypoints.caption import client
+from vllm.entrypoints.caption.runners import client
 from vllm.entrypoints.launchers.utils.tethered import TetheredProcess
 
 from .harness import FAKE_ENGINE, free_port, is_listening, until

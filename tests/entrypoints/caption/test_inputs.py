@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from vllm.entrypoints.caption import clip_list
 from vllm.entrypoints.caption.inputs import ClipFinder
-from vllm.entrypoints.caption.job import CaptionError, Clip, local_file
+from vllm.entrypoints.caption.job import CaptionError, Clip, Job, local_file
 from vllm.entrypoints.caption.ledger import Ledger
+from vllm.entrypoints.caption.record import Record
 
 
 def touch(*names):
@@ -30,6 +32,16 @@ def test_a_folder_is_searched_through_links_but_not_loops():
     os.symlink("../far", "a/link")
     os.symlink("..", "a/b.mp4/loop")
     assert names("a") == ["a/.3.mov", "a/1.MP4", "a/b.mp4/2.WebM", "a/link/4.ts"]
+
+
+@pytest.mark.parametrize("inputs", [["a"], ["a/**/*.mp4"], ["a/*"], ["a/real", "a/b"]])
+def test_bins_snapshots_and_second_ways_to_a_folder_are_skipped(inputs):
+    copies = (".snapshot/daily/real", ".Trash-1000/files", "@eaDir", "$RECYCLE.BIN")
+    touch("a/real/1.mp4", *(f"a/{folder}/1.mp4" for folder in copies))
+    os.symlink("real", "a/b")
+    os.symlink("real", "a/z")
+    assert names(*inputs) == ["a/real/1.mp4"]
+    assert names("a/.snapshot") == ["a/.snapshot/daily/real/1.mp4"]
 
 
 def test_globs():
@@ -94,6 +106,57 @@ def test_a_text_manifest_keeps_odd_names_and_cleans_the_rest():
     assert names("set/m.txt") == [f"set/{name}" for name in odd] + rest
 
 
+@pytest.mark.parametrize(
+    "prompts",
+    [
+        ['"Hi" she said', "Plain"],
+        ['"Never closed', "Plain"],
+        ['"Opened here', "Between", 'and 5 ft 2"'],
+    ],
+)
+def test_a_script_writes_quotes_into_a_tsv_as_they_are(prompts):
+    rows = [f"{number}.mp4\t{prompt}\n" for number, prompt in enumerate(prompts)]
+    Path("m.tsv").write_text("path\tprompt\n" + "".join(rows))
+    assert [clip.prompt for clip in find("m.tsv")] == prompts
+
+
+def test_webvid_is_read():
+    url = "https://videos.example/1.mp4"
+    header = "videoid,contentUrl,duration,page_dir,name"
+    Path("m.csv").write_text(f'{header}\n1,{url},PT00H00M11S,a_b,"A dog, running"\n')
+    assert find("m.csv") == [Clip(url, url)]
+
+
+@pytest.mark.parametrize("manifest", ["set/m.txt", "link/../set/m.txt"])
+def test_a_listed_path_is_spelled_as_if_it_were_named(manifest):
+    touch("set/far/a.mp4", "set/here/b.mp4", "here/b.mp4", "here/c.mp4", "x/x")
+    os.symlink("x", "link")
+    os.symlink("far", "set/near")
+    listed = ["far/a.mp4", "near/a.mp4", "./far//a.mp4", "here/b.mp4"]
+    Path("set/m.txt").write_text("\n".join([*listed, "here/c.mp4"]))
+    named = [f"{os.path.dirname(manifest)}/{name}" for name in listed]
+    assert find(manifest) == find(*named, "here/c.mp4")
+
+
+def test_paths_from_the_working_folder_do_not_each_ask_the_disk(monkeypatch):
+    touch("clips/0.mp4", "lists/other")
+    listed, asked = [f"clips/{number}.mp4" for number in range(100)], []
+    Path("lists/m.txt").write_text("\n".join(listed))
+    monkeypatch.setattr(
+        os.path, "lexists", lambda p: asked.append(p) or Path(p).exists()
+    )
+    assert names("lists/m.txt") == listed
+    assert len(asked) < 5
+
+
+def test_ids_with_one_hash_stay_apart(monkeypatch):
+    monkeypatch.setattr(clip_list, "hash", len, raising=False)
+    ledger = Ledger(Clip(name, name) for name in ("/a", "/b", "/a", "/cc"))
+    ledger.tick(Record.of(Job("m", "p", 1), Clip("/b", "/b"), caption="Done."))
+    assert [clip.id for clip in ledger.pending()] == ["/a", "/cc"]
+    assert (ledger.merged, ledger.is_pending("/z")) == (1, False)
+
+
 def test_a_pipe_is_a_manifest():
     os.mkfifo("pipe")
     url = "https://videos.example/a.mp4?x=1,2"
@@ -105,10 +168,10 @@ def test_a_pipe_is_a_manifest():
     ("name", "text", "message"),
     [
         ("m.csv", "a.mp4,video\nb.mp4,x", "line 1: several columns need a header"),
-        ("m.csv", "a;b\n1;2", "line 1: several columns need a header"),
+        ("m.csv", "a;b\n1;2", "line 2: .* has a path. Its columns are a, b"),
         ("m.csv", "path,prompt\na.mp4,One, two", "line 2: it has more cells"),
         ("m.csv", 'path,prompt\na.mp4,"One\nb.mp4,Two', "line 3: check the quotes"),
-        ("m.csv", "path,id\n,4", "line 2: it has no path"),
+        ("m.jsonl", '{"src": "a.mp4"}', "line 1: .* Its columns are src"),
         ("m.csv", "path,Path\na.mp4,b.mp4", "two columns are called path"),
         ("m.csv", "path,id\na.mp4,1\nb.mp4,1", "both have the id '1'"),
         ("m.csv", "path,prompt\na.mp4,x\na.mp4,y", "Give each row its own id"),

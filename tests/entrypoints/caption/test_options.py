@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
+import json
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,12 @@ def test_engine_options_mix_with_inputs_and_our_own():
     ("argument", "message"),
     [
         ("--promt=Hi", "unrecognized arguments: --promt"),
+        ("--limit=2", "unrecognized arguments: --limit"),
+        (
+            '--json-schema={"items": {"$ref": "#/$defs/a"}}',
+            "#/$defs/a points at nothing",
+        ),
+        ('--json-schema={"$ref": "other.json"}', "other.json points at nothing"),
         ("--port=8001", "--port cannot be used here"),
         ("--max-tokens=0", "not a positive whole number"),
         ("--prompt= ", "it is empty"),
@@ -49,6 +56,25 @@ def test_a_bad_option_is_refused(argument, message, capsys):
     with pytest.raises(SystemExit):
         parse("a", argument)
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("option", ["--prompt", "--json-schema", "--extra-body"])
+def test_a_second_value_does_not_replace_the_first(option, capsys):
+    with pytest.raises(SystemExit):
+        parse("a", option, "{}", option, "{}")
+    assert f"{option}: it can be given only once" in capsys.readouterr().err
+
+
+def test_sound_references_and_clear_abbreviations_are_taken():
+    schema = {
+        "$defs": {"a": {"const": {"$ref": "#/no"}}},
+        "items": {"$ref": "#/$defs/a"},
+    }
+    args = parse("a", "--json-schema", json.dumps(schema), "--tensor-parallel=2")
+    assert (args.json_schema, args.serve_options) == (
+        schema,
+        {"tensor_parallel_size": 2},
+    )
 
 
 def test_gpu_defaults_yield_to_the_user():

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from vllm.entrypoints.caption.output import Output
+from vllm.entrypoints.caption.outputs.jsonl import Output
 from vllm.entrypoints.caption.record import Record
 
 from .harness import (
@@ -149,7 +149,7 @@ def test_a_full_disk_loses_nothing(server):
     texts = numbered("clip", 20)
     with running(
         *("caption", make_clips(*texts), "-o", OUT, server),
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000)),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (7000, 7000)),
         env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
         stderr=subprocess.PIPE,
     ) as process:

@@ -8,8 +8,8 @@ import av
 import numpy as np
 from PIL import Image
 
+from vllm.entrypoints.caption.outputs.report import write_report
 from vllm.entrypoints.caption.record import Record
-from vllm.entrypoints.caption.report import write_report
 
 from .harness import caption, make_clips
 

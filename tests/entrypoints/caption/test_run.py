@@ -14,8 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from vllm.entrypoints.caption import endpoint
 from vllm.entrypoints.caption.job import local_file
+from vllm.entrypoints.caption.runners import endpoint
 
 from .harness import (
     OUT,
@@ -56,6 +56,7 @@ def test_a_line_and_its_request(server):
             "prompt": "Describe this video.",
             "prompt_source": "command",
             "schema_sha256": None,
+            "settings": {"max_tokens": 9, "temperature": 0, "seed": 4},
         }
     ]
     assert events("clip")[0]["body"] == {
@@ -229,5 +230,5 @@ def test_the_command_starts_without_the_engines_modules(server):
     command = [sys.executable, "-P", "-X", "importtime", "-m"]
     command += ["vllm.entrypoints.cli.main", "caption", make_clips("a"), "-o", OUT]
     imports = subprocess.run([*command, server], capture_output=True, check=True).stderr
-    assert b"vllm.entrypoints.caption.client" in imports
+    assert b"vllm.entrypoints.caption.runners.client" in imports
     assert b"vllm.engine.arg_utils" not in imports

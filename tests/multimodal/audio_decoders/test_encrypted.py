@@ -8,11 +8,13 @@ import pytest
 
 from vllm.multimodal.media import AudioMediaIO
 
+from .tracks import ANY_FORMAT_BACKENDS
+
 KEYS = dict.fromkeys(["encryption_key", "encryption_kid"], "0123" * 8)
 
 
 @pytest.mark.parametrize("codec", ["aac", "libopus"])
-@pytest.mark.parametrize("backend", ["auto", "pyav", "torchcodec"])
+@pytest.mark.parametrize("backend", ANY_FORMAT_BACKENDS)
 def test_an_encrypted_track_is_refused_as_such(backend, codec, tmp_path):
     path, muxing = tmp_path / "locked.mp4", {"encryption_scheme": "cenc-aes-ctr"}
     with av.open(path, "w", container_options=muxing | KEYS) as output:

@@ -39,7 +39,7 @@ def raw(muxer, rate=8000, channels=1):
     return encode(muxer, rate=rate, channels=channels)
 
 
-def upload(data, media_type, backend="auto"):
+def upload(data, media_type, backend=ANY_FORMAT_BACKENDS[0]):
     url = f"data:{media_type};base64,{pybase64.b64encode_as_string(data)}"
     return MediaConnector({"audio": {"audio_backend": backend}}).fetch_audio(url)
 
@@ -150,8 +150,9 @@ def test_a_media_type_that_says_too_little(media_type, missing):
 
 
 @pytest.fixture
-def server():
+def server(monkeypatch):
     """It serves mu-law, or WAV, with the type in the query. It lists the requests."""
+    monkeypatch.setenv("VLLM_AUDIO_LOADER_BACKEND", ANY_FORMAT_BACKENDS[0])
     asked = []
 
     class Handler(BaseHTTPRequestHandler):

@@ -2,6 +2,8 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """A file that cannot be read, or is no media, is refused with its cause."""
 
+import pickle
+
 import pytest
 
 from vllm.entrypoints.serve.exception_handling.error_response import (
@@ -31,6 +33,8 @@ def test_an_unreadable_file_is_a_400(tmp_path, modality, name, kind, cause):
     error = create_error_response(caught.value).error
     assert error.code == 400
     assert cause in error.message
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (type(copy), str(copy)) == (type(caught.value), str(caught.value))
 
 
 @pytest.mark.parametrize(

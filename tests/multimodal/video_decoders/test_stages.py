@@ -30,6 +30,15 @@ def test_each_stage_of_a_video_is_timed_once(backend):
     assert (skipped > 20) == (backend != "opencv")
 
 
+def test_an_open_group_has_packets_that_are_decoded_twice():
+    change = watch_metrics()
+    data = encode(params="keyint=12:open-gop=1:bframes=4")
+    frames, _ = fetch(data, backend="pyav", num_frames=40)
+    assert len(frames) == 40
+    assert change("packets_total", backend="pyav", outcome="decoded") > 40
+    assert change("packets_total", backend="pyav", outcome="skipped") == 0
+
+
 def test_a_failure_is_counted_under_its_backend(monkeypatch):
     change = watch_metrics()
     monkeypatch.setenv("VLLM_MAX_VIDEO_PACKETS", "3")

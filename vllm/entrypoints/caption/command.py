@@ -5,21 +5,22 @@
 import argparse
 import os
 import signal
-import sqlite3
 from contextlib import ExitStack, closing
 from itertools import chain
 from pathlib import Path
 
 from vllm.entrypoints.launchers.utils.signals import exit_on_signals
 
-from .client import Limits
+from .alarm import Alarm
 from .inputs import ClipFinder
-from .job import CaptionError, Job
+from .inputs.columns import ColumnChoices
+from .job import DEFAULT_PROMPT, CaptionError, Job
 from .ledger import Ledger
-from .output import Output
-from .progress import Progress, say, summarise, tell_skipped
+from .outputs.jsonl import Output
+from .progress import Progress, progress_bar, say, summarise, tell_inputs
 from .record import Record
 from .runners import LocalRunner, Runner, ServerRunner
+from .runners.client import Limits
 
 
 def run(args: argparse.Namespace) -> int:
@@ -29,35 +30,29 @@ def run(args: argparse.Namespace) -> int:
             return _run(args, stack)
     except CaptionError as error:
         say(f"error: {error}")
-    except sqlite3.OperationalError as error:
-        say(f"error: Cannot keep the list of clips in the temporary folder: {error}")
     return 2
 
 
 def _run(args: argparse.Namespace, stack: ExitStack) -> int:
     _check(args)
-    finder = ClipFinder(args.output)
-    clips = chain.from_iterable(map(finder.find, args.words))
-    ledger = stack.enter_context(closing(Ledger(clips)))
-    tell_skipped(finder.skipped)
-
+    ledger = _list_clips(args, stack)
     output = stack.enter_context(closing(Output(args.output)))
     runner = _runner(args)
     job = Job(
-        runner.model, args.prompt, args.max_tokens, args.json_schema, args.extra_body
+        runner.model,
+        args.prompt or DEFAULT_PROMPT,
+        args.max_tokens,
+        args.json_schema,
+        args.extra_body,
     )
-    ledger.resume(job, output, args.retry_failed)
+    ledger.resume(job, output, args.retry_failed, args.retry_truncated)
     try:
-        if pending := ledger.counts()[2]:
-            say(f"Clips to caption: {pending}, with {job.model}")
-            if isinstance(runner, LocalRunner):
-                say(f"Starting the engine. Its log is {_log(args)}")
-            _caption(runner, job, ledger, output)
+        _caption(args, runner, job, ledger, output)
     finally:
         summarise(ledger, output.path)
 
     if args.report:
-        from .report import write_report
+        from .outputs.report import write_report
 
         records, title = map(ledger.as_current, output.records()), output.path.name
         write_report(args.report, title, records, args.report_clips, ledger.locate)
@@ -66,7 +61,27 @@ def _run(args: argparse.Namespace, stack: ExitStack) -> int:
     return 2 if pending else 1 if failed else 0
 
 
-def _caption(runner: Runner, job: Job, ledger: Ledger, output: Output) -> None:
+def _list_clips(args: argparse.Namespace, stack: ExitStack) -> Ledger:
+    finder = ClipFinder(args.output, ColumnChoices(args.prompt is not None))
+    found = chain.from_iterable(map(finder.find, args.words))
+    with progress_bar("Reading the inputs", " clips", items=found) as clips:
+        ledger = stack.enter_context(closing(Ledger(clips)))
+    tell_inputs(finder, ledger.merged)
+    return ledger
+
+
+def _caption(
+    args: argparse.Namespace, runner: Runner, job: Job, ledger: Ledger, output: Output
+) -> None:
+    alarm = Alarm(ledger)
+    for clip in ledger.faulty():
+        output.append(record := Record.of(job, clip, error=clip.fault))
+        ledger.tick(record)
+    if not (pending := ledger.counts()[2]):
+        return
+    say(f"Clips to caption: {pending}, with {job.model}")
+    if isinstance(runner, LocalRunner):
+        say(f"Starting the engine. Its log is {_log(args)}")
     with closing(Progress(ledger)) as progress:
 
         def write(record: Record) -> None:
@@ -74,8 +89,9 @@ def _caption(runner: Runner, job: Job, ledger: Ledger, output: Output) -> None:
                 output.append(record)
                 ledger.tick(record)
                 progress.add(record)
+                alarm.note(record)
 
-        runner.run(job, ledger.pending(), write)
+        runner.run(job, alarm.clips(), write)
 
 
 def _check(args: argparse.Namespace) -> None:
@@ -105,7 +121,7 @@ def _runner(args: argparse.Namespace) -> Runner:
     if not args.ray:
         return LocalRunner(given, limits, _log(args))
     try:
-        from .ray_runner import RayRunner
+        from .runners.ray_runner import RayRunner
     except ImportError as error:
         raise CaptionError(f"--ray needs the extra vllm[ray]: {error}") from None
     return RayRunner(args.ray, given, limits)

@@ -39,12 +39,18 @@ def _digest(field: str) -> str:
     return f"{name}=sha256-{digest[:16]}"
 
 
+def may_hold_credentials(text: str) -> bool:
+    return "?" in text or "@" in text
+
+
 def without_credentials(path: str, keep_apart: bool = False) -> str:
     """The form of a path, URL or id that may be stored. It is its own such form.
 
     A token of no known scheme goes if the URL names a file. Otherwise, or with
     `keep_apart`, it is replaced by a digest, since it may be what names the clip.
     """
+    if not may_hold_credentials(path):
+        return path
     parts = _PARTS.fullmatch(path) if is_url(path) and not local_file(path) else None
     if parts is None:
         return path

@@ -9,6 +9,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
+DEFAULT_PROMPT = "Describe this video."
+
+BATCH = 256
+"""Rows to work on at once. More would wake the garbage collector, which is slow."""
+
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 
 
@@ -16,7 +21,8 @@ class CaptionError(Exception):
     """The run cannot go on. The text is for the user."""
 
 
-@dataclass(frozen=True)
+# Only its maker changes it, but a frozen class takes five times as long to make.
+@dataclass(slots=True, unsafe_hash=True)
 class Clip:
     id: str
     path: str
@@ -24,6 +30,9 @@ class Clip:
 
     prompt: str | None = None
     """Its row's prompt, which replaces the job's."""
+
+    fault: str | None = None
+    """What is wrong with its row, if nothing can be asked about it."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,12 @@ class Job:
 
     def prompt_for(self, clip: Clip) -> str:
         return clip.prompt or self.prompt
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What shapes an answer, beside the model, the prompt and the schema."""
+        own = {"max_tokens": self.max_tokens, "temperature": 0}
+        return own | self.extra_body
 
 
 def is_url(text: str) -> bool:

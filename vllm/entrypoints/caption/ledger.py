@@ -1,25 +1,26 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Which clips remain. It is kept on disk, so memory does not grow with the job."""
+"""Which clips remain, and whether an output may be continued with them."""
 
 import re
-import sqlite3
+from array import array
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+
+import numpy as np
 
 from vllm.utils.url_secrets import without_secrets
 
-from .identity import may_have_moved, without_credentials
-from .job import CaptionError, Clip, Job
-from .output import Output
-from .record import Record, schema_digest
+from .clip_list import ClipList, Rows
+from .identity import may_have_moved, may_hold_credentials, without_credentials
+from .job import BATCH, CaptionError, Clip, Job
+from .outputs.jsonl import Output
+from .record import Brief, Record, schema_digest
 
-_SCHEMA = """
-CREATE TABLE clips (
-    id TEXT UNIQUE NOT NULL, path TEXT NOT NULL, prompt TEXT,
-    done INTEGER NOT NULL DEFAULT 0, cause TEXT
-)
-"""
+_PENDING, _FAULTY, _CAPTIONED, _CUT_SHORT, _FAILED, _DROPPED = range(6)
 _URL_OR_NUMBER = re.compile(r"\w+://\S+|(?<!HTTP )(?<![\w=.-])\d+([.,x]\d+)*\b")
 
 
@@ -30,57 +31,99 @@ class Cause:
     example: str
 
 
-def _cause(record: Record) -> str | None:
-    """An error without what differs from clip to clip."""
-    if record.error is None:
-        return None
-    return _URL_OR_NUMBER.sub("…", record.error.partition("\n")[0])[:200]
+def _marks(clips: list[Clip], paths: list[str]) -> list[int]:
+    """A number for what is asked of each clip, given the paths as they are stored."""
+    return [hash((path, clip.prompt)) for clip, path in zip(clips, paths)]
+
+
+def _marks_of_lines(lines: list[Brief]) -> list[int]:
+    return [
+        hash((line.path, None if line.prompt_source == "command" else line.prompt))
+        for line in lines
+    ]
+
+
+def _other_job(job: Job, record: Record | Brief) -> str | None:
+    """Why `job` could not have written `record`, whatever its clips."""
+    if record.model != job.model:
+        return f"the model {record.model}, not {job.model}"
+    if record.schema_sha256 != schema_digest(job.json_schema):
+        return "another --json-schema"
+    return None
+
+
+def _conflict(job: Job, record: Record, clip: Clip | None) -> str | None:
+    """Why `job` could not have written `record`. `clip` is the one with its id."""
+    if conflict := _other_job(job, record):
+        return conflict
+    path = without_credentials(clip.path) if clip else record.path
+    if path != record.path and not may_have_moved(record.path, path):
+        return f"{record.path} under the id {record.id!r}, not {path or 'nothing'}"
+    prompt = job.prompt_for(clip) if clip else job.prompt
+    if record.prompt != prompt and (clip or record.prompt_source == "command"):
+        return f"the prompt {record.prompt!r}, not {prompt!r}"
+    return None
 
 
 class Ledger:
+    """It holds about 40 bytes for each clip in memory, and the rest on disk."""
+
     def __init__(self, clips: Iterable[Clip]) -> None:
-        # SQLite gives an empty name a temporary file, which it unlinks at once.
-        self._db = sqlite3.connect("")
-        self._db.execute(_SCHEMA)
+        self._clips, self._marks = ClipList(), array("q")
+        self._causes, self._examples = Counter[str](), dict[str, str]()
         self._shared: set[str] = set()
         """The ids that several URLs would have, were it not for their tokens."""
-        for clip in clips:
-            self._add(replace(clip, id=self._id_for(clip.id)))
+        self.merged = 0
+        """How many clips were left out for repeating another."""
+        self._state = np.empty(0, np.uint8)
+        try:
+            self._add(iter(clips))
+            while self._add(self._without_repeats()):
+                pass
+        except BaseException:
+            self.close()
+            raise
 
-    def _id_for(self, given: str) -> str:
-        id_ = without_credentials(given)
-        apart = without_credentials(given, keep_apart=True)
-        if id_ != apart and (other := self._get(id_)):
-            its_own = without_credentials(other.path, keep_apart=True)
-            if its_own != apart and id_ == without_credentials(other.path):
-                self._shared.add(id_)
-                self._db.execute("UPDATE clips SET id = ? WHERE id = ?", (its_own, id_))
-        return apart if id_ in self._shared else id_
+    def _add(self, clips: Iterator[Clip]) -> int:
+        """Returns how many there were."""
+        states = bytearray()
+        while batch := list(islice(clips, BATCH)):
+            paths = [clip.path for clip in batch]
+            if may_hold_credentials("".join([*paths, *[clip.id for clip in batch]])):
+                batch = [replace(c, id=without_credentials(c.id)) for c in batch]
+                paths = list(map(without_credentials, paths))
+            self._clips.extend(batch)
+            self._marks.fromlist(_marks(batch, paths))
+            states.extend([_FAULTY if clip.fault else _PENDING for clip in batch])
+        if states or self.merged:
+            self._state = np.append(self._state, np.frombuffer(states, np.uint8))
+            self._clips.index(np.flatnonzero(self._state != _DROPPED))
+        return len(states)
 
-    def _add(self, clip: Clip) -> None:
-        added = self._db.execute(
-            "INSERT OR IGNORE INTO clips (id, path, prompt) VALUES (?, ?, ?)",
-            (clip.id, clip.path, clip.prompt),
-        )
-        if added.rowcount or (other := self._get(clip.id)) is None:
-            return
-        paths = [without_credentials(c.path, keep_apart=True) for c in (other, clip)]
-        if paths[0] != paths[1]:
-            raise CaptionError(
-                f"{paths[0]} and {paths[1]} both have the id {clip.id!r}"
-            )
-        if other.prompt != clip.prompt:
-            raise CaptionError(
-                f"{paths[0]} is listed with two prompts. Give each row its own id"
-            )
+    def _without_repeats(self) -> Iterator[Clip]:
+        """Drop each repeat. Yield the clips that only share an id, under new ones."""
+        for rows in self._clips.twins():
+            sharing: dict[str, dict[str, tuple[int, Clip]]] = defaultdict(dict)
+            for row in rows:
+                clip = self._clips[row]
+                kept = sharing[clip.id].setdefault(_own_id(clip), (row, clip))
+                if kept[0] != row:
+                    _check_same(kept[1], clip)
+                    self._state[row] = _DROPPED
+                    self.merged += 1
+            for id_, different in sharing.items():
+                if len(different) > 1:
+                    self._shared.add(id_)
+                    for own_id, (row, clip) in different.items():
+                        self._state[row] = _DROPPED
+                        yield replace(clip, id=own_id)
 
     def close(self) -> None:
-        self._db.close()
+        self._clips.close()
 
     def _get(self, id_: str) -> Clip | None:
-        query = "SELECT id, path, prompt FROM clips WHERE id = ?"
-        row = self._db.execute(query, (id_,)).fetchone()
-        return Clip(*row) if row else None
+        found = self._clips.find(id_)
+        return found[1] if found else None
 
     def as_current(self, record: Record) -> Record:
         """A stored record as it would be written now. Release 4 wrote credentials."""
@@ -98,77 +141,152 @@ class Ledger:
         """Where the record's clip can be read now."""
         return (self._get(record.id) or record).path
 
-    def _conflict(self, job: Job, record: Record) -> str | None:
-        """Why `job` could not have written `record`."""
-        clip = self._get(record.id)
-        if record.model != job.model:
-            return f"the model {record.model}, not {job.model}"
-        if record.schema_sha256 != schema_digest(job.json_schema):
-            return "another --json-schema"
-        path = without_credentials(clip.path) if clip else record.path
-        if path != record.path and not may_have_moved(record.path, path):
-            return f"{record.path} under the id {record.id!r}, not {path}"
-        prompt = job.prompt_for(clip) if clip else job.prompt
-        if record.prompt != prompt and (clip or record.prompt_source == "command"):
-            return f"the prompt {record.prompt!r}, not {prompt!r}"
-        return None
-
-    def resume(self, job: Job, output: Output, retry_failed: bool) -> None:
-        """Tick off what `output` holds, and clear the failures to be tried again.
+    def resume(
+        self,
+        job: Job,
+        output: Output,
+        retry_failed: bool,
+        retry_truncated: bool = False,
+    ) -> None:
+        """Tick off what `output` holds, and clear the lines that are to be redone.
 
         A failure under other settings says nothing about these, so it always is.
         """
 
-        def is_retried(record: Record) -> bool:
-            if record.error is None or self._get(record.id) is None:
-                return False
-            return retry_failed or self._conflict(job, record) is not None
-
-        has_retries = False
-        for record in map(self.as_current, output.records()):
-            if record.error is None and (conflict := self._conflict(job, record)):
+        def is_redone(record: Record) -> bool:
+            record = self.as_current(record)
+            clip = self._get(record.id)
+            conflict = _conflict(job, record, clip)
+            if record.error is None and conflict:
                 raise CaptionError(
                     f"{output.path} holds results of {conflict}. Use another output"
                 )
-            if is_retried(record):
-                has_retries = True
+            if clip is None:
+                return False
+            if record.error is not None:
+                is_wanted = retry_failed or conflict is not None
+            elif not record.caption:
+                is_wanted = retry_failed
             else:
+                is_wanted = retry_truncated and record.finish_reason == "length"
+            if not is_wanted:
                 self.tick(record)
+            return is_wanted
+
+        sift = partial(self._tick_the_plain, job, retry_truncated)
+        redone = sum(map(is_redone, output.records(sift)))
         output.mend()
-        if has_retries:
-            output.remove(lambda record: is_retried(self.as_current(record)))
+        if redone:
+            output.remove(is_redone, sift)
+
+    def _tick_the_plain(
+        self, job: Job, retry_truncated: bool, block: bytes
+    ) -> list[int] | None:
+        """Tick off the captions that plainly are this job's. It is a `Sift`.
+
+        Nearly all lines are such, and this is ten times as fast as reading each.
+        """
+        if not (lines := Brief.of_lines(block)):
+            return None
+        if any(_other_job(job, line) for line in Brief.one_of_each_job(lines)):
+            return None
+        prompts = (line.prompt for line in lines if line.prompt_source == "command")
+        if any(map(job.prompt.__ne__, prompts)):
+            return None
+        rows = self._clips.likely_rows([line.id for line in lines])
+        if_cut = _PENDING if retry_truncated else _CUT_SHORT
+        states = np.array(
+            [
+                _PENDING
+                if not line.caption
+                else (if_cut if line.finish_reason == "length" else _CAPTIONED)
+                for line in lines
+            ]
+        )
+        is_ours = (states != _PENDING) & (rows >= 0)
+        marks = np.array(_marks_of_lines(lines))[is_ours]
+        is_ours[is_ours] = np.frombuffer(self._marks, np.int64)[rows[is_ours]] == marks
+        self._state[rows[is_ours]] = states[is_ours]
+        # Another input's caption needs no more, unless its id may be stored otherwise.
+        return [
+            place
+            for place in np.flatnonzero(~is_ours).tolist()
+            if rows[place] >= 0
+            or states[place] == _PENDING
+            or may_hold_credentials(lines[place].id)
+        ]
 
     def tick(self, record: Record) -> None:
-        query = "UPDATE clips SET done = 1, cause = ? WHERE id = ?"
-        self._db.execute(query, (_cause(record), record.id))
+        found = self._clips.find(record.id)
+        if found is None or self._state[found[0]] > _FAULTY:
+            return
+        if record.caption or (record.error is None and record.settings):
+            is_cut = record.finish_reason == "length"
+            self._state[found[0]] = _CUT_SHORT if is_cut else _CAPTIONED
+            return
+        self._state[found[0]] = _FAILED
+        error = record.error or "The model's answer is empty"
+        cause = _URL_OR_NUMBER.sub("…", error.partition("\n")[0])[:200]
+        self._causes[cause] += 1
+        example = record.path or record.id
+        self._examples[cause] = min(example, self._examples.get(cause, example))
 
     def is_pending(self, id_: str) -> bool:
-        query = "SELECT 1 FROM clips WHERE id = ? AND NOT done"
-        return self._db.execute(query, (id_,)).fetchone() is not None
+        found = self._clips.find(id_)
+        return found is not None and self._state[found[0]] <= _FAULTY
+
+    def _rows(self, state: int) -> Rows:
+        return np.flatnonzero(self._state == state)
 
     def pending(self) -> Iterator[Clip]:
-        query = (
-            "SELECT rowid, id, path, prompt FROM clips "
-            "WHERE rowid > ? AND NOT done ORDER BY rowid LIMIT 256"
-        )
-        last = 0
-        while rows := self._db.execute(query, (last,)).fetchall():
-            last = rows[-1][0]
-            yield from (Clip(*row[1:]) for row in rows)
+        """The clips that remain and can be asked about."""
+        rows = self._rows(_PENDING)
+        return (self._clips[row] for row in rows if self._state[row] == _PENDING)
+
+    def faulty(self) -> Iterator[Clip]:
+        """Those that remain, but whose rows are at fault."""
+        return (self._clips[row] for row in self._rows(_FAULTY))
+
+    def spread(self, count: int, after: Clip) -> list[Clip]:
+        """Pending clips at even steps, from the one behind `after` to the last."""
+        rows, found = self._rows(_PENDING), self._clips.find(after.id)
+        assert found is not None
+        rows = rows[rows > found[0]]
+        places = np.linspace(len(rows) - 1, 0, min(count, len(rows)), dtype=int)
+        return [self._clips[row] for row in rows[places]]
+
+    def _count(self, *states: int) -> int:
+        return sum(int(np.count_nonzero(self._state == state)) for state in states)
 
     def counts(self) -> tuple[int, int, int]:
         """How many clips are captioned, failed and pending."""
-        query = "SELECT count(*), total(done), count(cause) FROM clips"
-        clips, done, failed = map(int, self._db.execute(query).fetchone())
-        return done - failed, failed, clips - done
+        captioned = self._count(_CAPTIONED, _CUT_SHORT)
+        return captioned, self._count(_FAILED), self._count(_PENDING, _FAULTY)
+
+    def cut_short(self) -> int:
+        """How many of the captions ended at the limit on tokens."""
+        return self._count(_CUT_SHORT)
 
     def causes(self) -> Iterator[Cause]:
         """The commonest first."""
-        query = (
-            "SELECT cause, count(*), min(path) FROM clips WHERE cause IS NOT NULL "
-            "GROUP BY cause ORDER BY count(*) DESC, cause"
-        )
-        return (
-            Cause(text, clips, without_credentials(path))
-            for text, clips, path in self._db.execute(query)
+        ranked = sorted(self._causes.items(), key=lambda item: (-item[1], item[0]))
+        return (Cause(text, clips, self._examples[text]) for text, clips in ranked)
+
+
+def _own_id(clip: Clip) -> str:
+    """Its id, with whatever may tell it from another clip that has the same."""
+    if clip.fault:
+        return f"{clip.id} ({clip.fault})"
+    if clip.id == without_credentials(clip.path):
+        return without_credentials(clip.path, keep_apart=True)
+    return clip.id
+
+
+def _check_same(clip: Clip, repeat: Clip) -> None:
+    paths = [without_credentials(c.path, keep_apart=True) for c in (clip, repeat)]
+    if paths[0] != paths[1]:
+        raise CaptionError(f"{paths[0]} and {paths[1]} both have the id {clip.id!r}")
+    if clip.prompt != repeat.prompt:
+        raise CaptionError(
+            f"{paths[0]} is listed with two prompts. Give each row its own id"
         )

@@ -4,15 +4,20 @@
 
 import sys
 from collections import Counter
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
 from vllm.utils.url_secrets import without_secrets
 
-from .ledger import Ledger
 from .record import Record
+
+if TYPE_CHECKING:
+    from .inputs import ClipFinder
+    from .ledger import Ledger
 
 _CAUSES_SHOWN = 10
 
@@ -21,16 +26,43 @@ def say(text: str) -> None:
     print(without_secrets(text), file=sys.stderr, flush=True)
 
 
+def progress_bar(
+    label: str, unit: str, total: int | None = None, items: Iterable[Any] | None = None
+) -> tqdm:
+    """For a step before the first caption. It appears only if the step is slow."""
+    return tqdm(
+        items,
+        label,
+        total,
+        unit=unit,
+        unit_scale=total is None or total >= 1000,
+        delay=1,
+        dynamic_ncols=True,
+        mininterval=0.5 if sys.stderr.isatty() else 1,
+    )
+
+
 def tell_skipped(skipped: Counter[str]) -> None:
     if skipped:
         kinds = ", ".join(f"{kind}: {n}" for kind, n in skipped.most_common(5))
         say(f"Skipped as not named like videos: {skipped.total()} ({kinds})")
 
 
+def tell_inputs(finder: "ClipFinder", merged: int) -> None:
+    """Say what the inputs held that will not be used."""
+    tell_skipped(finder.skipped)
+    if folders := [f"{n} {cause}" for cause, n in finder.skipped_folders.items()]:
+        say(f"Folders skipped: {', '.join(folders)}")
+    if finder.manifests.ignored:
+        say(f"Columns ignored: {', '.join(finder.manifests.ignored)}")
+    if merged:
+        say(f"Rows merged with an earlier one for the same clip: {merged}")
+
+
 class Progress:
     """The bar appears with the first result, so the engine's start is not timed."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: "Ledger") -> None:
         captioned, self._failed, pending = ledger.counts()
         self._done = captioned + self._failed
         self._total = self._done + pending
@@ -58,15 +90,18 @@ class Progress:
             self._bar.close()
 
 
-def summarise(ledger: Ledger, output: Path) -> None:
+def summarise(ledger: "Ledger", output: Path) -> None:
     captioned, failed, pending = ledger.counts()
     left = f", {pending} to go" if pending else ""
-    say(f"{output}: {captioned} captioned, {failed} failed{left}")
+    cut = f" ({count} cut short)" if (count := ledger.cut_short()) else ""
+    say(f"{output}: {captioned} captioned{cut}, {failed} failed{left}")
     for cause in islice(ledger.causes(), _CAUSES_SHOWN):
         failed -= cause.clips
         say(f"{cause.clips:>8}  {cause.text}\n{'':>8}  e.g. {cause.example}")
     if failed:
         say(f"{failed:>8}  of other causes")
+    if cut:
+        say("To redo those cut short, raise --max-tokens and add --retry-truncated.")
     if pending:
         say("Run the same command to go on.")
     elif ledger.counts()[1]:

@@ -1,143 +1,132 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 import argparse
-import json
 import sys
 from pathlib import Path
-from typing import Any
 
+from vllm.entrypoints.caption import option_types as types
 from vllm.entrypoints.cli.serve_options import ServingSubcommand, positive_int
 from vllm.entrypoints.cli.types import CLISubcommand
 
-# The output would no longer say what was asked, or the reply could not be read.
-_OWN_FIELDS = ("messages", "model", "n", "stream", "response_format")
+_EPILOG = """\
+manifests:
+  A list of paths, or a table (CSV, TSV or JSONL) with these columns:
+    path     a file or URL; also called url, file, video and the like
+    id       optional: the row's name in the output
+    prompt   optional: replaces --prompt for this row
 
+examples:
+  vllm caption clips/ -o captions.jsonl --report captions.html
+  vllm caption clips.csv -o labels.jsonl --json-schema labels.json --prompt "Label it."
+  vllm caption 'clips/**/*.mp4' -o captions.jsonl --server http://node:8000
 
-def _json_object(text: str) -> dict[str, Any]:
-    try:
-        is_inline = text.lstrip().startswith(("{", "["))
-        value = json.loads(text if is_inline else Path(text).read_bytes())
-    except OSError as error:
-        raise argparse.ArgumentTypeError(f"{text}: {error.strerror}") from None
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(f"it is not JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise argparse.ArgumentTypeError("it must be a JSON object")
-    return value
-
-
-def _schema(text: str) -> dict[str, Any]:
-    import jsonschema
-
-    schema = _json_object(text)
-    try:
-        jsonschema.validators.validator_for(schema).check_schema(schema)
-    except jsonschema.SchemaError as error:
-        raise argparse.ArgumentTypeError(
-            f"it is not a JSON Schema: at {error.json_path}, {error.message}"
-        ) from None
-    return schema
-
-
-def _extra_body(text: str) -> dict[str, Any]:
-    fields = _json_object(text)
-    if taken := [name for name in _OWN_FIELDS if name in fields]:
-        raise argparse.ArgumentTypeError(f"it cannot set {taken[0]}")
-    return fields
-
-
-def _prompt(text: str) -> str:
-    if not text.strip() or text.encode(errors="replace").decode() != text:
-        raise argparse.ArgumentTypeError("it is empty, or not UTF-8")
-    return text
-
-
-def _page(text: str) -> Path:
-    if not text.lower().endswith((".html", ".htm")):
-        raise argparse.ArgumentTypeError(f"{text} does not end in .html")
-    return Path(text)
+"""
 
 
 class CaptionSubcommand(ServingSubcommand):
     name = "caption"
     summary = (
-        "Caption videos, given as files, folders, globs, URLs or manifests (text, "
-        "CSV or JSONL). Run the same command again to resume."
+        "Caption videos, given as files, folders, globs, URLs or manifests.\n"
+        "Run the same command again to resume."
     )
     usage = "vllm caption INPUT... -o OUT.jsonl [options]"
+    epilog = _EPILOG
+    takes_short_forms = False
 
     def add_cli_args(self, parser: argparse.ArgumentParser) -> None:
-        add = parser.add_argument
-        add("-o", "--output", type=Path, required=True, help="Gets a line per clip.")
-        add("--model", help="Default: Qwen3-VL with a GPU, SmolVLM2 without one.")
-        add(
-            "--prompt",
-            type=_prompt,
-            default="Describe this video.",
-            help="For clips without a prompt of their own. Default: %(default)s",
-        )
-        add(
-            "--max-tokens",
-            type=positive_int,
-            default=256,
-            metavar="N",
-            help="The longest caption. Default: %(default)s.",
-        )
-        add(
-            "--json-schema",
-            type=_schema,
-            metavar="FILE|JSON",
-            help="Hold answers to this schema, and store them parsed as `labels`.",
-        )
-        add(
-            "--extra-body",
-            type=_extra_body,
-            default={},
-            metavar="FILE|JSON",
-            help='More fields for each chat request, such as {"temperature": 0.7}.',
-        )
-        add("--retry-failed", action="store_true", help="Try past failures again.")
-        add(
-            "--report",
-            type=_page,
-            metavar="FILE.html",
-            help="Write a page of thumbnails beside captions.",
-        )
-        add(
-            "--report-clips",
-            type=positive_int,
-            default=100,
-            metavar="N",
-            help="How many clips the page samples. Default: %(default)s.",
-        )
-        add(
-            "--max-inflight",
-            type=positive_int,
-            metavar="N",
-            help="Clips in flight for each engine. Default: 64, or 4 on a CPU.",
-        )
-        add(
-            "--max-inflight-mb",
-            type=positive_int,
-            default=2048,
-            metavar="N",
-            help="Their total size; a larger clip goes alone. Default: %(default)s.",
-        )
-        where = parser.add_mutually_exclusive_group().add_argument
-        where("--server", metavar="URL", help="Use a running server.")
-        where("--ray", metavar="ADDRESS", help="Run on a Ray cluster, or `auto`.")
-        add("--api-key", help="For --server. Default: $VLLM_API_KEY.")
-        add(
-            "--send-paths",
-            action="store_true",
-            help="With --server, send paths that it can open instead of uploading.",
-        )
+        _add_questions(parser.add_argument_group("what to ask"))
+        _add_outputs(parser.add_argument_group("what to write"))
+        _add_runners(parser.add_argument_group("where to run"))
 
     @staticmethod
     def cmd(args: argparse.Namespace) -> None:
         from vllm.entrypoints.caption.command import run
 
         sys.exit(run(args))
+
+
+def _add_questions(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
+    add("--model", help="Default: Qwen3-VL with a GPU, SmolVLM2 without one.")
+    add(
+        "--prompt",
+        type=types.prompt_text,
+        action=types.Once,
+        metavar="TEXT",
+        help="For clips without a prompt of their own. Default: Describe this video.",
+    )
+    add(
+        "--json-schema",
+        type=types.json_schema,
+        action=types.Once,
+        metavar="FILE|JSON",
+        help="Hold answers to this schema, and store them parsed as `labels`.",
+    )
+    add(
+        "--max-tokens",
+        type=positive_int,
+        default=256,
+        metavar="N",
+        help="The longest caption. Default: %(default)s.",
+    )
+    add(
+        "--extra-body",
+        type=types.extra_body,
+        action=types.Once,
+        default={},
+        metavar="FILE|JSON",
+        help='More fields for each chat request, such as {"top_p": 0.9}.',
+    )
+
+
+def _add_outputs(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
+    add("-o", "--output", type=Path, required=True, help="Gets a line per clip.")
+    add("--retry-failed", action="store_true", help="Try past failures again.")
+    add(
+        "--retry-truncated",
+        action="store_true",
+        help="Redo the captions that --max-tokens cut short.",
+    )
+    add(
+        "--report",
+        type=types.html_file,
+        metavar="FILE.html",
+        help="Write a page of thumbnails beside captions.",
+    )
+    add(
+        "--report-clips",
+        type=positive_int,
+        default=100,
+        metavar="N",
+        help="How many clips the page samples. Default: %(default)s.",
+    )
+
+
+def _add_runners(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
+    add(
+        "--max-inflight",
+        type=positive_int,
+        metavar="N",
+        help="Clips in flight for each engine. Default: 64, or 4 on a CPU.",
+    )
+    add(
+        "--max-inflight-mb",
+        type=positive_int,
+        default=2048,
+        metavar="N",
+        help="Their total size; a larger clip goes alone. Default: %(default)s.",
+    )
+    where = group.add_mutually_exclusive_group().add_argument
+    where("--server", metavar="URL", help="Use a running server.")
+    where("--ray", metavar="ADDRESS", help="Run on a Ray cluster, or `auto`.")
+    add("--api-key", help="For --server. Default: $VLLM_API_KEY.")
+    add(
+        "--send-paths",
+        action="store_true",
+        help="With --server, send paths that it can open instead of uploading.",
+    )
 
 
 def cmd_init() -> list[CLISubcommand]:

@@ -3,6 +3,7 @@
 """Subcommands that start `vllm serve` in other processes, and take its options."""
 
 import argparse
+import re
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,13 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
-def _parse_serve_options(prog: str, argv: list[str]) -> tuple[ServeOptions, list[str]]:
+def _is_option(word: str) -> bool:
+    return word.startswith("-") and word != "-"
+
+
+def _parse_serve_options(
+    prog: str, argv: list[str], takes_short_forms: bool = True
+) -> tuple[ServeOptions, list[str]]:
     """The options that `argv` sets, and the words that belong to none."""
     from vllm import platforms
 
@@ -40,13 +47,17 @@ def _parse_serve_options(prog: str, argv: list[str]) -> tuple[ServeOptions, list
     class Parser(FlexibleArgumentParser):
         def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
             namespace, rest = super().parse_known_args(args, namespace)
-            words.extend(word for word in rest if not word.startswith("-"))
-            return namespace, [word for word in rest if word.startswith("-")]
+            words.extend(word for word in rest if not _is_option(word))
+            return namespace, list(filter(_is_option, rest))
 
     parser = make_arg_parser(Parser(prog=prog, usage=argparse.SUPPRESS))
     for action in parser._actions:
         if action.option_strings:
             action.default = argparse.SUPPRESS
+    for word in () if takes_short_forms else argv:
+        name = re.split("[=.]", word)[0]
+        if re.fullmatch("--[a-z]+", name) and name not in parser._option_string_actions:
+            parser.error(f"unrecognized arguments: {name}. See `{prog} --help`")
     options = vars(parser.parse_args(argv))
     first = options.pop("model_tag")
     return options, [first, *words] if first else words
@@ -61,6 +72,9 @@ class ServingSubcommand(CLISubcommand):
 
     summary: str
     usage: str
+    epilog = ""
+    takes_short_forms = True
+    """Whether one word, such as `--limit`, may stand for an option that begins so."""
 
     def add_cli_args(self, parser: argparse.ArgumentParser) -> None:
         raise NotImplementedError
@@ -79,7 +93,13 @@ class ServingSubcommand(CLISubcommand):
             prog=f"vllm {self.name}",
             usage=self.usage,
             description=self.summary,
-            epilog="Other options go to the engine. See `vllm serve --help`.",
+            epilog=self.epilog
+            + "Other options go to the engine. See `vllm serve --help`.",
+            formatter_class=(
+                argparse.RawDescriptionHelpFormatter
+                if self.epilog
+                else argparse.HelpFormatter
+            ),
             allow_abbrev=False,
         )
         self.add_cli_args(parser)
@@ -93,8 +113,10 @@ class ServingSubcommand(CLISubcommand):
 
         args, words = parser.parse_known_args(list(map(dashed, argv[:end])))
         args.serve_options = {}
-        if any(word.startswith("-") for word in words):
-            args.serve_options, words = _parse_serve_options(parser.prog, words)
+        if any(map(_is_option, words)):
+            args.serve_options, words = _parse_serve_options(
+                parser.prog, words, self.takes_short_forms
+            )
         args.words = words + argv[end + 1 :]
         for name in _RESERVED:
             if name in args.serve_options:

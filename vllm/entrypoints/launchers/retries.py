@@ -21,7 +21,7 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from vllm.entrypoints.caption.endpoint import NETWORK_ERRORS, RETRY_HEADER
+from vllm.entrypoints.caption.runners.endpoint import NETWORK_ERRORS, RETRY_HEADER
 
 from .utils.nginx import TRIED_HEADER
 

@@ -23,6 +23,7 @@ from ..loading.stages import note_backend, stage
 from ..prepare.fit import FrameOutput, Size
 from ..prepare.gpu_fit import resize_picture, scratch_bytes
 from ..prepare.prepared_image import ImageOffer
+from ..video_decoders.nvdec.backend import trim_decoders
 from ..video_decoders.nvdec.caps import MAX_JPEG_PIXELS, decode_device
 from ..video_decoders.nvdec.clip import trim_cache
 from ..video_decoders.planning.container import Orientation
@@ -160,6 +161,7 @@ def decode_jpeg(
     lease = memory.acquire(needed) if memory else nullcontext()
     with lease, on_own_stream(device, _streams.stream):
         trim_cache(device)
+        trim_decoders()
         return _to_pixels(header, data, turn, source, offer, device), source
 
 

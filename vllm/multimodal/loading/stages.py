@@ -91,7 +91,8 @@ def note_wait(seconds: float, context: MediaContext | None = None) -> None:
 
 def note_packets(decoded: int, total: int, context: MediaContext | None = None) -> None:
     if trace := _trace_of(context):
-        trace.packets.update(decoded=decoded, skipped=total - decoded)
+        # The runs of open groups overlap, so a packet may be decoded twice.
+        trace.packets.update(decoded=decoded, skipped=max(total - decoded, 0))
 
 
 def note_fallback(

@@ -22,7 +22,15 @@ class MediaFileError(VLLMClientError):
 
 @cache
 def _client_kind(kind: type[OSError]) -> type[OSError]:
-    return type(kind.__name__, (MediaFileError, kind), {})
+    def reduce(error: OSError) -> tuple[object, ...]:
+        # Pickle cannot find a class that was made here by its name.
+        return _client_error, (kind, error.errno, error.strerror, error.filename)
+
+    return type(kind.__name__, (MediaFileError, kind), {"__reduce__": reduce})
+
+
+def _client_error(kind: type[OSError], *arguments: object) -> OSError:
+    return _client_kind(cast(Any, kind))(*arguments)
 
 
 @contextmanager
@@ -39,5 +47,5 @@ def reading(path: Path) -> Iterator[None]:
         # Only errors about this file: others, such as a library's, are the server's.
         if error.filename is None or Path(error.filename) != path:
             raise
-        kind = _client_kind(cast(Any, type(error)))
-        raise kind(error.errno, error.strerror, error.filename) from None
+        arguments = error.errno, error.strerror, error.filename
+        raise _client_error(type(error), *arguments) from None

@@ -17,6 +17,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from email.utils import formatdate
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -60,13 +61,26 @@ async def chat(request):
     body = await request.json()
     if deaths:
         return error(500, DEAD)
-    video, text = body.pop("messages")[0]["content"]
+    if body.get("top_p", 1) > 1:
+        note(refused=True)
+        return error(400, "top_p must be in (0, 1].")
+    *videos, text = body.pop("messages")[-1]["content"]
+    if not videos:
+        return completion("Hello.", "stop")
+    (video,) = videos
     url = video["video_url"]["url"]
     data = await fetch(url)
     clip = data.decode().strip()
     asked[clip] += 1
     in_flight.append(len(data))
-    note(clip=clip, scheme=url[:4], size=len(data), in_flight=in_flight, body=body)
+    note(
+        clip=clip,
+        scheme=url[:4],
+        size=len(data),
+        in_flight=in_flight,
+        body=body,
+        time=time.time(),
+    )
     try:
         return await answer(request, body, clip, text["text"])
     finally:
@@ -103,6 +117,15 @@ async def answer(request, body, clip, prompt):
         return error(500, "Something broke.")
     elif kind == "busy" and asked[clip] <= 5:
         return error(503, "The pool is busy.", **{"Retry-After": "0"})
+    elif kind == "late" and asked[clip] == 1:
+        return error(408, "It took too long.")
+    elif kind == "dated" and asked[clip] == 1:
+        later = formatdate(time.time() + 2, usegmt=True)
+        return error(429, "Come back later.", **{"Retry-After": later})
+    elif kind == "mute" and not is_mended:
+        content = " "
+    elif kind == "wordy" and body["max_tokens"] < 500:
+        content, reason = "It is", "length"
     elif kind == "aborted" and asked[clip] == 1:
         content, reason = "Half a", "abort"
     if deaths:
@@ -162,7 +185,14 @@ def main(argument):
     while (FOLDER / "loading").exists():
         time.sleep(0.05)
     env = {name: value for name, value in os.environ.items() if "CUDA_" in name}
-    note(options=options, core=core.pid, env=env, cores=sorted(os.sched_getaffinity(0)))
+    limits = {name: value for name, value in os.environ.items() if "_MAX_" in name}
+    note(
+        options=options,
+        core=core.pid,
+        env=env,
+        limits=limits,
+        cores=sorted(os.sched_getaffinity(0)),
+    )
     web.run_app(app, print=None, shutdown_timeout=0.01, backlog=1024, **where)
 
 

@@ -208,6 +208,34 @@ def test_a_missing_picture_is_noticed():
     assert rig.alive == [False]
 
 
+def test_idle_decoders_fill_unleased_memory_until_it_is_leased():
+    rig = Rig(slots=1, pool_mib=8)
+    rig.pool = DecoderPool(1, SLOT, spare_bytes=lambda: rig.memory.available_bytes)
+    for depth in (8, 10, 12, 8, 10, 12):
+        rig.decode(need=replace(SMALL, bit_depth=depth))
+    assert rig.alive == [True] * 3
+    with rig.memory.acquire(4 * MiB_bytes):
+        rig.pool.trim()
+        assert rig.alive == [False, True, True]
+
+
+def test_a_clips_own_lease_drives_idle_decoders_out_before_it_decodes():
+    rig, seen = Rig(slots=1, pool_mib=18), []
+    rig.pool = DecoderPool(1, SLOT, spare_bytes=lambda: rig.memory.available_bytes)
+    for need in (SMALL, OTHER):
+        rig.decode(need=need)
+    rig.on_run = lambda: seen.append(rig.alive)
+    rig.decode([5], LARGE, 2 * SLOT)
+    assert seen == [[False, True, True]]
+
+
+@pytest.mark.parametrize(("num_bytes", "running"), [(3, 4), (5, 3), (10, 2)])
+def test_more_decoders_run_than_slots_while_a_large_one_would_fit(num_bytes, running):
+    pool = DecoderPool(2, slot_bytes=10, most=4)
+    slots = [pool.borrow_spare(key, True, num_bytes) for key in range(5)]
+    assert sum(slot is not None for slot in slots) == running
+
+
 def test_many_unlike_clips_never_hold_more_than_the_slots_memory():
     rig, most = Rig(slots=3), []
     rig.on_run = lambda: most.append(sum(rig.alive))

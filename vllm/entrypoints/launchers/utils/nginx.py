@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vllm import envs
-from vllm.entrypoints.caption.endpoint import REPLICAS_HEADER
+from vllm.entrypoints.caption.runners.endpoint import REPLICAS_HEADER
 
 TRIED_HEADER = "X-vLLM-Tried"
 """What nginx did with a request that it hands over: statuses|bytes sent|replicas."""

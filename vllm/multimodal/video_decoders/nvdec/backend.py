@@ -35,7 +35,7 @@ from .caps import (
     default_hw_decoders,
     load_nvdec,
 )
-from .clip import DecoderChoice, NvdecClip, payloads_of
+from .clip import DecoderChoice, NvdecClip, payloads_of, unused_bytes
 from .colours import with_picture_colours
 from .decoder import NvDecoder
 from .mpeg import check_mpeg_job
@@ -51,15 +51,24 @@ def _get_pool(hw_decoders: int | None, slot_bytes: int) -> DecoderPool:
     with _pool_lock:
         if _pool is None:
             processes = gpu_ipc_memory.get_api_process_count()
-            _pool = DecoderPool(
-                hw_decoders or default_hw_decoders(processes), slot_bytes
-            )
+            size = hw_decoders or default_hw_decoders(processes)
+            # With one decoder to an engine, engines wait for the CPU and for the fit.
+            # Several processes have more between them, and would only spend more CPU.
+            most = 2 * size if hw_decoders is None and processes == 1 else size
+            spare_bytes = partial(unused_bytes, decode_device())
+            _pool = DecoderPool(size, slot_bytes, most, spare_bytes)
         if hw_decoders not in (None, _pool.size):
             raise RuntimeError(
                 f"PyNvVideoCodec decoder count is already configured as {_pool.size}, "
                 f"got {hw_decoders}"
             )
         return _pool
+
+
+def trim_decoders() -> None:
+    """Call it after leasing memory for other work, as idle decoders may lie there."""
+    if _pool is not None:
+        _pool.trim()
 
 
 def _need_of(job: Job) -> Capacity:

@@ -80,16 +80,26 @@ def payloads_of(job: Job, run: Run) -> Iterator[tuple[int, bytes]]:
         headers = b""
 
 
+def _cached_bytes(device: torch.device) -> int:
+    if not (stats := torch.cuda.memory_stats_as_nested_dict(device)):
+        return 0
+    reserved = stats["reserved_bytes"]["all"]["current"]
+    return reserved - stats["allocated_bytes"]["all"]["current"]
+
+
 def trim_cache(device: torch.device) -> None:
     """Torch keeps freed scratch, which must fit in what nobody has leased."""
     memory = gpu_ipc_memory.get_mm_gpu_ipc_pool()
     if memory is None or gpu_ipc_memory.frames_stay_on_gpu():
         return
-    if stats := torch.cuda.memory_stats_as_nested_dict(device):
-        reserved = stats["reserved_bytes"]["all"]["current"]
-        allocated = stats["allocated_bytes"]["all"]["current"]
-        if reserved - allocated > memory.available_bytes:
-            torch.cuda.empty_cache()
+    if _cached_bytes(device) > memory.available_bytes:
+        torch.cuda.empty_cache()
+
+
+def unused_bytes(device: torch.device) -> int:
+    """The part of the memory pool that neither a lease nor torch's cache takes."""
+    memory = gpu_ipc_memory.get_mm_gpu_ipc_pool()
+    return max(0, memory.available_bytes - _cached_bytes(device)) if memory else 0
 
 
 class NvdecClip:
@@ -210,6 +220,7 @@ class NvdecClip:
         slot.stream = slot.stream or torch.cuda.Stream(self._device)
         with on_own_stream(self._device, slot.stream):
             trim_cache(self._device)
+            self._pool.trim()
             if slot.decoder is None:
                 slot.decoder = self._decoder_cls(job.index.format, slot.stream)
                 slot.key, slot.num_bytes = self._choice.key, self._choice.num_bytes

@@ -3,7 +3,7 @@
 """A process's retained decoders: who may use one, and which stay alive."""
 
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -38,13 +38,24 @@ def serves(key: Hashable, need: Hashable) -> bool:
 
 
 class DecoderPool:
-    """`size` decoders run at a time. More are kept, within the slots' memory."""
+    """Decoders live in the memory of `size` slots, and run in at most `most`.
 
-    def __init__(self, size: int, slot_bytes: int) -> None:
+    Idle ones may also fill `spare_bytes()`, up to as much again. Whoever makes that
+    smaller calls `trim` before using the memory.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        slot_bytes: int,
+        most: int | None = None,
+        spare_bytes: Callable[[], int] = int,
+    ) -> None:
         self.size = size
         self.slot_bytes = slot_bytes
         """The GPU memory that the engine has set aside for each slot."""
-        self._idle = [Slot() for _ in range(size)]
+        self._spare_bytes = spare_bytes
+        self._idle = [Slot() for _ in range(most or size)]
         self._kept: list[Slot] = []
         """The decoders that are not running, the longest idle first."""
         self._charged: dict[Slot, int] = {}
@@ -83,6 +94,33 @@ class DecoderPool:
     def _bytes_of(self, kept: Slot) -> int:
         return kept.num_bytes or self.slot_bytes
 
+    def _can_run_another(self) -> bool:
+        charged = sum(self._charged.values())
+        return bool(self._idle) and charged <= (self.size - 1) * self.slot_bytes
+
+    def _surplus(self, more: int) -> int:
+        """How many kept decoders must go, for the rest and `more` bytes to fit."""
+        own = self.size * self.slot_bytes
+        sizes = [self._bytes_of(kept) for kept in self._kept]
+        excess = sum(self._charged.values()) + sum(sizes) + more - own
+        if excess > 0:
+            excess -= min(own, self._spare_bytes())
+        count = 0
+        while excess > 0 and count < len(sizes):
+            excess, count = excess - sizes[count], count + 1
+        return count
+
+    def _evict(self, count: int) -> list[Slot]:
+        """The longest idle. Drop them outside the lock, as destroying one is slow."""
+        evicted, self._kept = self._kept[:count], self._kept[count:]
+        return evicted
+
+    def trim(self) -> None:
+        """Destroy the kept decoders for which no memory is spare any more."""
+        with self._changed:
+            evicted = self._evict(self._surplus(0))
+        evicted.clear()
+
     def _take(
         self, need: Hashable, num_bytes: int | None, evicted: list[Slot] | None
     ) -> Slot | None:
@@ -98,11 +136,10 @@ class DecoderPool:
         else:
             # What a decoder takes beyond a slot's bytes, its clip leases.
             charge = min(num_bytes or self.slot_bytes, self.slot_bytes)
-            room = self.size * self.slot_bytes - sum(self._charged.values()) - charge
-            while sum(map(self._bytes_of, self._kept)) > room:
+            if surplus := self._surplus(charge):
                 if evicted is None:
                     return None
-                evicted.append(self._kept.pop(0))
+                evicted += self._evict(surplus)
         slot = self._idle.pop(0)
         if found:
             slot.decoder, slot.key = found.decoder, found.key
@@ -118,7 +155,7 @@ class DecoderPool:
         # They are destroyed on return, which is too slow to do under the lock.
         evicted: list[Slot] = []
         with self._changed:
-            self._queue.wait_turn(lambda: self._idle)
+            self._queue.wait_turn(self._can_run_another)
             slot = self._take(key, num_bytes, evicted)
         self._end_turn()
         assert slot is not None
@@ -130,7 +167,7 @@ class DecoderPool:
         """Take a slot only if no other clip is waiting for one."""
         evicted: list[Slot] | None = [] if may_replace else None
         with self._changed:
-            if self._queue or not self._idle:
+            if self._queue or not self._can_run_another():
                 return None
             return self._take(key, num_bytes, evicted)
 

@@ -21,10 +21,28 @@ from vllm.entrypoints.launchers.video_defaults import (
     with_video_defaults,
 )
 
+from ..job import CaptionError, Clip, Job
+from ..record import Record
 from .client import Client, Limits
 from .endpoint import Endpoint
-from .job import CaptionError, Clip, Job
-from .record import Record
+
+# A server's defaults guard it against strangers, but these clips are the user's own.
+# The limit on pixels for each byte stays, and still refuses a decompression bomb.
+_ROOMY_LIMITS = {
+    "VLLM_AUDIO_FETCH_TIMEOUT": 3600,
+    "VLLM_IMAGE_FETCH_TIMEOUT": 300,
+    "VLLM_MAX_AUDIO_CLIP_FILESIZE_MB": 1 << 20,
+    "VLLM_MAX_AUDIO_DECODE_BYTES": 16 << 30,
+    "VLLM_MAX_AUDIO_DECODE_DURATION_S": 24 * 3600,
+    "VLLM_MAX_MEDIA_DOWNLOAD_SIZE_MB": 1 << 20,
+    "VLLM_MAX_MEDIA_PREPROCESSING_BYTES": 16 << 30,
+    "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES": 16 << 30,
+    "VLLM_MAX_MEDIA_REQUEST_DOWNLOAD_SIZE_MB": 1 << 20,
+    "VLLM_MAX_VIDEO_DECODE_PIXELS": 10**13,
+    "VLLM_MAX_VIDEO_FILESIZE_MB": 1 << 20,
+    "VLLM_MAX_VIDEO_PACKETS": 10**7,
+    "VLLM_VIDEO_FETCH_TIMEOUT": 3600,
+}
 
 
 class Runner(Protocol):
@@ -41,6 +59,11 @@ def model_name(model: str, revision: str | None = None) -> str:
     return f"{name}@{revision}" if revision else name
 
 
+def roomy_limits() -> dict[str, str]:
+    """The variables for a process that reads the user's clips. The user's own stay."""
+    return {name: os.getenv(name, str(value)) for name, value in _ROOMY_LIMITS.items()}
+
+
 @asynccontextmanager
 async def own_engine(
     given: ServeOptions, machine: Machine, job: Job, limits: Limits, log: Path
@@ -51,7 +74,8 @@ async def own_engine(
         options = with_video_defaults(given, machine)
         options.setdefault("allowed_local_media_path", "/")
         options.setdefault("disable_uvicorn_access_log", True)
-        server = PrivateServer(options, machine.env | mps | {"VLLM_API_KEY": ""}, log)
+        env = machine.env | mps | roomy_limits() | {"VLLM_API_KEY": ""}
+        server = PrivateServer(options, env, log)
         try:
             endpoint = Endpoint(server, None)
             async with endpoint.session:

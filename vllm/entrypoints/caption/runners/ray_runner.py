@@ -5,12 +5,13 @@
 import asyncio
 import logging
 import os
+import pickle
 import signal
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -26,12 +27,11 @@ from vllm.entrypoints.launchers.video_defaults import (
     gpus_per_server,
 )
 
+from ..job import CaptionError, Clip, Job
+from ..record import Record
 from .client import Client, Limits
-from .job import CaptionError, Clip, Job
-from .record import Record
-from .runners import model_name, own_engine
+from .engines import model_name, own_engine
 
-_CLIPS = pyarrow.schema([(name, pyarrow.string()) for name in ("id", "path", "prompt")])
 _CLIPS_PER_TABLE = 1024
 # An engine has several tasks at once, so a slow clip does not leave it idle.
 _TASKS_PER_ENGINE = 16
@@ -68,7 +68,7 @@ class _Captioner:
         return await asyncio.gather(*map((await self._client).caption, clips))
 
     def __call__(self, batch: pyarrow.Table) -> pyarrow.Table:
-        work = self._caption([Clip(**row) for row in batch.to_pylist()])
+        work = self._caption(list(map(pickle.loads, batch["clip"].to_pylist())))
         try:
             records = asyncio.run_coroutine_threadsafe(work, self._loop).result()
         except CaptionError as error:
@@ -130,8 +130,8 @@ class RayRunner:
     def _plan(self, job: Job, clips: Iterator[Clip]) -> Any:
         tables: list[Any] = []
         count = 0
-        while rows := list(map(asdict, islice(clips, _CLIPS_PER_TABLE))):
-            tables.append(ray.put(pyarrow.Table.from_pylist(rows, _CLIPS)))
+        while rows := list(map(pickle.dumps, islice(clips, _CLIPS_PER_TABLE))):
+            tables.append(ray.put(pyarrow.table({"clip": rows})))
             count += len(rows)
         ranks: int = self._given.get("data_parallel_size", 1)
         width = ranks * self._limits.width(is_cpu=not self._gpus)

@@ -1,12 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""A clip's chat request, and the reading of its reply."""
+"""The third stage: a clip's chat request, and the reading of its reply."""
 
 import asyncio
 import json
 import os
 import stat
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -34,40 +35,46 @@ def file_size(file: Path) -> int:
         raise ClipError(f"Cannot read the file: {error.strerror}") from None
     except ValueError as error:
         raise ClipError(f"The file's name cannot be used here: {error}") from None
-    if 0 < (limit := envs.VLLM_MAX_VIDEO_FILESIZE_MB) << 20 < status.st_size:
-        raise ClipError(f"The video is larger than VLLM_MAX_VIDEO_FILESIZE_MB={limit}.")
     return status.st_size
+
+
+def check_upload(size: int) -> None:
+    """Refuse what a server would take whole into its memory, only to refuse it."""
+    if 0 < (limit := envs.VLLM_MAX_VIDEO_FILESIZE_MB) << 20 < size:
+        raise ClipError(
+            f"The file is larger than VLLM_MAX_VIDEO_FILESIZE_MB={limit}. "
+            "With --send-paths it need not be uploaded"
+        )
+
+
+def _body(job: Job, clip: Clip, served_name: str, url: str | None) -> bytes:
+    fields = {"return_video_info": True, **job.settings, "model": served_name}
+    if job.json_schema is not None:
+        schema = {"name": "labels", "schema": job.json_schema}
+        fields["response_format"] = {"type": "json_schema", "json_schema": schema}
+    content: list[dict[str, Any]] = [{"type": "text", "text": job.prompt_for(clip)}]
+    if url is not None:
+        content.insert(0, {"type": "video_url", "video_url": {"url": url}})
+    messages = [{"role": "user", "content": content}]
+    return json.dumps({"messages": messages, **fields}).encode()
 
 
 def request_body(
     job: Job, clip: Clip, served_name: str, send_path: bool
 ) -> bytes | AsyncIterator[bytes]:
-    fields: dict[str, Any] = {
-        "max_tokens": job.max_tokens,
-        "temperature": 0,
-        "return_video_info": True,
-        **job.extra_body,
-        "model": served_name,
-    }
-    if job.json_schema is not None:
-        schema = {"name": "labels", "schema": job.json_schema}
-        fields["response_format"] = {"type": "json_schema", "json_schema": schema}
-
-    def body(url: str) -> bytes:
-        content = [
-            {"type": "video_url", "video_url": {"url": url}},
-            {"type": "text", "text": job.prompt_for(clip)},
-        ]
-        messages = [{"role": "user", "content": content}]
-        return json.dumps({"messages": messages, **fields}).encode()
-
     if (file := local_file(clip.path)) is None:
-        return body(clip.path)
+        return _body(job, clip, served_name, clip.path)
     # A server cannot open a `file:` URL that is not UTF-8.
     if send_path and is_unicode(os.fspath(file)):
-        return body(file.as_uri())
-    head, marker, tail = body("data:video/mp4;base64,").partition(b";base64,")
+        return _body(job, clip, served_name, file.as_uri())
+    empty = _body(job, clip, served_name, "data:video/mp4;base64,")
+    head, marker, tail = empty.partition(b";base64,")
     return _upload(head + marker, file, tail)
+
+
+def request_without_clip(job: Job, clip: Clip, served_name: str) -> bytes:
+    """The job's request with nothing of the clip's own, to see which is at fault."""
+    return _body(job, replace(clip, prompt="Hello."), served_name, None)
 
 
 async def _upload(head: bytes, file: Path, tail: bytes) -> AsyncIterator[bytes]:
@@ -103,6 +110,10 @@ def read_reply(job: Job, reply: bytes) -> dict[str, Any]:
     # A server that is shutting down returns what it has so far.
     if reason in ("abort", "error"):
         raise ConnectionError("it cut the caption short")
+    # With `ignore_eos`, a benchmark asks for a number of tokens, whatever they say.
+    if not text and not job.extra_body.get("ignore_eos"):
+        advice = ". Raise --max-tokens" * (reason == "length")
+        return outcome | {"error": f"The model's answer is empty{advice}"}
     if job.json_schema is None:
         return outcome | {"caption": text}
     if reason == "length":

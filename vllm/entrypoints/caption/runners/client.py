@@ -11,14 +11,24 @@ from http import HTTPStatus
 from typing import Any
 
 import aiohttp
+from urllib3.exceptions import InvalidHeader
+from urllib3.util import Retry
 
 from vllm import envs
 
+from ..job import CaptionError, Clip, Job, local_file
+from ..record import Record
+from ..requests import (
+    ClipError,
+    check_upload,
+    error_message,
+    file_size,
+    read_reply,
+    request_body,
+    request_without_clip,
+)
 from .budget import ByteBudget
 from .endpoint import NETWORK_ERRORS, RETRY_HEADER, Endpoint
-from .job import CaptionError, Clip, Job, local_file
-from .record import Record
-from .request import ClipError, error_message, file_size, read_reply, request_body
 
 _ATTEMPTS = 3
 _PAUSE_SECONDS = 1.0
@@ -26,6 +36,7 @@ _BUSY_PATIENCE_SECONDS = 900
 _BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
 # No clip would fare better than the one that met these.
 _FATAL = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+_MISTAKEN = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
 @dataclass(frozen=True)
@@ -44,8 +55,9 @@ class _Busy(Exception):
     def __init__(self, message: str, retry_after: str) -> None:
         super().__init__(message)
         self.seconds = _PAUSE_SECONDS
-        if retry_after.isdecimal():
-            self.seconds = min(max(int(retry_after), _PAUSE_SECONDS / 10), 60)
+        with suppress(InvalidHeader, ValueError, OverflowError):
+            asked = Retry().parse_retry_after(retry_after)
+            self.seconds = min(max(asked, _PAUSE_SECONDS / 10), _BUSY_PATIENCE_SECONDS)
 
 
 def _allow_open_files(count: int) -> None:
@@ -72,6 +84,7 @@ class Client:
         self._width = limits.width(is_cpu) * engines
         self._slots = asyncio.Semaphore(self._width)
         self._budget = ByteBudget(limits.bytes * engines)
+        self._refusal: asyncio.Future[str | None] | None = None
         # A socket and a file for each clip.
         _allow_open_files(2 * self._width + 256)
 
@@ -96,12 +109,33 @@ class Client:
             try:
                 outcome = await self._persist(clip, await self._size(clip))
             except ClipError as error:
+                await self._blame_the_job(clip, error)
                 outcome = {"error": str(error)}
         return Record.of(self._job, clip, **outcome)
 
+    async def _blame_the_job(self, clip: Clip, error: ClipError) -> None:
+        """End the run if the server says the same when it is given no clip at all."""
+        if self._refusal is None:
+            self._refusal = asyncio.ensure_future(self._ask_without(clip))
+        if (refusal := await self._refusal) and refusal in str(error):
+            raise CaptionError(
+                f"The server refuses every request of this job: {refusal}"
+            )
+
+    async def _ask_without(self, clip: Clip) -> str | None:
+        body = request_without_clip(self._job, clip, self._served_name)
+        with suppress(*NETWORK_ERRORS):
+            reply, content = await self._post(body)
+            if reply.status in _MISTAKEN:
+                return error_message(reply.status, content)
+        return None
+
     async def _size(self, clip: Clip) -> int:
         if file := local_file(clip.path):
-            return await asyncio.to_thread(file_size, file)
+            size = await asyncio.to_thread(file_size, file)
+            if not self._send_paths:
+                check_upload(size)
+            return size
         # A signed URL allows GET but not HEAD. Only the headers are read.
         with suppress(*NETWORK_ERRORS, ValueError):
             async with aiohttp.request(
@@ -143,23 +177,30 @@ class Client:
             elif (crashes := crashes + 1) == _ATTEMPTS:
                 raise ClipError("The server stopped each time it was given this clip")
 
-    async def _ask(self, clip: Clip) -> dict[str, Any]:
+    async def _post(self, body: object) -> tuple[aiohttp.ClientResponse, bytes]:
         async with self._endpoint.session.post(
             f"{self._endpoint.url}/v1/chat/completions",
-            data=request_body(self._job, clip, self._served_name, self._send_paths),
+            data=body,
             headers={"Content-Type": "application/json"},
         ) as reply:
-            status, content = reply.status, await reply.read()
+            return reply, await reply.read()
+
+    async def _ask(self, clip: Clip) -> dict[str, Any]:
+        body = request_body(self._job, clip, self._served_name, self._send_paths)
+        reply, content = await self._post(body)
+        status = reply.status
         if status == HTTPStatus.OK:
             outcome = read_reply(self._job, content)
             self._endpoint.note_success()
             return outcome
         message = error_message(status, content)
-        if status in _BUSY:
-            raise _Busy(message, reply.headers.get("Retry-After", ""))
+        retry_after = reply.headers.get("Retry-After", "")
+        is_late = status == HTTPStatus.REQUEST_TIMEOUT
+        if status in _BUSY or (is_late and retry_after):
+            raise _Busy(message, retry_after)
         if status in _FATAL:
             raise CaptionError(f"The server refuses the job: {message}")
         may_retry = reply.headers.get(RETRY_HEADER) != "false"
-        if status >= HTTPStatus.INTERNAL_SERVER_ERROR and may_retry:
+        if (is_late or status >= HTTPStatus.INTERNAL_SERVER_ERROR) and may_retry:
             raise ConnectionError(message)
         raise ClipError(message)

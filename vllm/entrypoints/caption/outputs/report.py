@@ -20,9 +20,9 @@ from vllm.multimodal.loading.video_info import describe_video
 from vllm.multimodal.video import VideoBackend
 from vllm.utils.url_secrets import without_secrets
 
-from .job import CaptionError, local_file
-from .record import Record
-from .request import file_size
+from ..job import CaptionError, local_file
+from ..record import Record
+from ..requests import file_size
 
 _FRAMES = 4
 _THUMBNAIL = (240, 180)

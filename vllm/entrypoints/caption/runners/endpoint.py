@@ -12,7 +12,7 @@ import aiohttp
 from vllm.entrypoints.launchers.private_server import PrivateServer
 from vllm.logger import init_logger
 
-from .job import CaptionError
+from ..job import CaptionError
 
 logger = init_logger(__name__)
 

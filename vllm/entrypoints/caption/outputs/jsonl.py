@@ -3,6 +3,7 @@
 """The output file: locked, appended to line by line, and mended after a crash."""
 
 import fcntl
+import io
 import json
 import os
 import shutil
@@ -11,8 +12,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from .job import CaptionError
-from .record import LINE_START, Record
+from ..job import CaptionError
+from ..progress import progress_bar
+from ..record import LINE_START, Record, count_lines
+
+Sift = Callable[[bytes], list[int] | None]
+"""Deals with some lines of a block. Gives the places of the others, or None for all."""
+
+_BLOCK_BYTES = 1 << 18
 
 
 class Output:
@@ -52,22 +59,44 @@ class Output:
         with self._explaining(), self._file:
             os.fsync(self._file.fileno())
 
-    def _lines(self) -> Iterator[tuple[bytes, Record | None]]:
-        """Each line, with its record unless it is blank or was cut short."""
-        with open(self._file.fileno(), "rb", closefd=False) as file:
+    def _blocks(self) -> Iterator[bytes]:
+        """The file, in whole lines."""
+        size = os.fstat(self._file.fileno()).st_size
+        with (
+            open(self._file.fileno(), "rb", closefd=False) as file,
+            progress_bar("Reading the output", "B", size) as bar,
+        ):
             file.seek(0)
-            for number, line in enumerate(file, 1):
-                try:
-                    record = Record.from_line(line)
-                except ValueError as error:
-                    if line.strip() and not _is_torn(line):
-                        message = f"{self.path}, line {number}: {error}"
-                        raise CaptionError(message) from None
-                    record = None
-                yield line, record
+            while block := file.read(_BLOCK_BYTES) + file.readline():
+                bar.update(len(block))
+                yield block
 
-    def records(self) -> Iterator[Record]:
-        return (record for _, record in self._lines() if record)
+    def _read(
+        self, sift: Sift | None
+    ) -> Iterator[tuple[bytes, dict[int, Record | None]]]:
+        """Blocks, and by place the records that were read: None if blank or torn."""
+        first = 1
+        for block in self._blocks():
+            places = sift(block) if sift else None
+            records = {}
+            if places != []:
+                lines = io.BytesIO(block).readlines()
+                for place in places or range(len(lines)):
+                    records[place] = self._parse(first + place, lines[place])
+            yield block, records
+            first += count_lines(block)
+
+    def _parse(self, number: int, line: bytes) -> Record | None:
+        try:
+            return Record.from_line(line)
+        except ValueError as error:
+            if line.strip() and not _is_torn(line):
+                raise CaptionError(f"{self.path}, line {number}: {error}") from None
+        return None
+
+    def records(self, sift: Sift | None = None) -> Iterator[Record]:
+        for _, records in self._read(sift):
+            yield from filter(None, records.values())
 
     def mend(self) -> None:
         """Drop a last line that was cut short, or end one that is whole."""
@@ -75,11 +104,14 @@ class Output:
             end = self._file.seek(0, os.SEEK_END)
             if not end or os.pread(self._file.fileno(), 1, end - 1) == b"\n":
                 return
-            for line, record in self._lines():
-                if not line.endswith(b"\n") and record is None:
-                    self._file.truncate(end - len(line))
-                    return
-            self._file.write(b"\n")
+            number = 1
+            for block in self._blocks():
+                number += count_lines(block)
+            last = block.rpartition(b"\n")[2]
+            if self._parse(number, last) is None:
+                self._file.truncate(end - len(last))
+            else:
+                self._file.write(b"\n")
 
     def append(self, record: Record) -> None:
         line = record.to_line()
@@ -93,7 +125,9 @@ class Output:
                     self._file.truncate(end)
                 raise
 
-    def remove(self, is_unwanted: Callable[[Record], bool]) -> None:
+    def remove(
+        self, is_unwanted: Callable[[Record], bool], sift: Sift | None = None
+    ) -> None:
         """Replace the file in one step, so that a crash leaves the old or the new."""
         copy = self._real.with_name(f".{self._real.name[:50]}.rewrite")
         with self._explaining():
@@ -101,9 +135,12 @@ class Output:
             try:
                 new.truncate(0)
                 with open(new.fileno(), "ab", closefd=False) as buffered:
-                    for line, record in self._lines():
-                        if record and not is_unwanted(record):
-                            buffered.write(line)
+                    for block, records in self._read(sift):
+                        lines = io.BytesIO(block).readlines()
+                        for place, record in records.items():
+                            if record is None or is_unwanted(record):
+                                lines[place] = b""
+                        buffered.writelines(lines)
                 os.fsync(new.fileno())
                 shutil.copymode(self._real, copy)
                 copy.replace(self._real)

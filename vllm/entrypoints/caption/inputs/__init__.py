@@ -1,0 +1,7 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The first stage: from what the user names to clips."""
+
+from .finder import VIDEO_SUFFIXES, ClipFinder
+
+__all__ = ["VIDEO_SUFFIXES", "ClipFinder"]

@@ -1,0 +1,119 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What a manifest's columns mean, and the clip that a row stands for."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from ..job import Clip, is_unicode
+from .locator import Locator
+from .tables import BadLine, Block, column_key
+
+_PATH_COLUMNS = (
+    *("path", "filepath", "videopath", "url", "videourl"),
+    *("file", "filename", "video", "clip", "contenturl"),
+)
+
+
+@dataclass(frozen=True)
+class ColumnChoices:
+    """What the command says about its manifests."""
+
+    has_prompt: bool = False
+    """Whether it gives a prompt, which then replaces those of an earlier output."""
+
+    @property
+    def path_keys(self) -> tuple[str, ...]:
+        return _PATH_COLUMNS
+
+    def holds_paths(self, column: str) -> bool:
+        return column_key(column) in self.path_keys
+
+
+def _text(number: int, cell: Any, column: str) -> str:
+    if cell is None:
+        return ""
+    if column == "id" and type(cell) in (int, float):
+        return str(cell)
+    if not isinstance(cell, str):
+        raise BadLine(number, f"its {column} is not text")
+    if not is_unicode(cell):
+        raise BadLine(number, f"its {column} has half of a surrogate pair")
+    return cell.strip()
+
+
+def _texts(block: Block, column: int | None, name: str) -> list[str]:
+    if column is None:
+        return [""] * len(block.numbers)
+    cells = block.columns[column]
+    with suppress(TypeError):
+        if is_unicode("".join(cells)):
+            return list(map(str.strip, cells))
+    return [_text(number, cell, name) for number, cell in zip(block.numbers, cells)]
+
+
+class Layout:
+    """Where the cells that matter lie, in rows with these columns."""
+
+    def __init__(
+        self, names: Sequence[str], choices: ColumnChoices, locator: Locator, place: str
+    ) -> None:
+        """`place`, with a row's number after it, says where that row is.
+
+        Raises `ValueError` if the columns cannot be used.
+        """
+        self._locator, self._place = locator, place
+        self._keys = list(map(column_key, names))
+        self._used: set[int] = set()
+        found = map(self._find, choices.path_keys)
+        self._paths = [column for column in found if column is not None]
+        self._id = self._find("id")
+        is_output = "promptsource" in self._keys
+        is_replaced = is_output and choices.has_prompt
+        self._prompt = None if is_replaced else self._find("prompt")
+        self.ignored = [n for i, n in enumerate(names) if n and i not in self._used]
+
+    def _find(self, name: str) -> int | None:
+        key = column_key(name)
+        if self._keys.count(key) > 1:
+            raise ValueError(f"two columns are called {name}")
+        if key not in self._keys:
+            return None
+        self._used.add(column := self._keys.index(key))
+        return column
+
+    def _path(self, number: int, cells: Iterable[Any]) -> str:
+        for name in cells:
+            if name is not None and not isinstance(name, str):
+                raise BadLine(number, "its path is not text")
+            if name and not name.isspace():
+                try:
+                    return self._locator.locate(name)
+                except ValueError as error:
+                    raise BadLine(number, error) from None
+        return ""
+
+    def _located(self, block: Block) -> Sequence[str]:
+        columns = [block.columns[column] for column in self._paths]
+        with suppress(TypeError):
+            if columns and (paths := self._locator.locate_plain(columns[0])):
+                return paths
+        return [self._path(n, cells) for n, *cells in zip(block.numbers, *columns)]
+
+    def clips(self, block: Block) -> list[Clip]:
+        """Raises `BadLine` for a fault that spoils the whole manifest."""
+        ids, paths = _texts(block, self._id, "id"), self._located(block)
+        rows = zip(ids, paths, _texts(block, self._prompt, "prompt"))
+        clips = [Clip(id_ or path, path, prompt or None) for id_, path, prompt in rows]
+        if "" in paths:
+            for number, clip in zip(block.numbers, clips):
+                if not clip.path:
+                    self._blame(number, clip, "it has no path")
+        return clips
+
+    def _blame(self, number: int, clip: Clip, fault: str) -> None:
+        place = f"{self._place} {number}"
+        clip.id = place if clip.id == clip.path else clip.id
+        clip.fault = f"{place}: {fault}"

@@ -1,0 +1,141 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Turn the command's inputs into clips."""
+
+import glob
+import os
+from collections import Counter, deque
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+from ..job import CaptionError, Clip, clip_path, is_url
+from .columns import ColumnChoices
+from .manifests import MANIFEST_SUFFIXES, ManifestReader, suffix_of
+
+VIDEO_SUFFIXES = frozenset(
+    """.264 .265 .3g2 .3gp .asf .avi .divx .dv .f4v .flv .gif .h264 .h265 .hevc .ivf
+    .m2t .m2ts .m2v .m4v .mjpeg .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .qt .ts .vob
+    .webm .wmv .y4m""".split()  # noqa: SIM905
+)
+_OTHER_TABLES = (".json", ".ods", ".parquet", ".xls", ".xlsx")
+# File systems and storage boxes keep bins, snapshots and previews in these.
+_SYSTEM_FOLDERS = (
+    *("#recycle", "#snapshot", "$recycle.bin", "@eadir", "@recycle", "__macosx"),
+    *("@recently-snapshot", "lost+found", "system volume information", "~snapshot"),
+)
+
+
+def _clip(name: str) -> Clip:
+    path = clip_path(name)
+    return Clip(path, path)
+
+
+def _is_hidden(folder: str) -> bool:
+    return folder.startswith(".") or folder.lower() in _SYSTEM_FOLDERS
+
+
+class ClipFinder:
+    def __init__(self, output: Path, choices: ColumnChoices | None = None) -> None:
+        self._output = output
+        self.manifests = ManifestReader(choices)
+        self.skipped = Counter[str]()
+        """Files in folders and globs that are not named as videos, by suffix."""
+        self.skipped_folders = Counter[str]()
+        """Folders that were not searched, by cause."""
+        self._spellings: dict[str, str] = {}
+        """The name under which each real folder was first reached."""
+
+    def find(self, given: str) -> Iterator[Clip]:
+        repeats = self.skipped_folders["reached twice"]
+        try:
+            if is_url(given):
+                clips = iter([_clip(given)])
+            elif os.path.lexists(given):
+                clips = self._named(given)
+            elif glob.has_magic(given):
+                clips = self._matching(given)
+            else:
+                raise CaptionError(f"{given}: no such file or folder")
+            if first := next(clips, None):
+                yield first
+                yield from clips
+            elif repeats == self.skipped_folders["reached twice"]:
+                raise CaptionError(f"{given}: no videos found")
+        except OSError as error:
+            raise CaptionError(f"{error.filename or given}: {error.strerror}") from None
+
+    def _named(self, name: str) -> Iterator[Clip]:
+        path, suffix = Path(name), suffix_of(name)
+        if path.is_dir():
+            return self._within(name)
+        if path.exists() and self._output.exists() and path.samefile(self._output):
+            raise CaptionError(f"{name} is both an input and the output")
+        if suffix in _OTHER_TABLES:
+            raise CaptionError(f"{name}: save this manifest as CSV or JSONL")
+        if suffix in MANIFEST_SUFFIXES or path.is_fifo():
+            return self.manifests.read(name)
+        return iter([_clip(name)])
+
+    def _matching(self, pattern: str) -> Iterator[Clip]:
+        # `*.bin` asks for those files; `*` does not ask for the notes among clips.
+        names_a_kind = suffix_of(pattern)[1:].isalnum()
+        unnamed = set(_SYSTEM_FOLDERS).difference(pattern.lower().split("/"))
+        is_new = lru_cache(1024)(self._is_new)
+
+        @lru_cache(1024)
+        def is_linked(folder: str) -> bool:
+            return os.path.realpath(folder) != os.path.abspath(folder)
+
+        def rank(name: str) -> tuple[bool, str]:
+            folder = name if os.path.isdir(name) else os.path.dirname(name)
+            return is_linked(folder), name
+
+        for name in sorted(glob.iglob(pattern, recursive=True), key=rank):
+            if unnamed.intersection(name.lower().split("/")):
+                continue
+            if os.path.isdir(name):
+                yield from self._within(name)
+            elif is_new(os.path.dirname(name)) and (
+                names_a_kind or self._is_wanted(name)
+            ):
+                yield from self._named(name)
+
+    def _is_new(self, folder: str) -> bool:
+        """False if the folder has been reached under another name."""
+        name = os.path.abspath(folder)
+        if self._spellings.setdefault(os.path.realpath(folder), name) == name:
+            return True
+        self.skipped_folders["reached twice"] += 1
+        return False
+
+    def _within(self, folder: str) -> Iterator[Clip]:
+        # Links come last, so that a clip is known by its own folder if it can be.
+        tops = deque([folder])
+        while tops:
+            yield from self._walk(tops.popleft(), tops)
+
+    def _walk(self, folder: str, links: deque[str]) -> Iterator[Clip]:
+        if not self._is_new(folder):
+            return
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+        for entry in entries:
+            is_link = entry.is_symlink()
+            if not (os.path.isdir(entry) if is_link else entry.is_dir()):
+                if self._is_wanted(entry.name):
+                    yield _clip(entry.path)
+            elif _is_hidden(entry.name):
+                self.skipped_folders["hidden"] += 1
+            elif is_link:
+                links.append(entry.path)
+            else:
+                yield from self._walk(entry.path, links)
+
+    def _is_wanted(self, path: str) -> bool:
+        # macOS keeps a file's attributes in `._NAME` on foreign disks.
+        is_attributes = os.path.basename(path).startswith("._")
+        kind = "._*" if is_attributes else suffix_of(path)
+        if kind not in VIDEO_SUFFIXES:
+            self.skipped[kind or "no extension"] += 1
+        return kind in VIDEO_SUFFIXES

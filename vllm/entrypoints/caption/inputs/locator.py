@@ -1,0 +1,92 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Find the file that a manifest's row means."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+from ..job import clip_path, is_url
+
+# Without these, a name on a line of its own can be read in only one way.
+_ODD_CHARACTERS = '\\\0"\t\r'
+_ODD_IN_PATHS = ("//", "/.", "/\n", "\n.", "\n~", "\n\n")
+_URL_STARTS = ("https://", "http://", "s3://", "gs://", "az://")
+
+
+class Locator:
+    """It looks beside the manifest, then in the working folder.
+
+    A million rows cannot each ask the disk, so only a doubtful one does.
+    """
+
+    def __init__(self, folder: Path, encoding: str = "utf-8") -> None:
+        self._folder, self._encoding = folder, encoding
+        self._is_utf = encoding.startswith("utf")
+        is_here = os.path.samefile(folder, ".")
+        self._names_here = frozenset(() if is_here else os.listdir())
+        self._prefix = lru_cache(4096)(self._prefix_of)
+        self._goes_up = ".." in folder.parts
+        self._root, self._here = self._prefix_of(""), clip_path("x")[:-1]
+
+    def _prefix_of(self, inner: str) -> str:
+        return clip_path(os.path.join(self._folder, inner, "x"))[:-1]
+
+    def locate(self, name: str) -> str:
+        """The path or URL as it is stored. Raises `ValueError` if it can be neither."""
+        return (self.locate_plain([name]) or [clip_path(self._search(name))])[0]
+
+    def locate_plain(self, names: Sequence[str]) -> Sequence[str] | None:
+        """The same for many names, or None unless all are of one simple kind."""
+        text = "\n".join(["", *names, ""])
+        if text.count("\n") != len(names) + 1:
+            return None
+        if not text.isascii() and not (self._is_utf and "".join(names).isprintable()):
+            return None
+        if any(odd in text for odd in _ODD_CHARACTERS):
+            return None
+        if list(map(str.strip, names)) != list(names):
+            return None
+        if ":" in text and all(name.startswith(_URL_STARTS) for name in names):
+            return names
+        if any(odd in text for odd in _ODD_IN_PATHS):
+            return None
+        if absolute := text.count("\n/"):
+            return names if absolute == len(names) else None
+        tops = {name.partition("/")[0] for name in names if self._names_here}
+        if not self._names_here.isdisjoint(tops):
+            beside = (os.path.lexists(self._root + top) for top in tops)
+            if not tops <= self._names_here or self._root[0] != "/" or any(beside):
+                return None
+            paths = [self._here + name for name in names]
+        elif self._goes_up:
+            parts = (name.rpartition("/") for name in names)
+            paths = [self._prefix(inner) + rest for inner, _, rest in parts]
+        else:
+            paths = [self._root + name for name in names]
+        # In a folder whose name is not UTF-8, a path is stored as a `file:` URL.
+        return paths if all(path[0] == "/" for path in paths) else None
+
+    def _search(self, name: str) -> str:
+        """Spaces, quotes and backslashes go only if no file's name has them.
+
+        So do bytes that are not UTF-8, which `find` lists as they are.
+        """
+        if "\0" in name:
+            raise ValueError("its path has a NUL character")
+        as_listed = os.fsdecode(name.encode(self._encoding, "replace"))
+        for spelling in (name, as_listed):
+            if os.path.lexists(path := os.path.join(self._folder, spelling)):
+                return path
+            if os.path.lexists(spelling):
+                return spelling
+        name = name.strip().strip('"')
+        if is_url(name):
+            return name
+        if re.match(r"[A-Za-z]:[\\/]|\\\\", name):
+            raise ValueError(f"{name} is on a Windows drive. Use relative paths")
+        name = os.path.expanduser(name.replace("\\", "/"))
+        path = os.path.join(self._folder, name)
+        return name if os.path.lexists(name) and not os.path.lexists(path) else path

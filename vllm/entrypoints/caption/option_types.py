@@ -1,0 +1,93 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Read and check the values of the command's options."""
+
+import argparse
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+# The output would no longer say what was asked, or the reply could not be read.
+_OWN_FIELDS = ("messages", "model", "n", "stream", "response_format")
+
+
+def json_object(text: str) -> dict[str, Any]:
+    try:
+        is_inline = text.lstrip().startswith(("{", "["))
+        value = json.loads(text if is_inline else Path(text).read_bytes())
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"{text}: {error.strerror}") from None
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"it is not JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError("it must be a JSON object")
+    return value
+
+
+def _references(schema: Any) -> Iterator[str]:
+    """All of them, unless an `$id` gives them a new root."""
+    from referencing.jsonschema import DRAFT202012
+
+    if isinstance(schema, dict):
+        if "$ref" in schema:
+            yield schema["$ref"]
+        for part in DRAFT202012.subresources_of(schema):
+            if isinstance(part, dict) and "$id" not in part:
+                yield from _references(part)
+
+
+def check_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    import jsonschema
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    try:
+        jsonschema.validators.validator_for(schema).check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise argparse.ArgumentTypeError(
+            f"it is not a JSON Schema: at {error.json_path}, {error.message}"
+        ) from None
+    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(schema))
+    for reference in _references(schema):
+        try:
+            resolver.lookup(reference)
+        except Unresolvable:
+            message = f"its $ref {reference} points at nothing in this schema"
+            raise argparse.ArgumentTypeError(message) from None
+    return schema
+
+
+def json_schema(text: str) -> dict[str, Any]:
+    return check_schema(json_object(text))
+
+
+def extra_body(text: str) -> dict[str, Any]:
+    fields = json_object(text)
+    if taken := [name for name in _OWN_FIELDS if name in fields]:
+        raise argparse.ArgumentTypeError(f"it cannot set {taken[0]}")
+    return fields
+
+
+def prompt_text(text: str) -> str:
+    if not text.strip() or text.encode(errors="replace").decode() != text:
+        raise argparse.ArgumentTypeError("it is empty, or not UTF-8")
+    return text
+
+
+def html_file(text: str) -> Path:
+    if not text.lower().endswith((".html", ".htm")):
+        raise argparse.ArgumentTypeError(f"{text} does not end in .html")
+    return Path(text)
+
+
+class Once(argparse.Action):
+    """For an option whose second value would replace the first without a word."""
+
+    def __call__(
+        self, parser: Any, namespace: Any, values: Any, option_string: Any = None
+    ) -> None:
+        if getattr(namespace, self.dest) is not self.default:
+            raise argparse.ArgumentError(self, "it can be given only once")
+        setattr(namespace, self.dest, values)
