@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ..prepare.fit import FrameFit, FrameLoad
     from ..prepare.prepared_image import ImageOffer
     from ..processing import BaseMultiModalProcessor
+    from ..sources.time_range import TimeRange
     from .repeats import DecodedMediaCache
     from .stages import Span
     from .video_info import VideoInfo
@@ -56,6 +57,8 @@ class MediaContext:
     """How long the item may wait, and whether anyone still wants it."""
     frame_load: "FrameLoad | None" = None
     """The fit of the video that is being decoded."""
+    time_range: "TimeRange | None" = None
+    """The stretch of the video or audio that is wanted."""
 
 
 _EMPTY = MediaContext()

@@ -127,6 +127,8 @@ def load_once(
 ) -> tuple[_Media, str | None]:
     """The result of `load`, and the digest of `data` if one was computed.
 
+    The digest covers the context's time range too.
+
     `options` is all else that the result depends on. Set `shares_array` only if
     nothing downstream writes to the array; it is otherwise copied in and out.
     """
@@ -139,5 +141,6 @@ def load_once(
         settings = json.dumps([context.scope, options, shares_array], sort_keys=True)
     except (TypeError, ValueError):
         return load(), None  # An object that we cannot compare.
-    digest = MultiModalHasher.hash_kwargs(cache.algorithm, data=data)
+    part = {"range": repr(context.time_range)} if context.time_range else {}
+    digest = MultiModalHasher.hash_kwargs(cache.algorithm, data=data, **part)
     return cache.get(digest + settings, load, shares_array), digest

@@ -21,8 +21,9 @@ class VideoInfo(BaseModel):
 
     decoder: str | None = None
     duration: float | None = None
+    """Of the time range, if the URL has one."""
     timestamps: list[float] | None = None
-    """Of the frames given to the processor, in seconds from the first frame."""
+    """Of the frames given to the processor, in seconds from the file's first."""
 
 
 @contextmanager

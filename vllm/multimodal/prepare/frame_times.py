@@ -16,14 +16,17 @@ class TimedMetadata(dict[str, Any]):
     """
 
     frame_times: dict[int, float]
-    """Seconds from the first frame, by frame index."""
+    """Seconds from the file's first frame, by frame index."""
+
+    start: float | None = None
+    """With a time range, the time of frame 0. The model's clock begins there."""
 
 
 def with_frame_times(
-    metadata: dict[str, Any], times: dict[int, float]
+    metadata: dict[str, Any], times: dict[int, float], start: float | None = None
 ) -> TimedMetadata:
     timed = TimedMetadata(metadata)
-    timed.frame_times = times
+    timed.frame_times, timed.start = times, start
     return timed
 
 
@@ -39,7 +42,7 @@ def on_even_clock(metadata: Any) -> Any:
     indices, fps = metadata["frames_indices"], metadata["fps"]
     if not fps or not set(indices) <= metadata.frame_times.keys():
         return metadata
-    times = [metadata.frame_times[index] for index in indices]
+    times = [metadata.frame_times[index] - (metadata.start or 0) for index in indices]
     if all(abs(i / fps - t) <= _TOLERANCE_SECONDS for i, t in zip(indices, times)):
         return metadata
 

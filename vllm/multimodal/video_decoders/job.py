@@ -26,7 +26,11 @@ from .planning.timeline import Timeline
 
 @dataclass(frozen=True)
 class Sample:
-    """The frames that the model's rule chose. A frame may be chosen twice."""
+    """The frames that the model's rule chose. A frame may be chosen twice.
+
+    `frames` and `timeline` are the file's. With a time range, `source` and the result
+    describe the range as a clip of its own.
+    """
 
     source: VideoSourceMetadata
     frames: list[int]
@@ -34,6 +38,10 @@ class Sample:
     context: MediaContext = field(
         default_factory=current_context, compare=False, repr=False
     )
+    first: int = 0
+    """The first frame of the time range."""
+    start: float | None = None
+    """Its time, if there is a range."""
 
     @property
     def rows(self) -> dict[int, list[int]]:
@@ -53,10 +61,14 @@ class Sample:
     def result(
         self, frames: Any, backend: str, valid: list[int] | None = None
     ) -> DecodedVideo:
-        valid = list(self.frames) if valid is None else valid
-        times = {frame: float(self.timeline.times[frame]) for frame in valid}
+        sampled = [frame - self.first for frame in self.frames]
+        valid = list(sampled) if valid is None else [n - self.first for n in valid]
+        of_file = self.timeline.times[self.first :]
+        times = {n: max(float(of_file[n]), self.start or 0.0) for n in valid}
         note_backend(backend, self.context)
-        return DecodedVideo(frames, self.source, self.frames, valid, backend, times)
+        return DecodedVideo(
+            frames, self.source, sampled, valid, backend, times, start=self.start
+        )
 
 
 Sampler = Callable[[Timeline, list[int]], Sample]
@@ -73,8 +85,11 @@ def make_sampler(
         raise ValueError("keyframe_sampling must be None or 'nearest'")
 
     def sample(timeline: Timeline, keyframes: list[int]) -> Sample:
-        total = len(timeline.times)
-        source = loader_cls._prepare_source(timeline.source)
+        first, start, clip = 0, None, timeline
+        if time_range := current_context().time_range:
+            first, start, clip = timeline.within(time_range)
+        total = len(clip.times)
+        source = loader_cls._prepare_source(clip.source)
         try:
             chosen = loader_cls.compute_frames_index_to_sample(
                 source=source, target=target, **sampling_kwargs
@@ -91,8 +106,10 @@ def make_sampler(
         if keyframe_sampling:
             from .pynvvideocodec import _sample_nearest_keyframes
 
-            frames = _sample_nearest_keyframes(frames, tuple(keyframes), total)
-        return Sample(source, frames, timeline)
+            entries = tuple(keyframe - first for keyframe in keyframes)
+            frames = _sample_nearest_keyframes(frames, entries, total)
+        frames = [first + frame for frame in frames]
+        return Sample(source, frames, timeline, first=first, start=start)
 
     return sample
 

@@ -62,8 +62,10 @@ class DecodedVideo(Sequence[Any]):
     backend: str = ""
     """The backend that decoded the frames."""
     times: dict[int, float] = field(default_factory=dict)
-    """When each valid frame appears, in seconds from the first."""
+    """When each valid frame appears, in seconds from the file's first."""
     fell_back: Fallback | None = None
+    start: float | None = None
+    """With a time range, the time of its first frame, from which frames are counted."""
 
     def __post_init__(self) -> None:
         if self.source is None:

@@ -7,6 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from vllm.multimodal.loading.context import current_context
 from vllm.multimodal.loading.stages import note_packets, stage
 from vllm.multimodal.loading.waits import stop_if_cancelled
 from vllm.multimodal.prepare.cpu_fit import as_shown
@@ -79,7 +80,8 @@ def decode_opencv_indexed(
 ) -> DecodedVideo | None:
     """Returns None for a file with broken packets, which OpenCV has a way to skip."""
     index = try_index(data)
-    if isinstance(index, BrokenPacketError) and _is_shown_as_stored(data):
+    is_whole = current_context().time_range is None
+    if isinstance(index, BrokenPacketError) and is_whole and _is_shown_as_stored(data):
         return None
     sampler = make_sampler(loader_cls, target, sampling_kwargs)
 
@@ -102,7 +104,7 @@ def decode_opencv_indexed(
         frames, valid = loader_cls.read_frames(
             _UprightCapture(capture, index, output),
             sample.frames,
-            total_frames_num=total,
+            total_frames_num=sample.first + total,
             frame_recovery=frame_recovery,
         )
         # After a lost frame, OpenCV's count of the later ones cannot be trusted.

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from vllm.multimodal.sources.time_range import TimeRange
+
 from ..base import VideoSourceMetadata
 
 _DEFAULT_FPS = 25.0
@@ -16,6 +18,10 @@ _MAX_CODEC_FPS = 480
 # Streams can be spliced, and then their clock jumps. A longer step is a splice.
 _SPLICED_CONTAINERS = ("mpegts", "mpeg")
 _SPLICE_SECONDS = 10.0
+# Containers and callers both round times to a millisecond.
+_ROUNDING_SECONDS = 0.00075
+# A frame that began before a range is part of it if it stays on show for this long.
+_HELD_SECONDS = 0.25
 
 
 def _stated_rates(stream: Any, has_stamps: bool) -> list[float]:
@@ -49,6 +55,26 @@ class Timeline:
     def source(self) -> VideoSourceMetadata:
         count = len(self.times)
         return VideoSourceMetadata(count, self.fps, count / self.fps)
+
+    def within(self, wanted: TimeRange) -> tuple[int, float, "Timeline"]:
+        """The number and time of the range's first frame, and the range as a clip."""
+        count = len(self.times)
+        duration = max(self.source.duration, self.times[-1] + 2 * _ROUNDING_SECONDS)
+        if wanted.start + _ROUNDING_SECONDS >= duration:
+            raise wanted.outside(duration)
+        bounds = np.array([wanted.start, wanted.end]) - _ROUNDING_SECONDS
+        first, stop = np.searchsorted(self.times, bounds).tolist()
+        stop = max(stop, 1)
+        if first == stop or self.times[first] - wanted.start > _HELD_SECONDS:
+            first -= 1
+        times = np.maximum(self.times[first:stop], wanted.start)
+        start = float(times[0])
+        following = self.times[stop] if stop < count else duration
+        clip = Timeline(times - start, self.fps, self.start + start)
+        if not clip.is_even or abs((following - start) * self.fps - len(times)) >= 1:
+            seconds = min(following, wanted.end) - start
+            clip = Timeline(clip.times, len(times) / float(seconds), clip.start)
+        return first, start, clip
 
     @classmethod
     def of(

@@ -1,0 +1,73 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The stretch of a recording that a URL names with `#t=START,END`.
+
+See W3C Media Fragments URI 1.0, 4.2.1 and 5.1.1.
+"""
+
+import math
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+import regex as re
+
+_TIME = re.compile(r"(?a)(?:(?:(\d{1,9}):)?([0-5]?\d):(?=[0-5]\d(?!\d)))?(\d+\.?\d*)")
+_MAX_FRAGMENT = 1024
+
+
+class TimeRangeError(ValueError):
+    """The range is malformed, or the recording has nothing in it."""
+
+
+@dataclass(frozen=True)
+class TimeRange:
+    """Seconds from the first picture, or from the first sound if there is none."""
+
+    start: float = 0.0
+    end: float = math.inf
+    """The first moment that is left out. It may lie past the recording's end."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.start < self.end:
+            raise TimeRangeError(f"The time range {self} must end after it starts.")
+
+    def __str__(self) -> str:
+        end = "" if self.end == math.inf else f",{self.end:.12g}"
+        return f"#t={self.start:.12g}{end}"
+
+    def outside(self, duration: float | None = None) -> TimeRangeError:
+        known = "" if duration is None else f", at {duration:.3f} s"
+        return TimeRangeError(
+            f"The time range {self} starts after the recording's end{known}."
+        )
+
+
+def fragment_value(url: str, name: str) -> str | None:
+    """The last value that the URL's fragment gives to `name`."""
+    # A `data:` URL may be very long.
+    _, mark, fragment = url[-_MAX_FRAGMENT:].partition("#")
+    pairs = (pair.partition("=") for pair in fragment.split("&") if mark)
+    values = [
+        unquote(v) for key, is_pair, v in pairs if is_pair and unquote(key) == name
+    ]
+    return values[-1] if values else None
+
+
+def _seconds(text: str) -> float:
+    if not (found := _TIME.fullmatch(text)):
+        raise TimeRangeError(
+            "A time range is #t=START,END, in seconds or as HH:MM:SS, "
+            "as in #t=10,20.5 or #t=1:02:03,1:02:13."
+        )
+    hours, minutes, seconds = map(float, found.groups("0"))
+    return 3600 * hours + 60 * minutes + seconds
+
+
+def time_range_of(url: str) -> TimeRange | None:
+    """A player ignores a malformed range. A model would describe the wrong stretch."""
+    if (value := fragment_value(url, "t")) is None:
+        return None
+    start, _, end = value.removeprefix("npt:").partition(",")
+    return TimeRange(
+        _seconds(start) if start or not end else 0.0, _seconds(end) if end else math.inf
+    )
