@@ -88,11 +88,17 @@ class _Container:
 
 
 def on_the_clock(
-    blocks: Iterable[StampedBlock], encoded: Encoded, block_size: int
+    blocks: Iterable[StampedBlock],
+    encoded: Encoded,
+    block_size: int,
+    origin: float = math.nan,
 ) -> Iterator[Block]:
-    """`blocks` of the file `encoded`, with silence where it has no sound."""
+    """`blocks` of the file `encoded`, with silence where it has no sound.
+
+    The result begins at the timestamp `origin`, or else where the file does.
+    """
     container = _Container(encoded)
-    due, silent = math.nan, 0
+    due, silent = origin, 0
     for samples, rate, stamp in blocks:
         channels, length = samples.shape
         if math.isnan(due) and not math.isnan(stamp):

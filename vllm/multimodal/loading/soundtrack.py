@@ -11,7 +11,9 @@ import numpy.typing as npt
 from ..media.audio import AudioMediaIO
 from ..media.base import MediaWithBytes
 from ..media.connector import MediaConnector, global_thread_pool
+from ..media.video_part import VideoPart
 from .metrics import measuring
+from .time_ranges import within
 from .waits import run_cancellably
 
 Audio = tuple[npt.NDArray, float]
@@ -27,7 +29,14 @@ def _decoder(connector: Any, method: str, video: object) -> Callable[[], Audio] 
         decoded_budget=connector.decoded_budget,
         **connector.media_io_kwargs.get("audio", {}),
     )
-    return partial(audio_io.load_bytes, video.original_bytes)
+    if not isinstance(video, VideoPart):
+        return partial(audio_io.load_bytes, video.original_bytes)
+
+    def decode() -> Audio:
+        with within(video.time_range):
+            return audio_io.load_bytes(video.data)
+
+    return decode
 
 
 def load_soundtrack(connector: MediaConnector, url: str, video: object) -> Audio:

@@ -1,0 +1,145 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""`#t=START,END` on audio and on a video's soundtrack."""
+
+import base64
+import subprocess
+from functools import cache
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from vllm.multimodal.audio_decoders.registry import AUDIO_LOADER_REGISTRY, AudioLoader
+from vllm.multimodal.loading.repeats import DecodedMediaCache, reusing_decoded_media
+from vllm.multimodal.loading.soundtrack import load_soundtrack
+from vllm.multimodal.media import MediaConnector
+
+from .tracks import BACKENDS, load
+
+RATE = 48000
+# Its pitch rises, so that no stretch is like another.
+SWEEP = f"-f lavfi -i aevalsrc=0.5*sin(2*PI*(200+40*t)*t):s={RATE}:d=6"
+PICTURES = "-f lavfi -i color=s=64x48:r=10:d=9"
+
+
+@pytest.fixture(scope="module")
+def make(tmp_path_factory):
+    @cache
+    def make(suffix, arguments=SWEEP):
+        path = tmp_path_factory.mktemp("sound") / f"a.{suffix}"
+        subprocess.run(["ffmpeg", "-v", "error", *arguments.split(), path], check=True)
+        return path.read_bytes()
+
+    return make
+
+
+def url(data, fragment):
+    return f"data:audio/x;base64,{base64.b64encode(data).decode()}#t={fragment}"
+
+
+def fetch(data, fragment, **options):
+    return MediaConnector({"audio": options}).fetch_audio(url(data, fragment))[0]
+
+
+def assert_same(actual, expected, slack=0):
+    """`slack` is in samples, for a container that rounds its timestamps."""
+    assert abs(len(actual) - len(expected)) <= slack
+    actual, expected = actual[: len(expected)], expected[: len(actual)]
+    errors = [
+        np.abs(np.roll(actual, shift) - expected)[slack : len(actual) - slack].max()
+        for shift in range(-slack, slack + 1)
+    ]
+    assert min(errors) < 0.02
+
+
+@pytest.mark.parametrize(
+    "suffix", ["wav", "flac", "mp3", "aac", "m4a", "ogg", "opus", "webm", "ts", "aiff"]
+)
+@pytest.mark.parametrize(("start", "end"), [(0.25, 1), (3.5, 4.75)])
+def test_a_range_is_that_stretch_of_the_whole(make, suffix, start, end):
+    whole, _ = load(make(suffix), "pyav")
+    expected = whole[int(start * RATE) : int(end * RATE)]
+    slack = 48 if suffix == "webm" else 0
+    assert_same(fetch(make(suffix), f"{start},{end}"), expected, slack)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "codec"),
+    [("wav", "adpcm_ima_wav"), ("w64", "adpcm_ms"), ("ogg", "flac")],
+)
+def test_a_range_of_a_file_in_which_a_seek_goes_astray(make, suffix, codec):
+    data = make(suffix, f"{SWEEP} -c:a {codec}")
+    whole, _ = load(data, "pyav")
+    for start in (2, 3, 4):
+        expected = whole[start * RATE : (start + 1) * RATE]
+        assert_same(fetch(data, f"{start},{start + 1}"), expected)
+
+
+def test_a_range_of_a_wav_that_misstates_its_bytes_per_second(make):
+    data = make("wav")[:28] + (3 * RATE).to_bytes(4, "little") + make("wav")[32:]
+    whole, _ = load(make("wav"), "pyav")
+    assert_same(fetch(data, "3,4"), whole[3 * RATE : 4 * RATE])
+
+
+@pytest.mark.parametrize("backend", [*BACKENDS, "own"])
+def test_every_backend(make, backend, monkeypatch):
+    whole, _ = load(make("wav"), "pyav")
+
+    class Own(AudioLoader):
+        def load(self, source, **options):
+            return whole, RATE
+
+    monkeypatch.setitem(AUDIO_LOADER_REGISTRY.name2class, "own", Own)
+    assert_same(fetch(make("wav"), "5,60", audio_backend=backend), whole[5 * RATE :])
+    with pytest.raises(ValueError, match="starts after the recording's end"):
+        fetch(make("wav"), "6.5,7", audio_backend=backend)
+
+
+@pytest.mark.parametrize("suffix", ["flac", "mp3", "m4a", "ogg", "webm"])
+def test_a_range_past_the_end_is_refused(make, suffix):
+    with pytest.raises(ValueError, match="starts after the recording's end"):
+        fetch(make(suffix), "100,110")
+
+
+def test_limits_and_the_cache_go_by_the_range(make, monkeypatch):
+    monkeypatch.setenv("VLLM_MAX_AUDIO_DECODE_DURATION_S", "2")
+    with reusing_decoded_media(DecodedMediaCache(2**26, "blake3"), None):
+        assert not np.array_equal(fetch(make("wav"), "1,2"), fetch(make("wav"), "2,3"))
+        with pytest.raises(ValueError, match="VLLM_MAX_AUDIO_DECODE_DURATION_S"):
+            fetch(make("wav"), "1,4")
+
+
+def soundtrack(data, fragment):
+    connector = MediaConnector()
+    video = connector.fetch_video(url(data, fragment))
+    return load_soundtrack(connector, url(data, fragment), video)[0]
+
+
+@pytest.mark.parametrize("late", ["sound", "pictures"])
+def test_a_soundtrack_keeps_to_the_pictures_clock(make, late):
+    first, second = (PICTURES, SWEEP) if late == "sound" else (SWEEP, PICTURES)
+    data = make("mkv", f"{first} -itsoffset 2 {second} -c:a pcm_s16le")
+    sweep, _ = load(make("wav"), "pyav")
+    whole = np.pad(sweep, (2 * RATE, 0)) if late == "sound" else sweep[2 * RATE :]
+    for start in (1, 2):
+        expected = whole[start * RATE : (start + 2) * RATE]
+        assert_same(soundtrack(data, f"{start},{start + 2}"), expected, slack=48)
+
+
+def test_pictures_after_the_sounds_end_are_silent(make):
+    audio = soundtrack(make("mp4", f"{PICTURES} {SWEEP}"), "7.5,8.5")
+    np.testing.assert_array_equal(audio, np.zeros(RATE))
+
+
+def test_a_model_that_takes_the_sound_out_itself(make):
+    from vllm.model_executor.models import nano_nemotron_vl as model
+    from vllm.multimodal.parse import MultiModalDataParser
+
+    data = make("mp4", f"{PICTURES} {SWEEP}")
+    connector = MediaConnector({"video": {"video_backend": "nemotron_vl"}})
+    parser = MultiModalDataParser(target_sr=16000, video_needs_metadata=True)
+    items = parser.parse_mm_data({"video": [connector.fetch_video(url(data, "3,4"))]})
+    extract = model.NanoNemotronVLMultiModalProcessor._extract_audio_from_videos
+    _, ((audio, rate),), _ = extract(SimpleNamespace(data_parser=parser), items)
+    assert len(audio) == pytest.approx(rate, abs=2)

@@ -1,0 +1,124 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Decode one time range of a sound file or a soundtrack.
+
+Backends read a file from its start. PyAV can seek and tells each frame's time, so it
+reads ranges for all the built-in ones.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import regex as re
+
+from ..sources.time_range import TimeRange
+from . import pyav
+from .clock import StampedBlock, _pictures, on_the_clock
+from .downmix import Downmix
+from .probe import av
+from .source import AudioSource, UnreadableAudioError, check_format, read_source
+from .waveform import AudioLimits, Block, Samples, at_rate, gather
+
+# After a seek in these, timestamps are exact. Others can be spliced or only estimate.
+_SEEKABLE = ("aac", "flac", "matroska", "mov", "mp3")
+# In these, FFmpeg multiplies the time by the header's bytes per second.
+_SEEKABLE_BY_RATE = ("aiff", "w64", "wav")
+# A decoder needs some earlier packets before its samples are right.
+_LEAD_SECONDS = 1.0
+
+
+def _states_its_true_rate(codec: Any) -> bool:
+    """Only plain samples have a rate that can be checked. ADPCM's is often made up."""
+    if not (pcm := re.fullmatch(r"pcm_\D+(\d*)\D*", codec.name)):
+        return False
+    return bool(codec.bit_rate == int(pcm[1] or 8) * codec.channels * codec.sample_rate)
+
+
+def _seeks_exactly(stream: Any) -> bool:
+    if (name := stream.container.format.name.partition(",")[0]) in _SEEKABLE_BY_RATE:
+        return _states_its_true_rate(stream.codec_context)
+    return name in _SEEKABLE
+
+
+def _cut(blocks: Iterable[Block], skip: float, seconds: float) -> Iterator[Block]:
+    for samples, rate in blocks:
+        first, stop = (round(min(t * rate, 2**62)) for t in (skip, skip + seconds))
+        if (kept := samples[:, max(first, 0) : max(stop, 0)]).size:
+            yield kept, rate
+        if stop <= samples.shape[1]:
+            return
+        skip -= samples.shape[1] / max(rate, 1)
+
+
+def cut_waveform(audio: Samples, rate: float, wanted: TimeRange) -> Samples:
+    """For a backend that can only decode the whole file."""
+    duration = audio.shape[-1] / rate
+    first, stop = round(wanted.start * rate), round(min(wanted.end, duration) * rate)
+    if first >= stop:
+        raise wanted.outside(duration)
+    return audio[..., first:stop].copy()
+
+
+def _from(stream: Any, start: float) -> tuple[float, Iterator[StampedBlock]]:
+    """The timestamp of second `start`, and the blocks from a little before it."""
+    blocks = pyav._blocks_by_packet(stream)
+    if (first := next(blocks, None)) is None:
+        raise UnreadableAudioError("it holds no audio samples")
+    zero, video = first[2], _pictures(stream.container)
+    if video is not None and video.start_time is not None:
+        zero = float(video.start_time * video.time_base)
+    can_seek = _seeks_exactly(stream)
+    if not (can_seek and zero + start - _LEAD_SECONDS > first[2]):
+        return zero + start, chain([first], blocks)
+    try:
+        ticks = (zero + start - _LEAD_SECONDS) / stream.time_base
+        stream.container.seek(int(min(ticks, 2**62)), stream=stream)
+    except av.FFmpegError:  # It ends earlier.
+        return zero + start, iter([])
+    return zero + start, pyav._blocks_by_packet(stream)
+
+
+def _silence(stream: Any, wanted: TimeRange, block_size: int) -> Iterator[Block]:
+    """A video's sound may end before its pictures do."""
+    duration = (stream.container.duration or 0) / 1e6
+    if _pictures(stream.container) is None or wanted.start >= duration:
+        raise wanted.outside()
+    rate, channels = stream.codec_context.sample_rate, stream.codec_context.channels
+    length = round((min(wanted.end, duration) - wanted.start) * rate)
+    for left in range(length, 0, -block_size):
+        yield np.zeros((channels, min(left, block_size)), np.float32), rate
+
+
+def load_excerpt(
+    source: AudioSource,
+    wanted: TimeRange,
+    sr: float | None,
+    mono: bool,
+    limits: AudioLimits,
+) -> tuple[Samples, int]:
+    """The limits apply to the range, however long the file is."""
+    encoded, size = read_source(source), limits.block_size
+    check_format(encoded)
+
+    def blocks(stream: Any) -> Iterator[Block]:
+        begin, stamped = _from(stream, wanted.start)
+        is_empty = True
+        if (first := next(stamped, None)) is not None:
+            origin = min(first[2], begin)
+            skip = wanted.start if math.isnan(origin) else begin - origin
+            timed = on_the_clock(chain([first], stamped), encoded, size, origin)
+            for block in _cut(timed, skip, wanted.end - wanted.start):
+                is_empty = False
+                yield block
+        if is_empty:
+            yield from _silence(stream, wanted, size)
+
+    with pyav._open(encoded) as stream:
+        try:
+            resampled = at_rate(blocks(stream), sr, pyav.resample, size)
+            return gather(resampled, mono, limits, Downmix(encoded))
+        except av.FFmpegError as error:
+            raise UnreadableAudioError(f"PyAV cannot decode it ({error})") from None
