@@ -36,6 +36,8 @@ def measure(backend, processes, mixed):
     # As small as `auto` makes it.
     usual, deep = (145, 322) if backend == "torchcodec" else (45, 222)
     budget = processes * (torchcodec_decoders(processes) * usual + deep) / 1024
+    if backend == "deepstream":
+        budget = processes * 380 / 1024
     pool = gpu_ipc_memory.maybe_init_mm_gpu_ipc_pool(budget, processes)
     with offering_frame_fit(lambda: FrameFit(lambda *_: (576, 1024), "bicubic")):
         loader = VideoMediaIO(ImageMediaIO(), 8, **video)

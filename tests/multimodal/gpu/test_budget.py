@@ -58,7 +58,8 @@ def test_the_plan_lists_every_byte_of_the_example_in_the_docs():
         ({}, "nvjpeg", 620 + 96 + 256),
         (W, "nvjpeg", 620 + 531 + 256),
         ({"backend": "torchcodec", "device": "cuda"}, "pil", 620 + 2126 + 96),
-        ({"backend": "deepstream"}, "pil", 1843 + 128),
+        ({"backend": "deepstream"}, "pil", 620 + 8 * 800),
+        ({"backend": "deepstream", "pool_size": 2}, "pil", 620 + 2 * 800),
     ],
 )
 def test_what_a_process_keeps_beside_its_pool(video, image, mib):

@@ -3,6 +3,7 @@
 """Every byte of GPU memory that is set aside for the media front end."""
 
 import math
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,8 @@ logger = init_logger(__name__)
 
 # For a GPU backend whose decoders are not counted, this must cover them too.
 _UNCOUNTED_BACKEND_BYTES = int(1.8 * GiB_bytes)
+# One of DeepStream's workers at 4K: its decoder, and its buffers of RGB pictures.
+_DEEPSTREAM_WORKER_BYTES = 800 * MiB_bytes
 _ARENA_SHARE = 0.5
 # With more clips than this waiting for the encoder, the rest go through the host.
 _RESIDENT_CLIPS = 64
@@ -152,6 +155,10 @@ class GpuMemoryPlan:
         bytes_of = pynvvideocodec.get_pynvvideocodec_decoder_gpu_memory_bytes
         if self.mm_config.use_torchcodec_on_gpu():
             return caps.torchcodec_decoders(self.processes), bytes_of(None, None)
+        if video.get("backend") == "deepstream":
+            usual = os.getenv("VLLM_MEDIA_LOADING_THREAD_COUNT", "8")
+            workers = usual if video.get("pool_size") is None else video["pool_size"]
+            return max(1, min(int(workers), 16)), _DEEPSTREAM_WORKER_BYTES
         loader = video.get("video_backend") or envs.VLLM_VIDEO_LOADER_BACKEND
         names = (loader, video.get("backend"))
         if PYNVVIDEOCODEC_VIDEO_BACKEND not in names and names[1] != "auto":

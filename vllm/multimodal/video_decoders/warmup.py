@@ -113,9 +113,6 @@ def warm_up(backend: str, options: Mapping[str, Any]) -> None:
     needs_gpu = _needs_gpu(backend, options)
     hint = f" {_CAPABILITY}" if needs_gpu else ""
     try:
-        if backend == "deepstream":
-            importlib.import_module(_PACKAGES[backend])
-            return
         video = _decode(_clip("libx264", "yuv420p"), backend, options)
     except (ImportError, OSError, RuntimeError) as error:
         raise ValueError(
@@ -135,6 +132,8 @@ def warm_up(backend: str, options: Mapping[str, Any]) -> None:
             "Decoding video on the GPU without CUDA MPS: the decoders and the engine "
             "will take turns on it. Start `nvidia-cuda-mps-control -d` first."
         )
+    if backend == "deepstream":
+        return  # It compiles nothing, and rebuilds its decoders for each format.
     for transfer in ("bt709", "arib-std-b67"):
         _decode(_clip("libx265", "yuv420p10le", transfer), backend, options)
     for codec in ("libx265", "libx264"):
