@@ -62,7 +62,14 @@ def _run(args: argparse.Namespace, stack: ExitStack) -> int:
 
 
 def _list_clips(args: argparse.Namespace, stack: ExitStack) -> Ledger:
-    finder = ClipFinder(args.output, ColumnChoices(args.prompt is not None))
+    choices = ColumnChoices(
+        has_prompt=args.prompt is not None,
+        path=args.path_column,
+        id=args.id_column,
+        keep=tuple(args.keep_columns),
+        ignore=tuple(args.ignore_columns),
+    )
+    finder = ClipFinder(args.output, choices)
     found = chain.from_iterable(map(finder.find, args.words))
     with progress_bar("Reading the inputs", " clips", items=found) as clips:
         ledger = stack.enter_context(closing(Ledger(clips)))

@@ -34,6 +34,9 @@ class Clip:
     fault: str | None = None
     """What is wrong with its row, if nothing can be asked about it."""
 
+    columns: dict[str, Any] | None = field(default=None, hash=False)
+    """The cells of its row that are wanted."""
+
 
 @dataclass(frozen=True)
 class Job:

@@ -76,6 +76,12 @@ def prompt_text(text: str) -> str:
     return text
 
 
+def names(text: str) -> list[str]:
+    if not all(listed := [name.strip() for name in text.split(",")]):
+        raise argparse.ArgumentTypeError("give names, with commas between them")
+    return listed
+
+
 def html_file(text: str) -> Path:
     if not text.lower().endswith((".html", ".htm")):
         raise argparse.ArgumentTypeError(f"{text} does not end in .html")

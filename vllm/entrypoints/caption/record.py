@@ -57,6 +57,7 @@ class Record:
     schema_sha256: str | None = None
     # From here on, a field is written only where it applies.
     settings: dict[str, Any] | None = None
+    columns: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, job: Job, clip: Clip, **outcome: Any) -> "Record":
@@ -70,6 +71,7 @@ class Record:
             prompt_source="manifest" if clip.prompt else "command",
             schema_sha256=schema_digest(job.json_schema),
             settings=job.settings,
+            columns=clip.columns,
             **outcome,
         )
 

@@ -10,7 +10,8 @@ from vllm.entrypoints.cli.types import CLISubcommand
 
 _EPILOG = """\
 manifests:
-  A list of paths, or a table (CSV, TSV or JSONL) with these columns:
+  A list of paths, or a table (CSV, TSV, JSONL or Parquet). It may be compressed, and
+  `-` is standard input. A table has these columns:
     path     a file or URL; also called url, file, video and the like
     id       optional: the row's name in the output
     prompt   optional: replaces --prompt for this row
@@ -18,6 +19,7 @@ manifests:
 examples:
   vllm caption clips/ -o captions.jsonl --report captions.html
   vllm caption clips.csv -o labels.jsonl --json-schema labels.json --prompt "Label it."
+  vllm caption webvid.parquet -o out.jsonl --id-column videoid --keep-columns name
   vllm caption 'clips/**/*.mp4' -o captions.jsonl --server http://node:8000
 
 """
@@ -34,6 +36,7 @@ class CaptionSubcommand(ServingSubcommand):
     takes_short_forms = False
 
     def add_cli_args(self, parser: argparse.ArgumentParser) -> None:
+        _add_inputs(parser.add_argument_group("what to read"))
         _add_questions(parser.add_argument_group("what to ask"))
         _add_outputs(parser.add_argument_group("what to write"))
         _add_runners(parser.add_argument_group("where to run"))
@@ -43,6 +46,28 @@ class CaptionSubcommand(ServingSubcommand):
         from vllm.entrypoints.caption.command import run
 
         sys.exit(run(args))
+
+
+def _add_inputs(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
+    add("--path-column", metavar="NAME", help="The manifest's column of files or URLs.")
+    add("--id-column", metavar="NAME", help="Its column of ids. Default: id.")
+    add(
+        "--keep-columns",
+        type=types.names,
+        action="extend",
+        default=[],
+        metavar="A,B",
+        help="Copy these into each line's `columns`. '*' copies all.",
+    )
+    add(
+        "--ignore-columns",
+        type=types.names,
+        action="extend",
+        default=[],
+        metavar="A,B",
+        help="These do not mean what is said below, despite their names.",
+    )
 
 
 def _add_questions(group: argparse._ArgumentGroup) -> None:

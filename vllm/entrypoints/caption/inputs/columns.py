@@ -15,6 +15,7 @@ _PATH_COLUMNS = (
     *("path", "filepath", "videopath", "url", "videourl"),
     *("file", "filename", "video", "clip", "contenturl"),
 )
+_OTHER_COLUMNS = ("id", "prompt")
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,27 @@ class ColumnChoices:
     has_prompt: bool = False
     """Whether it gives a prompt, which then replaces those of an earlier output."""
 
+    path: str | None = None
+    id: str | None = None
+    keep: tuple[str, ...] = ()
+    """The columns to copy into each clip. `*` stands for all."""
+
+    ignore: tuple[str, ...] = ()
+    """Columns whose names do not have their usual meaning."""
+
+    @property
+    def named(self) -> list[str]:
+        """The columns that every manifest must have."""
+        return [n for n in (self.path, self.id, *self.keep) if n and n != "*"]
+
     @property
     def path_keys(self) -> tuple[str, ...]:
-        return _PATH_COLUMNS
+        return (column_key(self.path),) if self.path else _PATH_COLUMNS
+
+    def reads(self, column: str) -> bool:
+        """Whether the cells of such a column may be needed."""
+        keys = (*self.path_keys, *_OTHER_COLUMNS, *map(column_key, self.named))
+        return "*" in self.keep or column_key(column) in keys
 
     def holds_paths(self, column: str) -> bool:
         return column_key(column) in self.path_keys
@@ -67,15 +86,25 @@ class Layout:
         self._locator, self._place = locator, place
         self._keys = list(map(column_key, names))
         self._used: set[int] = set()
+        self._meaningless = set(map(column_key, choices.ignore))
         found = map(self._find, choices.path_keys)
         self._paths = [column for column in found if column is not None]
-        self._id = self._find("id")
+        self._id = self._find(choices.id or "id")
         is_output = "promptsource" in self._keys
         is_replaced = is_output and choices.has_prompt
         self._prompt = None if is_replaced else self._find("prompt")
+        kept = {n: self._copy(n) for n in choices.keep if n != "*"}
+        if "*" in choices.keep:
+            kept = {name: column for column, name in enumerate(names) if name} | kept
+            self._used.update(range(len(names)))
+        self._kept = kept
+        self.missing = {n for n in choices.named if column_key(n) not in self._keys}
         self.ignored = [n for i, n in enumerate(names) if n and i not in self._used]
 
     def _find(self, name: str) -> int | None:
+        return None if column_key(name) in self._meaningless else self._copy(name)
+
+    def _copy(self, name: str) -> int | None:
         key = column_key(name)
         if self._keys.count(key) > 1:
             raise ValueError(f"two columns are called {name}")
@@ -107,6 +136,13 @@ class Layout:
         ids, paths = _texts(block, self._id, "id"), self._located(block)
         rows = zip(ids, paths, _texts(block, self._prompt, "prompt"))
         clips = [Clip(id_ or path, path, prompt or None) for id_, path, prompt in rows]
+        if self._kept:
+            nothing = [None] * len(clips)
+            cells = [
+                nothing if c is None else block.columns[c] for c in self._kept.values()
+            ]
+            for clip, values in zip(clips, zip(*cells)):
+                clip.columns = dict(zip(self._kept, values))
         if "" in paths:
             for number, clip in zip(block.numbers, clips):
                 if not clip.path:

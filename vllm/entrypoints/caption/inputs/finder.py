@@ -11,14 +11,20 @@ from pathlib import Path
 
 from ..job import CaptionError, Clip, clip_path, is_url
 from .columns import ColumnChoices
-from .manifests import MANIFEST_SUFFIXES, ManifestReader, suffix_of
+from .manifests import (
+    MANIFEST_SUFFIXES,
+    STANDARD_INPUT,
+    ManifestReader,
+    kind_of,
+    suffix_of,
+)
 
 VIDEO_SUFFIXES = frozenset(
     """.264 .265 .3g2 .3gp .asf .avi .divx .dv .f4v .flv .gif .h264 .h265 .hevc .ivf
     .m2t .m2ts .m2v .m4v .mjpeg .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .qt .ts .vob
     .webm .wmv .y4m""".split()  # noqa: SIM905
 )
-_OTHER_TABLES = (".json", ".ods", ".parquet", ".xls", ".xlsx")
+_OTHER_TABLES = (".json", ".ods", ".xls", ".xlsx")
 # File systems and storage boxes keep bins, snapshots and previews in these.
 _SYSTEM_FOLDERS = (
     *("#recycle", "#snapshot", "$recycle.bin", "@eadir", "@recycle", "__macosx"),
@@ -49,7 +55,9 @@ class ClipFinder:
     def find(self, given: str) -> Iterator[Clip]:
         repeats = self.skipped_folders["reached twice"]
         try:
-            if is_url(given):
+            if given == STANDARD_INPUT:
+                clips = self.manifests.read(given)
+            elif is_url(given):
                 clips = iter([_clip(given)])
             elif os.path.lexists(given):
                 clips = self._named(given)
@@ -66,13 +74,13 @@ class ClipFinder:
             raise CaptionError(f"{error.filename or given}: {error.strerror}") from None
 
     def _named(self, name: str) -> Iterator[Clip]:
-        path, suffix = Path(name), suffix_of(name)
+        path, suffix = Path(name), kind_of(name)
         if path.is_dir():
             return self._within(name)
         if path.exists() and self._output.exists() and path.samefile(self._output):
             raise CaptionError(f"{name} is both an input and the output")
         if suffix in _OTHER_TABLES:
-            raise CaptionError(f"{name}: save this manifest as CSV or JSONL")
+            raise CaptionError(f"{name}: save this manifest as CSV, JSONL or Parquet")
         if suffix in MANIFEST_SUFFIXES or path.is_fifo():
             return self.manifests.read(name)
         return iter([_clip(name)])

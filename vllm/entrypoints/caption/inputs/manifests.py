@@ -2,29 +2,41 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Read lists of clips."""
 
+import io
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 from vllm.logger import init_logger
 
 from ..job import CaptionError, Clip, clip_path
 from .columns import ColumnChoices, Layout
 from .locator import Locator
+from .packed import DECOMPRESSORS, decompressed, parquet_blocks
 from .tables import BadLine, Block, Text, json_blocks, text_blocks
 
 logger = init_logger(__name__)
 
 _TABLES = (".csv", ".tsv")
 _JSON_LINES = (".jsonl", ".ndjson")
-MANIFEST_SUFFIXES = (".txt", ".lst", ".list", *_TABLES, *_JSON_LINES)
+_PARQUET = (".parquet", ".pq")
+MANIFEST_SUFFIXES = (".txt", ".lst", ".list", *_TABLES, *_JSON_LINES, *_PARQUET)
+STANDARD_INPUT = "-"
 
 
 def suffix_of(name: str) -> str:
     _, dot, extension = os.path.basename(name).rpartition(".")
     return dot + extension.lower() if dot else ""
+
+
+def kind_of(name: str) -> str:
+    """Its suffix, or that of the file that was compressed into it."""
+    suffix = suffix_of(name)
+    return suffix_of(name[: -len(suffix)]) if suffix in DECOMPRESSORS else suffix
 
 
 class ManifestReader:
@@ -37,19 +49,39 @@ class ManifestReader:
         return chain.from_iterable(self._read(manifest))
 
     def _read(self, manifest: str) -> Iterator[list[Clip]]:
-        file = Path(manifest)
-        folder = file.parent if file.is_file() else Path()
-        place = f"{clip_path(manifest)}, line"
-        text, suffix = Text(file.read_bytes()), suffix_of(manifest)
+        if manifest == STANDARD_INPUT:
+            yield from self._parse("standard input", sys.stdin.buffer, None)
+            return
+        path = Path(manifest)
+        with path.open("rb") as file:
+            folder = path.parent if path.is_file() else None
+            yield from self._parse(clip_path(manifest), file, folder)
+
+    def _parse(
+        self, name: str, file: BinaryIO, folder: Path | None
+    ) -> Iterator[list[Clip]]:
+        """A pipe has no folder, and need not have a name that tells its kind."""
+        kind = kind_of(name)
+        if (suffix := suffix_of(name)) in DECOMPRESSORS:
+            file = io.BytesIO(decompressed(name, suffix, file.read()))
+        elif folder is None:
+            file = io.BytesIO(data := file.read())
+            if data.startswith(b'{"'):
+                kind = ".jsonl"
+            elif data.startswith(b"PAR1") and data.endswith(b"PAR1"):
+                kind = ".parquet"
+        if kind in _PARQUET:
+            blocks = parquet_blocks(name, file, self._choices.reads)
+            return self.clips(blocks, Locator(folder or Path()), f"{name}, row")
+        text = Text(file.read())
         if not text.encoding.startswith("utf"):
-            logger.warning(
-                "%s is not UTF-8. Reading it as %s.", manifest, text.encoding
-            )
-        if suffix in _JSON_LINES:
+            logger.warning("%s is not UTF-8. Reading it as %s.", name, text.encoding)
+        if kind in _JSON_LINES:
             blocks = json_blocks(text)
         else:
-            blocks = text_blocks(text, suffix in _TABLES, self._choices.holds_paths)
-        return self.clips(blocks, Locator(folder, text.encoding), place)
+            blocks = text_blocks(text, kind in _TABLES, self._choices.holds_paths)
+        locator = Locator(folder or Path(), text.encoding)
+        return self.clips(blocks, locator, f"{name}, line")
 
     def clips(
         self, blocks: Iterable[Block], locator: Locator, place: str
@@ -69,20 +101,23 @@ class ManifestReader:
             self.ignored |= dict.fromkeys(layout.ignored)
             return layout
 
-        first, has_paths = None, False
+        first, has_paths, missing = None, False, set(self._choices.named)
         for block in blocks:
             try:
                 layout = layout_of(block.names)
             except ValueError as error:
                 raise BadLine(block.numbers[0], error) from None
+            missing &= layout.missing
             yield (clips := layout.clips(block))
             first = first or block
             has_paths = has_paths or any(clip.path for clip in clips)
-        if first and not has_paths:
+        if first and (missing or not has_paths):
+            what = f"a column {min(missing)!r}" if missing else "a path"
+            advice = "" if missing else ". Name the clips' one with --path-column"
             raise BadLine(
                 first.numbers[0],
-                "neither it nor any other row has a path. Its columns are "
-                f"{', '.join(first.names)}. Call the one with the clips `path`",
+                f"neither it nor any other row has {what}. "
+                f"Its columns are {', '.join(first.names)}{advice}",
             )
 
 
