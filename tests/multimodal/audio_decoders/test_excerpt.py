@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from vllm.multimodal.audio_decoders import pyav
 from vllm.multimodal.audio_decoders.registry import AUDIO_LOADER_REGISTRY, AudioLoader
 from vllm.multimodal.loading.repeats import DecodedMediaCache, reusing_decoded_media
 from vllm.multimodal.loading.soundtrack import load_soundtrack
@@ -64,12 +65,36 @@ def test_a_range_is_that_stretch_of_the_whole(make, suffix, start, end):
     assert_same(fetch(make(suffix), f"{start},{end}"), expected, slack)
 
 
+@pytest.mark.parametrize("suffix", ["aiff", "flac", "mp3", "m4a", "ogg", "opus", "wav"])
+def test_what_lies_before_a_range_is_not_decoded(make, suffix, monkeypatch):
+    sizes, samples = [], pyav._samples
+    monkeypatch.setattr(
+        pyav, "_samples", lambda f: sizes.append(f.samples) or samples(f)
+    )
+    fetch(make(suffix), "5,5.5")
+    assert RATE / 2 <= sum(sizes) < 3 * RATE
+
+
+def test_a_chain_of_ogg_files_has_one_clock(make):
+    data = make("opus", SWEEP.replace("200", "900")) + make("opus")
+    whole, _ = load(data, "pyav")
+    for start in (3, 9):
+        expected = whole[start * RATE : (start + 1) * RATE]
+        assert_same(fetch(data, f"{start},{start + 1}"), expected)
+
+
 @pytest.mark.parametrize(
-    ("suffix", "codec"),
-    [("wav", "adpcm_ima_wav"), ("w64", "adpcm_ms"), ("ogg", "flac")],
+    ("suffix", "arguments"),
+    [
+        ("wav", f"{SWEEP} -c:a adpcm_ima_wav"),
+        ("w64", f"{SWEEP} -c:a adpcm_ms"),
+        # Packets of this size span the pages.
+        ("ogg", "-f lavfi -i anoisesrc=d=6:seed=1 -c:a flac -frame_size 1024"),
+    ],
+    ids=["IMA ADPCM", "Microsoft ADPCM", "Ogg FLAC"],
 )
-def test_a_range_of_a_file_in_which_a_seek_goes_astray(make, suffix, codec):
-    data = make(suffix, f"{SWEEP} -c:a {codec}")
+def test_a_range_of_a_file_in_which_a_seek_goes_astray(make, suffix, arguments):
+    data = make(suffix, arguments)
     whole, _ = load(data, "pyav")
     for start in (2, 3, 4):
         expected = whole[start * RATE : (start + 1) * RATE]

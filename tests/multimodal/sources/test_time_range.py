@@ -121,7 +121,7 @@ def test_no_cache_takes_one_range_for_another(has_cache):
     with reusing_decoded_media(cache, None):
         first, second, again = map(key, ["#t=0,0.4", "#t=0.4,0.8", "#t=0,0.4"])
     assert first[0] != second[0] and first[1] != second[1]
-    assert (again == first) is has_cache
+    assert again == first
 
 
 def test_what_cannot_apply_a_range_says_so(monkeypatch):

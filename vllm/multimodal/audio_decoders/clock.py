@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from ..sources.byte_source import Content
 from .probe import as_file, av, opened
-from .source import Encoded
 from .waveform import Block, Samples
 
 StampedBlock = tuple[Samples, int, float]
@@ -47,7 +47,7 @@ def _pictures(container: Any) -> Any:
 class _Container:
     """What the rest of the file says of time. It is read only if the sound has gaps."""
 
-    def __init__(self, encoded: Encoded) -> None:
+    def __init__(self, encoded: Content | str) -> None:
         self._encoded = encoded
 
     @cached_property
@@ -89,7 +89,7 @@ class _Container:
 
 def on_the_clock(
     blocks: Iterable[StampedBlock],
-    encoded: Encoded,
+    encoded: Content | str,
     block_size: int,
     origin: float = math.nan,
 ) -> Iterator[Block]:

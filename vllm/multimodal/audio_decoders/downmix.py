@@ -11,8 +11,8 @@ from functools import cached_property, lru_cache
 import numpy as np
 import numpy.typing as npt
 
+from ..sources.byte_source import Content
 from .probe import as_file, av, best_audio, opened
-from .source import Encoded
 from .waveform import Samples, average
 
 _VORBIS_ORDER = ("FL", "FC", "FR", "SL", "SR", "BL", "BR", "BC", "LFE")
@@ -37,7 +37,7 @@ def _weights(layout: str) -> npt.NDArray[np.float32] | None:
 class Downmix:
     """The mix of one file. It reads the layout only if it meets over two channels."""
 
-    def __init__(self, encoded: Encoded, vorbis_order: bool = False) -> None:
+    def __init__(self, encoded: Content | str, vorbis_order: bool = False) -> None:
         self._encoded, self._vorbis_order = encoded, vorbis_order
 
     @cached_property

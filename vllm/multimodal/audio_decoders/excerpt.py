@@ -7,6 +7,7 @@ reads ranges for all the built-in ones.
 """
 
 import math
+import os
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
@@ -14,11 +15,14 @@ from typing import Any
 import numpy as np
 import regex as re
 
+from ..sources.byte_source import HEAD_BYTES, ByteSource, Content
+from ..sources.mp4_boxes import has_encrypted_track, headers_of
 from ..sources.time_range import TimeRange
 from . import pyav
 from .clock import StampedBlock, _pictures, on_the_clock
 from .downmix import Downmix
-from .probe import av
+from .formats import _after_tags, states_its_format
+from .probe import as_file, av
 from .source import AudioSource, UnreadableAudioError, check_format, read_source
 from .waveform import AudioLimits, Block, Samples, at_rate, gather
 
@@ -28,6 +32,7 @@ _SEEKABLE = ("aac", "flac", "matroska", "mov", "mp3")
 _SEEKABLE_BY_RATE = ("aiff", "w64", "wav")
 # A decoder needs some earlier packets before its samples are right.
 _LEAD_SECONDS = 1.0
+_LONGEST_OGG_PAGE = 65307
 
 
 def _states_its_true_rate(codec: Any) -> bool:
@@ -62,7 +67,22 @@ def cut_waveform(audio: Samples, rate: float, wanted: TimeRange) -> Samples:
     return audio[..., first:stop].copy()
 
 
-def _from(stream: Any, start: float) -> tuple[float, Iterator[StampedBlock]]:
+def _can_seek(stream: Any, encoded: Content | str) -> bool:
+    """Chained Ogg files each have a clock and a serial number (RFC 3533, 4 and 6)."""
+    if stream.container.format.name != "ogg":
+        return _seeks_exactly(stream)
+    if stream.codec_context.codec.canonical_name not in ("opus", "vorbis"):
+        return False  # FLAC gets wrong times after a seek, if its packets span pages.
+    with as_file(encoded) as file:
+        first = file.read(18)
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _LONGEST_OGG_PAGE))
+        _, is_found, last = file.read().rpartition(b"OggS\0")
+    return bool(is_found) and last[9:13] == first[14:]
+
+
+def _from(
+    stream: Any, start: float, can_seek: bool
+) -> tuple[float, Iterator[StampedBlock]]:
     """The timestamp of second `start`, and the blocks from a little before it."""
     blocks = pyav._blocks_by_packet(stream)
     if (first := next(blocks, None)) is None:
@@ -70,7 +90,6 @@ def _from(stream: Any, start: float) -> tuple[float, Iterator[StampedBlock]]:
     zero, video = first[2], _pictures(stream.container)
     if video is not None and video.start_time is not None:
         zero = float(video.start_time * video.time_base)
-    can_seek = _seeks_exactly(stream)
     if not (can_seek and zero + start - _LEAD_SECONDS > first[2]):
         return zero + start, chain([first], blocks)
     try:
@@ -92,19 +111,30 @@ def _silence(stream: Any, wanted: TimeRange, block_size: int) -> Iterator[Block]
         yield np.zeros((channels, min(left, block_size)), np.float32), rate
 
 
+def _checked(source: AudioSource | ByteSource) -> Content | str:
+    if not isinstance(source, ByteSource):
+        check_format(encoded := read_source(source))
+        return encoded
+    start = _after_tags(source[:HEAD_BYTES])
+    if not states_its_format(source[start : start + HEAD_BYTES]):
+        raise UnreadableAudioError("only the whole file can tell its format")
+    if has_encrypted_track(headers := headers_of(source), "audio"):
+        check_format(bytes(headers))
+    return source
+
+
 def load_excerpt(
-    source: AudioSource,
+    source: AudioSource | ByteSource,
     wanted: TimeRange,
     sr: float | None,
     mono: bool,
     limits: AudioLimits,
 ) -> tuple[Samples, int]:
     """The limits apply to the range, however long the file is."""
-    encoded, size = read_source(source), limits.block_size
-    check_format(encoded)
+    encoded, size = _checked(source), limits.block_size
 
     def blocks(stream: Any) -> Iterator[Block]:
-        begin, stamped = _from(stream, wanted.start)
+        begin, stamped = _from(stream, wanted.start, _can_seek(stream, encoded))
         is_empty = True
         if (first := next(stamped, None)) is not None:
             origin = min(first[2], begin)

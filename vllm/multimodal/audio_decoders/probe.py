@@ -2,12 +2,14 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Open a file with PyAV, which tells what the other two libraries do not."""
 
-import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
 from vllm.utils.import_utils import PlaceholderModule
+
+from ..sources import byte_source
+from ..sources.byte_source import Content
 
 try:
     import av
@@ -15,8 +17,10 @@ except ImportError:
     av = PlaceholderModule("av")  # type: ignore[assignment]
 
 
-def as_file(encoded: bytes | str) -> IO[bytes]:
-    return io.BytesIO(encoded) if isinstance(encoded, bytes) else open(encoded, "rb")
+def as_file(encoded: Content | str) -> IO[bytes]:
+    if isinstance(encoded, str):
+        return open(encoded, "rb")
+    return byte_source.as_file(encoded)
 
 
 @contextmanager

@@ -20,6 +20,7 @@ import numpy as np
 
 from vllm.utils.import_utils import PlaceholderModule
 
+from ..sources.byte_source import Content
 from .clock import BLOCK_DRIFT_SECONDS, StampedBlock, on_the_clock
 from .downmix import Downmix
 from .probe import as_file, best_audio, opened
@@ -50,7 +51,7 @@ _FIND_GAP = (
 
 
 @contextmanager
-def _open(encoded: Encoded) -> Iterator[Any]:
+def _open(encoded: Content | str) -> Iterator[Any]:
     with opened(as_file(encoded)) as container:
         if container is None:
             raise cannot_open(encoded)

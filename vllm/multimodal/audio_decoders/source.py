@@ -20,6 +20,7 @@ import numpy as np
 from vllm import envs
 from vllm.utils.mem_constants import GiB_bytes
 
+from ..sources.byte_source import Content
 from ..sources.file_faults import UNKNOWN_FORMAT, why_not_media, why_unopenable
 from ..sources.mp4_boxes import has_encrypted_track
 from .formats import has_signature, is_certain, without_junk
@@ -124,8 +125,8 @@ def check_format(encoded: Encoded, codec: str | None = None) -> None:
         )
 
 
-def cannot_open(encoded: Encoded) -> UnreadableAudioError:
-    if isinstance(encoded, bytes):
+def cannot_open(encoded: Content | str) -> UnreadableAudioError:
+    if not isinstance(encoded, str):
         return UnreadableAudioError(why_unopenable(encoded))
     return UnreadableAudioError(UNKNOWN_FORMAT)
 

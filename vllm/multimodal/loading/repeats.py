@@ -22,6 +22,7 @@ from vllm.config.multimodal import MMHasherAlgorithm, MultiModalConfig
 from vllm.utils.mem_constants import MiB_bytes
 
 from ..prepare.packed_frames import PackedFrames
+from ..sources.byte_source import ByteSource, Content, MemorySource
 from .context import MediaContext, current_context, using
 from .stages import note_backend
 from .waits import wait_until
@@ -119,7 +120,7 @@ def reusing_decoded_media(
 
 
 def load_once(
-    data: bytes,
+    data: Content,
     options: object,
     load: Callable[[], _Media],
     shares_array: bool = False,
@@ -127,7 +128,7 @@ def load_once(
 ) -> tuple[_Media, str | None]:
     """The result of `load`, and the digest of `data` if one was computed.
 
-    The digest covers the context's time range too.
+    A source is known by its version. The digest covers the context's time range too.
 
     `options` is all else that the result depends on. Set `shares_array` only if
     nothing downstream writes to the array; it is otherwise copied in and out.
@@ -142,5 +143,10 @@ def load_once(
     except (TypeError, ValueError):
         return load(), None  # An object that we cannot compare.
     part = {"range": repr(context.time_range)} if context.time_range else {}
-    digest = MultiModalHasher.hash_kwargs(cache.algorithm, data=data, **part)
+    if isinstance(data, MemorySource) or not isinstance(data, ByteSource):
+        digest = MultiModalHasher.hash_kwargs(cache.algorithm, data=bytes(data), **part)
+    elif data.version is not None:
+        digest = MultiModalHasher.hash_kwargs(cache.algorithm, of=data.version, **part)
+    else:
+        return load(), None
     return cache.get(digest + settings, load, shares_array), digest

@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""A loaded video for which the file's bytes do not stand."""
+"""A loaded video of which only a part was read, or only a part is shown."""
 
 from typing import Any, TypeVar
 
+from ..sources.byte_source import Content
 from ..sources.time_range import TimeRange, TimeRangeError
 from .base import MediaWithBytes
 
@@ -11,16 +12,21 @@ _Media = TypeVar("_Media")
 
 
 class VideoPart(MediaWithBytes[_Media]):
-    """Its digest names both the file and the part of it."""
+    """Its digest names both the file and the part. Without one, its frames do."""
 
     def __init__(
-        self, media: _Media, data: bytes, digest: str, time_range: TimeRange | None
+        self,
+        media: _Media,
+        data: Content,
+        digest: str | None,
+        time_range: TimeRange | None,
     ) -> None:
         self.media, self.digest = media, digest
         self.data, self.time_range = data, time_range
 
     @property
     def original_bytes(self) -> bytes:  # type: ignore[override]
+        """The whole file, which is read now if it has not been."""
         if self.time_range is not None:
             raise TimeRangeError(
                 "This model decodes the whole file itself, so it cannot apply the "
@@ -29,5 +35,4 @@ class VideoPart(MediaWithBytes[_Media]):
         return bytes(self.data)
 
     def with_media(self, media: Any) -> "VideoPart[Any]":
-        assert self.digest is not None
         return VideoPart(media, self.data, self.digest, self.time_range)

@@ -4,6 +4,8 @@
 
 import re
 
+from .byte_source import Content
+
 UNKNOWN_FORMAT = "its format is unknown or it is damaged"
 
 _PLAYLIST = re.compile(rb"#extm3u|ffconcat|\[playlist]|(<.*)?<mpd", re.DOTALL)
@@ -11,7 +13,7 @@ _PLAYLIST = re.compile(rb"#extm3u|ffconcat|\[playlist]|(<.*)?<mpd", re.DOTALL)
 _MARKUP = re.compile(rb"<(\?xml|!doctype|!--|html|head|body|h1>|error>)")
 
 
-def why_not_media(data: bytes) -> str | None:
+def why_not_media(data: Content) -> str | None:
     """What can be told before a library opens the file."""
     if not data:
         return "it is empty"
@@ -23,7 +25,7 @@ def why_not_media(data: bytes) -> str | None:
     return None
 
 
-def why_unopenable(data: bytes, detail: str | None = None) -> str:
+def why_unopenable(data: Content, detail: str | None = None) -> str:
     """`detail` is what the library that failed to open it said."""
     if cause := why_not_media(data):
         return cause

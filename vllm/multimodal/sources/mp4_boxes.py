@@ -4,32 +4,80 @@
 
 from collections.abc import Iterator
 
+from .byte_source import HEAD_BYTES, ByteSource, Content
+
 DESCRIPTIONS = b"mdia/minf/stbl/stsd"
 """The path from a track to its sample descriptions."""
 
 _MAX_BOXES = 1024
+_MAX_MOVIE_BYTES = 256 << 20
+_TO_TABLES = b"moov/trak/mdia/minf/stbl".split(b"/")
+_FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"free", b"skip", b"wide", b"pnot")
 # Common encryption's sample entry, and FairPlay's.
 _ENCRYPTED = {"video": (b"encv", b"drmi"), "audio": (b"enca", b"drms")}
 
 
-def child_boxes(parent: memoryview, kind: bytes) -> Iterator[memoryview]:
-    """The content of each child box of one kind."""
-    at = 0
+def _boxes(
+    data: memoryview | ByteSource, at: int, stop: int
+) -> Iterator[tuple[bytes, int, int]]:
+    """The kind of each box between two places, and where its content lies."""
     for _ in range(_MAX_BOXES):
-        size, start = int.from_bytes(parent[at : at + 4]), at + 8
+        head = bytes(data[at : min(at + 16, stop)])
+        size, start = int.from_bytes(head[:4]), at + 8
         if size == 1:
-            size, start = int.from_bytes(parent[at + 8 : at + 16]), at + 16
+            size, start = int.from_bytes(head[8:]), at + 16
         if at + size < start:
             return
-        if parent[at + 4 : at + 8] == kind:
-            yield parent[start : at + size]
+        yield head[4:8], start, min(at + size, stop)
         at += size
+
+
+def child_boxes(parent: memoryview, kind: bytes) -> Iterator[memoryview]:
+    """The content of each child box of one kind."""
+    boxes = _boxes(parent, 0, len(parent))
+    return (parent[start:stop] for found, start, stop in boxes if found == kind)
 
 
 def find_box(parent: memoryview, path: bytes) -> memoryview:
     for kind in path.split(b"/"):
         parent = next(child_boxes(parent, kind), parent[:0])
     return parent
+
+
+def _movie(source: ByteSource) -> tuple[int, int] | None:
+    """Where the content of `moov` lies."""
+    is_mp4 = source[4:8] in _FIRST_BOXES
+    for kind, start, stop in _boxes(source, 0, len(source)) if is_mp4 else ():
+        if kind == b"moov":
+            return start, min(stop, start + _MAX_MOVIE_BYTES)
+    return None
+
+
+def _without_tables(
+    source: ByteSource, kind: bytes, start: int, stop: int, path: list[bytes]
+) -> bytes:
+    """A box, less the long tables at the end of `path`, which begins with it."""
+    if stop - start <= HEAD_BYTES or kind == b"stsd":
+        content = source[start:stop]
+    elif [kind] == path[:1]:
+        children = _boxes(source, start, stop)
+        content = b"".join(_without_tables(source, *box, path[1:]) for box in children)
+    else:
+        content = source[start:stop] if path else b""
+    return (8 + len(content)).to_bytes(4) + kind + content
+
+
+def headers_of(data: Content) -> memoryview:
+    """As much of a file as describes its tracks: an MP4's `moov`, or else its start.
+
+    In a long recording, the tables that list each sample are left empty.
+    """
+    if not isinstance(data, ByteSource):
+        return memoryview(data)
+    if (movie := _movie(data)) is None:
+        return memoryview(data[:HEAD_BYTES])
+    data.prefetch([movie])  # FFmpeg will read it all, but piece by piece.
+    return memoryview(_without_tables(data, b"moov", *movie, _TO_TABLES))
 
 
 def has_encrypted_track(file: memoryview, modality: str) -> bool:

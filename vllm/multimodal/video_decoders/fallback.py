@@ -10,6 +10,7 @@ import torch
 from vllm.logger import init_logger
 
 from ..loading.stages import note_fallback
+from ..sources.byte_source import ByteSource, Content
 from .job import Sampler
 from .planning.container import IndexMismatchError, InvalidVideoError
 from .planning.index import VideoIndex, try_index
@@ -21,7 +22,7 @@ logger = init_logger(__name__)
 
 def decode_or_fall_back(
     backend: str,
-    data: bytes,
+    data: Content,
     sampler: Sampler,
     decode: Callable[[VideoIndex], DecodedVideo],
     fallback: bool = True,
@@ -30,8 +31,10 @@ def decode_or_fall_back(
 ) -> DecodedVideo:
     """Call `decode` with the index. If it refuses, say so and use the CPU.
 
-    `turn` is held for indexing and for `decode`, but not for the CPU.
+    `turn` is held for indexing and for `decode`, but not for the CPU. A file that is
+    read in parts takes none, as others would wait for its reads.
     """
+    turn = None if isinstance(data, ByteSource) else turn
     try:
         with turn or nullcontext():
             index = index or try_index(data)

@@ -20,6 +20,7 @@ from .base import (
 from .limits import check_decode_work
 from .planning.container import StreamFormat
 from .planning.index import VideoIndex
+from .planning.packet_store import PacketStore
 from .planning.plan import Run, plan_runs
 from .planning.timeline import Timeline
 
@@ -130,7 +131,7 @@ class Job:
         check_decode_work(self.work, format_.width, format_.height, len(index.data))
         self.output = self.sample.reserve(format_)
         self.shape = (len(self.sample.frames), self.output.height, self.output.width, 3)
-        self._packets = index.read_packets(needed)
+        self._packets = PacketStore(index, needed)
 
     def result(self, frames: Any, backend: str) -> DecodedVideo:
         note_packets(self.work, len(self.index.flags), self.context)
@@ -140,7 +141,7 @@ class Job:
         """Each packet of `run` with its label, the same bytes for every decoder."""
         bitstream = self.index.bitstream
         headers = bitstream.headers_before(run.packets[0])
-        for label, number in zip(run.labels, run.packets):
+        for label, packet in zip(run.labels, self._packets.read(run.packets)):
             stop_if_cancelled(self.context)
-            yield label, headers + bitstream.payload(self._packets[number])
+            yield label, headers + bitstream.payload(packet)
             headers = b""

@@ -9,7 +9,10 @@ from vllm.utils.mem_constants import MiB_bytes
 _ALWAYS_ALLOWED_PIXELS = 20_000_000_000
 
 
-def check_file_size(num_bytes: int) -> None:
+def check_file_size(num_bytes: int, in_parts: bool = False) -> None:
+    """The default guards memory, so it leaves a file that is read in parts alone."""
+    if in_parts and not envs.is_set("VLLM_MAX_VIDEO_FILESIZE_MB"):
+        return
     limit = envs.VLLM_MAX_VIDEO_FILESIZE_MB
     if 0 < limit * MiB_bytes < num_bytes:
         raise ValueError(

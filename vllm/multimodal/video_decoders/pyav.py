@@ -13,6 +13,7 @@ import numpy.typing as npt
 from vllm.logger import init_logger
 
 from ..prepare.cpu_fit import CpuFitter
+from ..sources.byte_source import Content
 from .base import (
     DecodedVideo,
     VideoTargetMetadata,
@@ -38,7 +39,7 @@ logger = init_logger(__name__)
 
 def decode_pyav(
     loader_cls: Any,
-    data: bytes,
+    data: Content,
     target: VideoTargetMetadata,
     sampling_kwargs: dict[str, Any],
     *,
@@ -49,12 +50,14 @@ def decode_pyav(
 
 
 def decode_on_cpu(
-    data: bytes, sampler: Sampler, index: VideoIndex | IndexMismatchError | None = None
+    data: Content,
+    sampler: Sampler,
+    index: VideoIndex | IndexMismatchError | None = None,
 ) -> DecodedVideo:
     """Decode by plan, or from the start if the file does not bear its index out."""
     discard_sampled_frames()
     if is_animated_webp(data):
-        return cpu_threads().run(lambda d, _: decode_webp(d, sampler), [data])[0]
+        return cpu_threads().run(lambda d, _: decode_webp(bytes(d), sampler), [data])[0]
     index = index or try_index(data)
     try:
         if isinstance(index, VideoIndex):

@@ -2,11 +2,16 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The streams that neither OpenCV nor torchcodec shows rightly on the CPU."""
 
+from vllm.multimodal.sources.byte_source import ByteSource
+
 from ..base import BackendRefusal
 from ..planning.index import VideoIndex
 
 
 def check_library_can_show(index: VideoIndex) -> None:
+    # They would read all of it.
+    if isinstance(index.data, ByteSource):
+        raise BackendRefusal("a file that is read in parts")
     index.require_one_format()
     # They return 8 bits, which is too few to tone-map.
     if index.format.is_hdr:

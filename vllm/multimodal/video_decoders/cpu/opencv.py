@@ -11,6 +11,7 @@ from vllm.multimodal.loading.context import current_context
 from vllm.multimodal.loading.stages import note_packets, stage
 from vllm.multimodal.loading.waits import stop_if_cancelled
 from vllm.multimodal.prepare.cpu_fit import as_shown
+from vllm.multimodal.sources.byte_source import ByteSource
 
 from ..base import BackendRefusal, DecodedVideo, VideoTargetMetadata
 from ..fallback import decode_or_fall_back
@@ -80,7 +81,7 @@ def decode_opencv_indexed(
 ) -> DecodedVideo | None:
     """Returns None for a file with broken packets, which OpenCV has a way to skip."""
     index = try_index(data)
-    is_whole = current_context().time_range is None
+    is_whole = not (isinstance(data, ByteSource) or current_context().time_range)
     if isinstance(index, BrokenPacketError) and is_whole and _is_shown_as_stored(data):
         return None
     sampler = make_sampler(loader_cls, target, sampling_kwargs)

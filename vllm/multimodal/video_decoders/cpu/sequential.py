@@ -18,6 +18,7 @@ from vllm.logger import init_logger
 from vllm.multimodal.loading.stages import note_packets
 from vllm.multimodal.loading.waits import stop_if_cancelled
 from vllm.multimodal.prepare.cpu_fit import CpuFitter
+from vllm.multimodal.sources.byte_source import Content
 
 from ..base import DecodedVideo, check_frame_pixel_limit
 from ..job import Sampler
@@ -37,7 +38,7 @@ logger = init_logger(__name__)
 
 
 class _Video:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: Content) -> None:
         self._data = data
         self.packets = self.hidden = 0
         self.has_fields = False
@@ -92,7 +93,7 @@ class _Video:
         raise InvalidVideoError("it decodes differently each time")
 
 
-def decode_sequentially(data: bytes, sampler: Sampler) -> DecodedVideo:
+def decode_sequentially(data: Content, sampler: Sampler) -> DecodedVideo:
     video = _Video(data)
     ((timeline, keyframes),) = cpu_threads().run(lambda v, _: v.survey(), [video])
     shown = video.packets - video.hidden

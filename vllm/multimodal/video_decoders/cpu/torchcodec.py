@@ -72,7 +72,7 @@ def decode_torchcodec_cpu(
     frames = np.empty((len(sample.frames), output.height, output.width, 3), np.uint8)
     try:
         make_decoder = TorchCodecVideoBackendMixin.make_torchcodec_decoder
-        decoder = make_decoder(index.data, **options)
+        decoder = make_decoder(bytes(index.data), **options)
         _check_decoder(decoder, index)
         for number, rows in sorted(sample.rows.items()):
             stop_if_cancelled(sample.context)

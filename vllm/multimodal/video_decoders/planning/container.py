@@ -1,8 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Open a video file that is held in memory, and describe its video stream."""
+"""Open a video file, and describe its video stream."""
 
-import io
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,8 +16,9 @@ from av.stream import Disposition
 
 from vllm import envs
 from vllm.multimodal.prepare.fit import Size
+from vllm.multimodal.sources.byte_source import Content, as_file
 from vllm.multimodal.sources.file_faults import why_not_media, why_unopenable
-from vllm.multimodal.sources.mp4_boxes import has_encrypted_track
+from vllm.multimodal.sources.mp4_boxes import has_encrypted_track, headers_of
 
 from ..base import check_frame_pixel_limit
 from .rotation import stated_matrix
@@ -116,7 +116,7 @@ class StreamFormat:
     """A pixel's width over its height, if it is stated."""
 
     @classmethod
-    def of(cls, stream: Any, data: bytes | None = None) -> "StreamFormat":
+    def of(cls, stream: Any, data: Content | None = None) -> "StreamFormat":
         """`data` is the file, for its crop and, with PyAV 18, its orientation."""
         context = stream.codec_context
         try:
@@ -188,7 +188,7 @@ def chroma_location(context: Any) -> int:
     return int(context.codec.canonical_name in ("h264", "hevc"))  # Their default: left.
 
 
-def _orientation(stream: Any, data: bytes | None) -> Orientation:
+def _orientation(stream: Any, data: Content | None) -> Orientation:
     if HAS_PYAV_19:
         matrix = stream.codec_context.coded_side_data.get("display_matrix")
         return Orientation.from_display_matrix(matrix)
@@ -201,7 +201,7 @@ def _orientation(stream: Any, data: bytes | None) -> Orientation:
     return Orientation.from_display_matrix(_first_pictures_matrix(data))
 
 
-def _first_pictures_matrix(data: bytes) -> bytes | None:
+def _first_pictures_matrix(data: Content) -> bytes | None:
     """FFmpeg copies the container's matrix to each picture."""
     with open_video(data) as fresh:
         fresh.codec_context.thread_count = 1
@@ -239,14 +239,32 @@ def _main_video(container: Any) -> Any:
     )
 
 
-def is_animated_webp(data: bytes) -> bool:
+def is_animated_webp(data: Content) -> bool:
     """By the flag in its extended header (RFC 9649, 2.7)."""
     is_extended = data[:4] == b"RIFF" and data[8:16] == b"WEBPVP8X"
     return is_extended and bool(int.from_bytes(data[20:21]) & 2)
 
 
 @contextmanager
-def open_video(data: bytes, probe: bool = True) -> Iterator[Any]:
+def _open_container(data: Content, probe: bool) -> Iterator[Any]:
+    # Playlists and concat lists name other files; none may be opened.
+    options = {"protocol_whitelist": "none"}
+    if not probe:
+        options["codec_whitelist"] = _OTHER_DECODERS
+    with as_file(data) as file:
+        try:
+            container = av.open(
+                file, "r", options=_quick_options(), container_options=options
+            )
+        except (av.FFmpegError, OSError, ValueError) as error:
+            cause = why_unopenable(data, getattr(error, "strerror", None))
+            raise InvalidVideoError(cause) from None
+        with container:
+            yield container
+
+
+@contextmanager
+def open_video(data: Content, probe: bool = True) -> Iterator[Any]:
     """Yield the video stream that a player would show.
 
     FFmpeg decodes a keyframe to learn a stream's format. Without `probe` it does not
@@ -254,20 +272,9 @@ def open_video(data: bytes, probe: bool = True) -> Iterator[Any]:
     """
     if cause := why_not_media(data):
         raise InvalidVideoError(cause)
-    if has_encrypted_track(memoryview(data), "video"):
+    if has_encrypted_track(headers_of(data), "video"):
         raise InvalidVideoError(_ENCRYPTED)
-    # Playlists and concat lists name other files; none may be opened.
-    options = {"protocol_whitelist": "none"}
-    if not probe:
-        options["codec_whitelist"] = _OTHER_DECODERS
-    try:
-        container = av.open(
-            io.BytesIO(data), "r", options=_quick_options(), container_options=options
-        )
-    except (av.FFmpegError, OSError, ValueError) as error:
-        cause = why_unopenable(data, getattr(error, "strerror", None))
-        raise InvalidVideoError(cause) from None
-    with container:
+    with _open_container(data, probe) as container:
         stream = _main_video(container)
         if stream is None:
             raise InvalidVideoError("it has no video stream")

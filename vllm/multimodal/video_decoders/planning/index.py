@@ -2,7 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Index a video in one pass over its container, without decoding it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +12,7 @@ import numpy.typing as npt
 
 from vllm.logger import init_logger
 from vllm.multimodal.loading.stages import stage
+from vllm.multimodal.sources.byte_source import ByteSource, Content
 
 from ..base import BackendRefusal, check_frame_pixel_limit
 from .bitstream import (
@@ -60,7 +61,7 @@ BITSTREAMS: dict[str, type[Bitstream]] = {
 class VideoIndex:
     """Packets are numbered in decode order, frames in display order."""
 
-    data: bytes
+    data: Content
     format: StreamFormat
     bitstream: Bitstream
     timeline: Timeline
@@ -94,6 +95,9 @@ class VideoIndex:
     second_fields: frozenset[int] = frozenset()
     """As in `Packets`."""
 
+    places: Ints | None = None
+    """As in `Packets`."""
+
     @property
     def has_known_order(self) -> Bools:
         """For each packet, whether its rank can be trusted."""
@@ -113,23 +117,28 @@ class VideoIndex:
 
     def read_packets(self, numbers: Collection[int]) -> dict[int, memoryview]:
         if self.extents is not None:
-            view = memoryview(self.data)
+            data = self.data
+            view = data if isinstance(data, ByteSource) else memoryview(data)
             extents = self.extents[list(numbers)].tolist()
-            return {n: view[at : at + size] for n, (at, size) in zip(numbers, extents)}
-        wanted, last, number = set(numbers), max(numbers), -1
+            packets = (memoryview(view[at : at + size]) for at, size in extents)
+            return dict(zip(numbers, packets))
         found: dict[int, memoryview] = {}
+        for number, packet in self.demux_packets(numbers):
+            is_half = number in found
+            joined = b"".join([found[number], packet]) if is_half else packet
+            found[number] = memoryview(joined)
+        return found
+
+    def demux_packets(self, numbers: Collection[int]) -> Iterator[tuple[int, Any]]:
+        """For packets without extents. A second field comes with the first's number."""
+        wanted, last, number = set(numbers), max(numbers), -1
         with open_video(self.data, probe=self.header is None) as stream:
             for place, packet in enumerate(demux(stream)):
-                if place in self.second_fields:
-                    if number in wanted:
-                        found[number] = memoryview(b"".join([found[number], packet]))
-                    continue
-                number += 1
+                number += place not in self.second_fields
                 if number > last:
-                    break
+                    return
                 if number in wanted:
-                    found[number] = memoryview(packet)
-        return found
+                    yield number, packet
 
 
 def _has_false_keyframes(stream: Any, packets: Packets, bitstream: Bitstream) -> bool:
@@ -178,7 +187,9 @@ def _warn_if_cut(stream: Any, packets: Packets, timeline: Timeline) -> None:
         logger.warning("A video is cut short. Using the %d frames it has.", count)
 
 
-def _scan(data: bytes, stream: Any, format_: StreamFormat) -> tuple[Bitstream, Packets]:
+def _scan(
+    data: Content, stream: Any, format_: StreamFormat
+) -> tuple[Bitstream, Packets]:
     if format_.pix_fmt == "pal8":
         raise IndexMismatchError("its palette travels outside the packets")
     try:
@@ -191,7 +202,7 @@ def _scan(data: bytes, stream: Any, format_: StreamFormat) -> tuple[Bitstream, P
 
 
 def _index(
-    data: bytes,
+    data: Content,
     stream: Any,
     format_: StreamFormat,
     bitstream: Bitstream,
@@ -237,11 +248,12 @@ def _index(
         extents=packets.extents,
         ordered_packets=ordered,
         second_fields=packets.second_fields,
+        places=packets.places,
     )
 
 
 @stage("index")
-def build_index(data: bytes) -> VideoIndex:
+def build_index(data: Content) -> VideoIndex:
     """Index `data`.
 
     Raises:
@@ -268,7 +280,7 @@ def build_index(data: bytes) -> VideoIndex:
         return _index(data, stream, format_, *_scan(data, stream, format_))
 
 
-def try_index(data: bytes) -> VideoIndex | IndexMismatchError:
+def try_index(data: Content) -> VideoIndex | IndexMismatchError:
     """The index, or why there is none: either is handed on, to index only once."""
     try:
         return build_index(data)

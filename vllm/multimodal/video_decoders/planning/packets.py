@@ -12,12 +12,19 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from vllm.multimodal.loading.waits import stop_if_cancelled
+from vllm.multimodal.sources.byte_source import ByteSource, Content
+
 from ..limits import check_packet_count
 from .bitstream import DISPOSABLE, SECOND_FIELD, Bitstream, Ints
 from .container import IndexMismatchError, InvalidVideoError, demux
 from .mp4_table import SampleTable, read_sample_table
 
 _CHECK_EVERY = 4096
+BLOCK_HEADER_BYTES = 4
+"""In Matroska: a track number under 127, a time and flags (RFC 9559, 10.1)."""
+# How far a packet may lie, in one piece, behind the position that FFmpeg reports.
+_LEADS = {"avi": 0, "flv": 16, "matroska": BLOCK_HEADER_BYTES}
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,8 @@ class Packets:
     is_cut: bool = False
     second_fields: frozenset[int] = frozenset()
     """The demuxer's packets that have no row, as each is joined to the one before."""
+    places: Ints | None = None
+    """The position and size that the demuxer reports for each row."""
 
 
 def first_configuration(stream: Any) -> tuple[bytes, Iterator[Any]]:
@@ -54,19 +63,27 @@ def _new_configuration(packet: Any) -> bytes | None:
 
 
 def scan_packets(
-    data: bytes,
+    data: Content,
     stream: Any,
     bitstream: Bitstream,
     start: tuple[bytes, Iterator[Any]] | None = None,
 ) -> Packets:
     """`start` is the stream's `first_configuration`, if that has been taken."""
     check_packet_count(len(stream.index_entries))
-    in_place = stream.container.format.name.startswith("mov") and bitstream.is_parsed
-    is_plain = in_place and not bitstream.may_have_fields
-    if is_plain and (table := read_sample_table(data, stream)):
+    name, lead = stream.container.format.name.partition(",")[0], None
+    in_place = name == "mov" and bitstream.is_parsed
+    if isinstance(data, ByteSource):
+        data.prefetch([(0, len(data))])
+        if name in _LEADS:
+            in_place, lead = bitstream.is_parsed, _LEADS[name]
+    elif (
+        in_place
+        and not bitstream.may_have_fields
+        and (table := read_sample_table(data, stream))
+    ):
         return _scan_table(data, stream, bitstream, table)
     start = start or first_configuration(stream)
-    return _scan_demuxed(data, *start, bitstream, in_place)
+    return _scan_demuxed(data, *start, bitstream, in_place, lead)
 
 
 def _scan_table(
@@ -94,12 +111,14 @@ def _scan_table(
 
 
 def _scan_demuxed(
-    data: bytes,
+    data: Content,
     configuration: bytes,
     packets: Iterator[Any],
     bitstream: Bitstream,
     in_place: bool,
+    lead: int | None,
 ) -> Packets:
+    """`lead` is one of `_LEADS`. With it, the place of every packet is checked."""
     fields, stamps, is_cut = array("q"), array("d"), False
     second_fields = set()
     for number, (packet, following) in enumerate(pairwise(chain(packets, [None]))):
@@ -109,11 +128,14 @@ def _scan_demuxed(
             break
         if number % _CHECK_EVERY == 0:
             check_packet_count(number)
-        view, at, is_keyframe = memoryview(packet), packet.pos or 0, packet.is_keyframe
+            stop_if_cancelled()
+        view, is_keyframe = memoryview(packet), packet.is_keyframe
+        at = (packet.pos or 0) + (lead or 0)
         if _new_configuration(packet) not in (None, configuration):
             raise IndexMismatchError("its codec configuration changes")
-        if is_keyframe:
-            in_place = in_place and data.startswith(view[:64], at)
+        # Matroska may lace any packets together, or strip their first bytes.
+        if in_place and (is_keyframe or lead is not None):
+            in_place = data[at : at + len(view[:64])] == view[:64]
         flags = bitstream.scan(len(stamps), view, is_keyframe)
         duration = packet.duration or 0
         if flags & SECOND_FIELD:
@@ -136,4 +158,5 @@ def _scan_demuxed(
         extents=table[:, 4:] if in_place and not second_fields else None,
         is_cut=is_cut,
         second_fields=frozenset(second_fields),
+        places=None if second_fields else table[:, 4:],
     )

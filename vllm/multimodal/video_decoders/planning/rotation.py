@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from vllm.multimodal.sources.mp4_boxes import find_box
+from vllm.multimodal.sources.byte_source import Content
+from vllm.multimodal.sources.mp4_boxes import find_box, headers_of
 
 from .mp4_table import find_track
 from .track_headers import UNREADABLE, elements, matroska_video
@@ -52,10 +53,10 @@ def _of_matroska(file: memoryview, stream: Any) -> Matrix:
     return (mirror * cos, -mirror * sin, sin, cos)
 
 
-def stated_matrix(data: bytes, stream: Any) -> Matrix | None:
+def stated_matrix(data: Content, stream: Any) -> Matrix | None:
     """None if the container's headers are not where they usually are."""
     is_mp4 = stream.container.format.name.startswith("mov")
     try:
-        return (_of_mp4 if is_mp4 else _of_matroska)(memoryview(data), stream)
+        return (_of_mp4 if is_mp4 else _of_matroska)(headers_of(data), stream)
     except UNREADABLE:
         return None

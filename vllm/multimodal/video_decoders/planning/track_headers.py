@@ -9,7 +9,8 @@ from fractions import Fraction
 from itertools import islice
 from typing import Any
 
-from vllm.multimodal.sources.mp4_boxes import DESCRIPTIONS, find_box
+from vllm.multimodal.sources.byte_source import Content
+from vllm.multimodal.sources.mp4_boxes import DESCRIPTIONS, find_box, headers_of
 
 from .mp4_table import find_track
 
@@ -60,8 +61,8 @@ def _clean_aperture(file: memoryview, stream: Any) -> Margins:
     return int(left), int(top), right, bottom
 
 
-def stated_margins(data: bytes, stream: Any) -> Margins:
-    file, container = memoryview(data), stream.container.format.name
+def stated_margins(data: Content, stream: Any) -> Margins:
+    file, container = headers_of(data), stream.container.format.name
     with suppress(*UNREADABLE):
         if container.startswith("mov"):
             return _clean_aperture(file, stream)
