@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ..prepare.prepared_image import ImageOffer
     from ..processing import BaseMultiModalProcessor
     from ..sources.time_range import TimeRange
+    from ..video_decoders.planning.shared_index import IndexCache
     from .repeats import DecodedMediaCache
     from .stages import Span
     from .video_info import VideoInfo
@@ -59,6 +60,8 @@ class MediaContext:
     """The fit of the video that is being decoded."""
     time_range: "TimeRange | None" = None
     """The stretch of the video or audio that is wanted."""
+    indexes: "IndexCache | None" = None
+    """Where a large video's index is looked up. The request sets it."""
 
 
 _EMPTY = MediaContext()

@@ -16,6 +16,7 @@ from ..gpu_ipc_memory import MultiModalGPUMemoryPool, maybe_init_mm_gpu_ipc_pool
 from ..media.connector import MEDIA_CONNECTOR_REGISTRY, MediaConnector
 from ..prepare.fit import FrameFit
 from ..prepare.prepared_image import image_offer_getter
+from ..video_decoders.planning.shared_index import IndexCache
 from .context import MediaContext, current_context, using
 from .metrics import measuring_processor, media_metrics
 from .repeats import DecodedMediaCache
@@ -39,6 +40,7 @@ class MediaFrontEnd:
     """The GPU memory in which items wait for the engine's encoder."""
     repeats: DecodedMediaCache | None = None
     startup: MediaStartup | None = None
+    indexes: IndexCache | None = None
 
     @classmethod
     def create(
@@ -68,6 +70,7 @@ class MediaFrontEnd:
             arena=FrameArena(plan.arena_bytes) if plan.has_arena else None,
             repeats=DecodedMediaCache.of(mm_config),
             startup=MediaStartup(config.model_config, processor.info),
+            indexes=IndexCache(),
         )
 
     def warm_up(self) -> None:
@@ -118,6 +121,7 @@ class MediaFrontEnd:
             get_processor=lambda: processor,
             repeats=self.repeats,
             scope=(prompt_extras.get("cache_salt"), chat_kwargs),
+            indexes=self.indexes,
         )
 
     @contextmanager

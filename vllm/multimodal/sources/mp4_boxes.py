@@ -87,3 +87,11 @@ def has_encrypted_track(file: memoryview, modality: str) -> bool:
         for track in child_boxes(find_box(file, b"moov"), b"trak")
         for kind in _ENCRYPTED[modality]
     )
+
+
+def with_tables(source: ByteSource, track: memoryview) -> memoryview:
+    """The whole of one track of `headers_of`."""
+    for kind, start, stop in _boxes(source, *(_movie(source) or (0, 0))):
+        if _without_tables(source, kind, start, stop, _TO_TABLES[1:])[8:] == track:
+            return memoryview(source[start:stop])
+    return track

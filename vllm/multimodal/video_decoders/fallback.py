@@ -3,7 +3,7 @@
 """Hand a video that one backend cannot read rightly to the planned CPU decoder."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 import torch
 
@@ -13,7 +13,10 @@ from ..loading.stages import note_fallback
 from ..sources.byte_source import ByteSource, Content
 from .job import Sampler
 from .planning.container import IndexMismatchError, InvalidVideoError
+from .planning.groups import OutlineError
 from .planning.index import VideoIndex, try_index
+from .planning.outline import Outline
+from .planning.shared_index import scanned_index, source_index
 from .pyav import decode_on_cpu
 from .result import BackendRefusal, DecodedVideo, Fallback, FallbackReason
 
@@ -37,7 +40,11 @@ def decode_or_fall_back(
     turn = None if isinstance(data, ByteSource) else turn
     try:
         with turn or nullcontext():
-            index = index or try_index(data)
+            index = index or source_index(data) or try_index(data)
+            if isinstance(index, Outline):
+                with suppress(OutlineError):
+                    return decode(index)
+                index = scanned_index(index)
             if isinstance(index, VideoIndex):
                 return decode(index)
         cause, reason = f"a stream where {index}", FallbackReason.STREAM

@@ -3,8 +3,8 @@
 """One clip on its way through a planned decoder: sampled, planned and charged."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..loading.context import MediaContext, current_context
@@ -19,8 +19,11 @@ from .base import (
 )
 from .limits import check_decode_work
 from .planning.container import StreamFormat
+from .planning.damage import nearest_sound, warn_if_moved
 from .planning.index import VideoIndex
+from .planning.outline import Outline
 from .planning.packet_store import PacketStore
+from .planning.partial_index import index_groups
 from .planning.plan import Run, plan_runs
 from .planning.timeline import Timeline
 
@@ -119,9 +122,21 @@ class Job:
     """Constructing it enforces the limits; nothing is decoded before that."""
 
     @stage("index")
-    def __init__(self, index: VideoIndex, sampler: Sampler) -> None:
-        self.index = index
-        self.sample = sampler(index.timeline, index.keyframes)
+    def __init__(
+        self, index: VideoIndex, sampler: Sampler, avoided: Iterable[int] = ()
+    ) -> None:
+        """`avoided` are frames of an outline whose groups could not be decoded."""
+        sample = sampler(index.timeline, index.keyframes)
+        self._all_packets = len(index.flags)
+        frames = sample.frames
+        allowed = range(sample.first, sample.first + sample.source.total_frames_num)
+        if isinstance(index, Outline):
+            index, frames = index_groups(index, frames, allowed, avoided)
+        elif index.is_lost is not None:
+            frames = [nearest_sound(n, index.is_lost, allowed) for n in frames]
+        warn_if_moved(frames, sample.frames)
+        sample = replace(sample, frames=frames)
+        self.index, self.sample = index, sample
         self.context = self.sample.context
         self.rows = self.sample.rows
         self.runs = plan_runs(index, self.rows)
@@ -134,7 +149,7 @@ class Job:
         self._packets = PacketStore(index, needed)
 
     def result(self, frames: Any, backend: str) -> DecodedVideo:
-        note_packets(self.work, len(self.index.flags), self.context)
+        note_packets(self.work, self._all_packets, self.context)
         return self.sample.result(frames, backend)
 
     def payloads(self, run: Run) -> Iterator[tuple[int, bytes]]:

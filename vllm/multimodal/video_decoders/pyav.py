@@ -3,7 +3,9 @@
 """The planned CPU decoder, on the FFmpeg that PyAV bundles."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import av
@@ -32,7 +34,9 @@ from .planning.container import (
     is_animated_webp,
 )
 from .planning.index import VideoIndex, try_index
+from .planning.outline import Outline
 from .planning.plan import Run
+from .planning.shared_index import scanned_index, source_index
 
 logger = init_logger(__name__)
 
@@ -58,7 +62,12 @@ def decode_on_cpu(
     discard_sampled_frames()
     if is_animated_webp(data):
         return cpu_threads().run(lambda d, _: decode_webp(bytes(d), sampler), [data])[0]
-    index = index or try_index(data)
+    index = index or source_index(data) or try_index(data)
+    if isinstance(index, Outline):
+        with suppress(IndexMismatchError):
+            return _decode_groups(index, sampler)
+        discard_sampled_frames()
+        index = scanned_index(index)
     try:
         if isinstance(index, VideoIndex):
             job = Job(index, sampler)
@@ -71,6 +80,31 @@ def decode_on_cpu(
     logger.info_once("Decoding a video from its start, as %s.", cause)
     discard_sampled_frames()
     return decode_sequentially(data, sampler)
+
+
+def _decode_groups(outline: Outline, sampler: Sampler) -> DecodedVideo:
+    """A few groups that fail to decode give way to their neighbours, once."""
+    job = Job(outline, sampler)
+    frames = np.empty(job.shape, np.uint8)
+
+    def attempt(run: Run, threads: int) -> list[int]:
+        with suppress(IndexMismatchError):
+            _decode_run(job, frames, run, threads, is_strict=True)
+            return []
+        return list(run.wanted.values())
+
+    if failures := list(filter(None, cpu_threads().run(attempt, job.runs))):
+        if 2 * len(failures) > len(job.runs):
+            raise IndexMismatchError("most of its groups cannot be decoded")
+        discard_sampled_frames()
+        done, job = job.rows, Job(outline, sampler, chain(*failures))
+        runs = [
+            run
+            for run in job.runs
+            if any(job.rows[n] != done.get(n) for n in run.wanted.values())
+        ]
+        cpu_threads().run(partial(_decode_run, job, frames, is_strict=True), runs)
+    return job.result(frames, "pyav")
 
 
 def create_decoder(index: VideoIndex, threads: int) -> Any:
@@ -113,8 +147,13 @@ def _pictures(job: Job, run: Run, threads: int) -> Iterator[av.VideoFrame]:
 
 
 def _decode_run(
-    job: Job, frames: npt.NDArray[np.uint8], run: Run, threads: int
+    job: Job,
+    frames: npt.NDArray[np.uint8],
+    run: Run,
+    threads: int,
+    is_strict: bool = False,
 ) -> None:
+    """With `is_strict`, a picture in which FFmpeg concealed damage is a failure."""
     index = job.index
     # Unparsed packets were planned on the container's word, which may be false.
     doubts_entry = not index.bitstream.is_parsed and run.packets[0] > 0
@@ -126,6 +165,8 @@ def _decode_run(
                 check_decode_work(job.work, frame.width, frame.height, len(index.data))
             if doubts_entry and frame.pts == run.labels[0] and not frame.key_frame:
                 raise IndexMismatchError("its keyframes are marked wrongly")
+            if is_strict and frame.is_corrupt and (frame.pts or 0) >= run.expected[0]:
+                raise IndexMismatchError("a picture is damaged")
             yield frame.pts, frame
 
     fitter = CpuFitter(index.format, job.output, frames)

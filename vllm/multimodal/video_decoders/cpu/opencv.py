@@ -20,6 +20,7 @@ from ..limits import check_decode_work
 from ..opencv import OpenCVVideoBackendMixin
 from ..planning.container import BrokenPacketError, StreamFormat, open_video
 from ..planning.index import VideoIndex, try_index
+from ..planning.shared_index import source_index
 from .fitted_capture import FittedCapture
 from .library_limits import check_library_can_show
 
@@ -80,7 +81,7 @@ def decode_opencv_indexed(
     frame_recovery: bool,
 ) -> DecodedVideo | None:
     """Returns None for a file with broken packets, which OpenCV has a way to skip."""
-    index = try_index(data)
+    index = source_index(data) or try_index(data)
     is_whole = not (isinstance(data, ByteSource) or current_context().time_range)
     if isinstance(index, BrokenPacketError) and is_whole and _is_shown_as_stored(data):
         return None

@@ -84,6 +84,10 @@ class Bitstream:
         """
         return np.arange(len(starts))
 
+    def has_hole(self, packet: memoryview) -> bool:
+        """Whether it holds zeros that its codec never writes, as a lost sector does."""
+        return self.is_parsed and not any(packet[:16])
+
     def headers_before(self, number: int) -> bytes:
         """What must precede packet `number` if decoding starts there."""
         return b""

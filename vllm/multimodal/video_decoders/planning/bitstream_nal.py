@@ -152,6 +152,13 @@ class _NalBitstream(Bitstream, ABC):
         numbers[plain] = plain[firsts[groups]]
         return numbers
 
+    def has_hole(self, packet: memoryview) -> bool:
+        # Three zeros in a row can only pad a unit's end. Look at a few bytes first.
+        return super().has_hole(packet) or any(
+            bytes(4) in bytes(unit[::64]) and bytes(256) in bytes(unit).rstrip(b"\0")
+            for unit in self._units(packet)
+        )
+
     def headers_before(self, number: int) -> bytes:
         # A header replaces an earlier one with its id, so order by last appearance.
         latest: dict[bytes, None] = {}

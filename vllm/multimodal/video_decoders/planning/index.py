@@ -37,6 +37,7 @@ from .container import (
     is_animated_webp,
     open_video,
 )
+from .damage import spoilt_packets
 from .display_order import Bools, display_order, in_doubtful_groups
 from .packets import Packets, first_configuration, scan_packets
 from .picture_format import read_header, with_header
@@ -97,6 +98,9 @@ class VideoIndex:
 
     places: Ints | None = None
     """As in `Packets`."""
+
+    is_lost: Bools | None = None
+    """For each frame, whether it lies behind damage. None if no packet is damaged."""
 
     @property
     def has_known_order(self) -> Bools:
@@ -201,7 +205,7 @@ def _scan(
         raise BrokenPacketError(str(error)) from error
 
 
-def _index(
+def index_packets(
     data: Content,
     stream: Any,
     format_: StreamFormat,
@@ -235,6 +239,7 @@ def _index(
         stamps = np.full_like(stamps, np.nan) if is_sparse else np.sort(stamps)
     timeline = Timeline.of(stream, stamps, last_duration)
     _warn_if_cut(stream, packets, timeline)
+    is_spoilt = spoilt_packets(packets.flags, ranks, packets.damaged)
     return VideoIndex(
         data=data,
         format=format_,
@@ -249,6 +254,7 @@ def _index(
         ordered_packets=ordered,
         second_fields=packets.second_fields,
         places=packets.places,
+        is_lost=is_spoilt[frame_packets] if packets.damaged else None,
     )
 
 
@@ -266,18 +272,18 @@ def build_index(data: Content) -> VideoIndex:
     with open_video(data, probe=False) as stream:
         format_ = StreamFormat.of(stream, data)
         if format_.codec not in HEADER_CODECS:
-            return _index(data, stream, format_, *_scan(data, stream, format_))
+            return index_packets(data, stream, format_, *_scan(data, stream, format_))
         with suppress(IndexMismatchError, InvalidVideoError):
             bitstream, packets = _scan(data, stream, format_)
             if header := read_header(format_, bitstream):
                 check_frame_pixel_limit(header.width, header.height)
                 format_ = with_header(format_, header)
-                index = _index(data, stream, format_, bitstream, packets)
+                index = index_packets(data, stream, format_, bitstream, packets)
                 return replace(index, header=header)
     # The headers leave the format open, or there is a fault that a decoder may name.
     with open_video(data) as stream:
         format_ = StreamFormat.of(stream, data)
-        return _index(data, stream, format_, *_scan(data, stream, format_))
+        return index_packets(data, stream, format_, *_scan(data, stream, format_))
 
 
 def try_index(data: Content) -> VideoIndex | IndexMismatchError:

@@ -30,12 +30,12 @@ class SampleTable:
     is_keyframe: npt.NDArray[np.bool_]
 
 
-def _entry_count(table: memoryview) -> int:
+def entry_count(table: memoryview) -> int:
     return int.from_bytes(table[4:8])
 
 
 def _rows(table: memoryview, columns: int, dtype: str = ">i4") -> Ints:
-    count = columns * _entry_count(table)
+    count = columns * entry_count(table)
     return np.frombuffer(table, dtype, count, 8).astype(np.int64).reshape(-1, columns)
 
 
@@ -45,8 +45,12 @@ def _expand(values: Ints, counts: Ints, total: int) -> Ints:
     return np.repeat(values, counts)
 
 
-def _read(table: memoryview, count: int) -> SampleTable:
-    sizes = _rows(find_box(table, b"stsz")[4:], 1)[:, 0]
+def read_samples(table: memoryview, count: int) -> SampleTable:
+    size_box = find_box(table, b"stsz")
+    if constant := int.from_bytes(size_box[4:8]):
+        sizes = np.full(count, constant)
+    else:
+        sizes = _rows(size_box[4:], 1)[:, 0]
     if len(sizes) != count:
         raise ValueError("The table does not have one size for each sample.")
     wide = find_box(table, b"co64")
@@ -93,12 +97,12 @@ def read_sample_table(data: bytes, stream: Any) -> SampleTable | None:
         not 0 < len(entries) == stream.frames
         or stream.start_time is None
         or find_box(file, b"moov/mvex")
-        or _entry_count(find_box(track, b"edts/elst")) > 1
-        or _entry_count(find_box(table, b"stsd")) != 1
+        or entry_count(find_box(track, b"edts/elst")) > 1
+        or entry_count(find_box(table, b"stsd")) != 1
     ):
         return None
     try:
-        samples = _read(table, len(entries))
+        samples = read_samples(table, len(entries))
     except ValueError:
         return None
     starts, sizes = samples.starts, samples.sizes

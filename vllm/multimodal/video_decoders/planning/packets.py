@@ -5,6 +5,7 @@
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice, pairwise
 from math import nan
 from typing import Any
@@ -16,8 +17,9 @@ from vllm.multimodal.loading.waits import stop_if_cancelled
 from vllm.multimodal.sources.byte_source import ByteSource, Content
 
 from ..limits import check_packet_count
-from .bitstream import DISPOSABLE, SECOND_FIELD, Bitstream, Ints
+from .bitstream import DISPOSABLE, SECOND_FIELD, Bitstream, BitstreamError, Ints
 from .container import IndexMismatchError, InvalidVideoError, demux
+from .damage import flags_if_sound
 from .mp4_table import SampleTable, read_sample_table
 
 _CHECK_EVERY = 4096
@@ -43,6 +45,8 @@ class Packets:
     """The demuxer's packets that have no row, as each is joined to the one before."""
     places: Ints | None = None
     """The position and size that the demuxer reports for each row."""
+    damaged: tuple[int, ...] = ()
+    """Only a file that is read in parts has any. In another, damage ends the scan."""
 
 
 def first_configuration(stream: Any) -> tuple[bytes, Iterator[Any]]:
@@ -120,7 +124,10 @@ def _scan_demuxed(
 ) -> Packets:
     """`lead` is one of `_LEADS`. With it, the place of every packet is checked."""
     fields, stamps, is_cut = array("q"), array("d"), False
-    second_fields = set()
+    second_fields, damaged = set(), list[int]()
+    scan: Any = bitstream.scan
+    if isinstance(data, ByteSource):
+        scan = partial(flags_if_sound, bitstream)
     for number, (packet, following) in enumerate(pairwise(chain(packets, [None]))):
         assert packet is not None
         if following is None and packet.is_corrupt:
@@ -136,7 +143,9 @@ def _scan_demuxed(
         # Matroska may lace any packets together, or strip their first bytes.
         if in_place and (is_keyframe or lead is not None):
             in_place = data[at : at + len(view[:64])] == view[:64]
-        flags = bitstream.scan(len(stamps), view, is_keyframe)
+        if (flags := scan(len(stamps), view, is_keyframe)) is None:
+            damaged.append(len(stamps))
+            flags, is_keyframe = 0, False
         duration = packet.duration or 0
         if flags & SECOND_FIELD:
             second_fields.add(number)
@@ -148,6 +157,8 @@ def _scan_demuxed(
     check_packet_count(len(stamps))
     if not stamps:
         raise InvalidVideoError("it has no frames")
+    if 2 * len(damaged) > len(stamps):
+        raise BitstreamError("most of its packets are damaged")
     table = np.array(fields, np.int64).reshape(-1, 6)
     return Packets(
         flags=table[:, 0],
@@ -159,4 +170,5 @@ def _scan_demuxed(
         is_cut=is_cut,
         second_fields=frozenset(second_fields),
         places=None if second_fields else table[:, 4:],
+        damaged=tuple(damaged),
     )

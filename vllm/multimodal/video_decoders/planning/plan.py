@@ -80,7 +80,7 @@ def plan_runs(index: VideoIndex, frames: Iterable[int]) -> list[Run]:
     for frame in frames:
         packet = int(index.frame_packets[frame])
         group = int(np.searchsorted(entries, packet, "right")) - 1
-        while group and not _reaches(index, int(entries[group]), packet):
+        while group and not reaches(index, int(entries[group]), packet):
             group -= 1
         groups[group][packet] = frame
 
@@ -102,7 +102,7 @@ def plan_runs(index: VideoIndex, frames: Iterable[int]) -> list[Run]:
     return sorted(runs, key=lambda run: -len(run.packets))
 
 
-def _reaches(index: VideoIndex, entry: int, packets: int | Ints) -> np.ndarray:
+def reaches(index: VideoIndex, entry: int, packets: int | Ints) -> np.ndarray:
     """Whether decoding from `entry` gives the right picture for later packets."""
     return (
         (index.ranks[packets] >= index.ranks[entry])
@@ -116,7 +116,7 @@ def _run(
 ) -> Run:
     labels = np.argsort(np.argsort(index.ranks[packets]))
     is_expected = index.flags[packets] & NO_PICTURE == 0
-    is_expected &= _reaches(index, int(packets[0]), packets)
+    is_expected &= reaches(index, int(packets[0]), packets)
     label_of = dict(zip(packets.tolist(), labels.tolist()))
     return Run(
         packets=list(label_of),

@@ -1,0 +1,78 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The index of a file that is read in parts. All its time ranges share one."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
+
+from vllm.multimodal.loading.context import current_context
+from vllm.multimodal.sources.byte_source import ByteSource, Content
+from vllm.utils.mem_constants import KiB_bytes, MiB_bytes
+
+from .container import IndexMismatchError
+from .index import VideoIndex, try_index
+from .outline import Outline, try_outline
+
+_Index = TypeVar("_Index")
+
+_MAX_BYTES = 128 * MiB_bytes
+_BYTES_PER_PACKET = 80
+
+
+def _size(index: object) -> int:
+    packets = len(index.flags) if isinstance(index, VideoIndex) else 0
+    return 16 * KiB_bytes + _BYTES_PER_PACKET * packets
+
+
+def _with_data(index: Any, data: Content) -> Any:
+    return replace(index, data=data) if isinstance(index, VideoIndex) else index
+
+
+class IndexCache:
+    """Requests that come together for one file wait for the first's index."""
+
+    def __init__(self) -> None:
+        self._indexes: LRUCache[object, Any] = LRUCache(_MAX_BYTES, _size)
+        self._building: WeakValueDictionary[object, Any] = WeakValueDictionary()
+        self._lock = threading.Lock()
+
+    def get(
+        self, source: ByteSource, scope: object, build: Callable[[Any], _Index]
+    ) -> _Index:
+        key = (source.version, repr(scope), build)
+        with self._lock:
+            building = self._building.setdefault(key, threading.Lock())
+        with building:
+            with self._lock:
+                if key in self._indexes:
+                    return _with_data(self._indexes[key], source)
+            index = build(source)
+            with self._lock:
+                if _size(index) <= _MAX_BYTES:
+                    self._indexes[key] = _with_data(index, b"")
+            return index
+
+
+def _shared(source: ByteSource, build: Callable[[Any], _Index]) -> _Index:
+    context = current_context()
+    if context.indexes is None or source.version is None:
+        return build(source)
+    return context.indexes.get(source, context.scope, build)
+
+
+def scanned_index(outline: Outline) -> VideoIndex | IndexMismatchError:
+    """For a file whose packets did not bear its outline out."""
+    assert isinstance(outline.data, ByteSource)
+    return _shared(outline.data, try_index)
+
+
+def source_index(data: Content) -> VideoIndex | IndexMismatchError | None:
+    """Its outline, or else what a scan gives. None for a file that is in memory."""
+    if not isinstance(data, ByteSource):
+        return None
+    return _shared(data, try_outline) or _shared(data, try_index)
