@@ -23,11 +23,13 @@ from .container import (
 )
 from .groups import Groups, OutlineError
 from .index import BITSTREAMS, VideoIndex, index_packets
+from .matroska_groups import read_matroska_groups
 from .mp4_groups import read_mp4_groups
 from .packets import first_configuration
 from .picture_format import read_header, with_header
 
 _READERS: dict[str, Any] = {
+    "matroska": read_matroska_groups,
     "mov": read_mp4_groups,
 }
 
