@@ -70,5 +70,5 @@ def test_a_failed_download_keeps_its_secret(port, status, is_async, monkeypatch)
     reply = create_error_response(caught.value).model_dump_json()
     trace = "".join(traceback.format_exception(caught.value))
     assert str(status or "onnect") in reply
-    assert bool(logged) == (status in (503, None))
+    assert bool(logged) == (status in (429, 503, None))
     assert secret not in "".join([reply, trace, *logged])
