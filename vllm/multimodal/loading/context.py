@@ -62,6 +62,8 @@ class MediaContext:
     """The stretch of the video or audio that is wanted."""
     indexes: "IndexCache | None" = None
     """Where a large video's index is looked up. The request sets it."""
+    storage_prefixes: tuple[str, ...] = ()
+    """The folders of object storage that the server's operator allows."""
 
 
 _EMPTY = MediaContext()

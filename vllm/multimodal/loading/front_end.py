@@ -16,6 +16,7 @@ from ..gpu_ipc_memory import MultiModalGPUMemoryPool, maybe_init_mm_gpu_ipc_pool
 from ..media.connector import MEDIA_CONNECTOR_REGISTRY, MediaConnector
 from ..prepare.fit import FrameFit
 from ..prepare.prepared_image import image_offer_getter
+from ..sources.storage import check_prefixes
 from ..video_decoders.planning.shared_index import IndexCache
 from .context import MediaContext, current_context, using
 from .metrics import measuring_processor, media_metrics
@@ -41,6 +42,7 @@ class MediaFrontEnd:
     repeats: DecodedMediaCache | None = None
     startup: MediaStartup | None = None
     indexes: IndexCache | None = None
+    storage_prefixes: tuple[str, ...] = ()
 
     @classmethod
     def create(
@@ -56,6 +58,8 @@ class MediaFrontEnd:
             processes_on_gpu=place_decoders(config),
             has_arena=keeps_frames_on_gpu(config),
         )
+        prefixes = config.model_config.allowed_media_storage_prefixes or ()
+        check_prefixes(prefixes)
         # Decoders, a plugin's among them, find the pool by `get_mm_gpu_ipc_pool`.
         pool = maybe_init_mm_gpu_ipc_pool(
             plan.pools_gb,
@@ -71,6 +75,7 @@ class MediaFrontEnd:
             repeats=DecodedMediaCache.of(mm_config),
             startup=MediaStartup(config.model_config, processor.info),
             indexes=IndexCache(),
+            storage_prefixes=tuple(prefixes),
         )
 
     def warm_up(self) -> None:
@@ -122,6 +127,7 @@ class MediaFrontEnd:
             repeats=self.repeats,
             scope=(prompt_extras.get("cache_salt"), chat_kwargs),
             indexes=self.indexes,
+            storage_prefixes=self.storage_prefixes,
         )
 
     @contextmanager

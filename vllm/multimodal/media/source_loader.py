@@ -21,6 +21,8 @@ from ..sources.file import FileSource
 from ..sources.file_errors import reading
 from ..sources.http import AiohttpRemote, RequestsRemote
 from ..sources.remote import FetchLimits, Remote, RemoteSource, start_fetching, wait_for
+from ..sources.storage import allowed_object, is_storage_url
+from ..sources.storage_remote import StorageRemote
 from ..sources.time_range import fragment_value
 from ..video_decoders.limits import check_file_size
 from .base import MediaIO
@@ -66,6 +68,8 @@ class SourceLoader:
     @property
     def applies(self) -> bool:
         """If not, the connector reads the whole file in its own way."""
+        if is_storage_url(self._url):
+            return True
         if self._part is not None:
             return self._is_http or self._spec.scheme == "file"
         # A connection of another class may sign or route its downloads.
@@ -74,6 +78,10 @@ class SourceLoader:
         return self._modality in ("audio", "video")
 
     def _remote(self, is_async: bool) -> Remote:
+        if is_storage_url(self._url):
+            own = self._connector.allowed_media_storage_prefixes
+            prefixes = own or current_context().storage_prefixes
+            return StorageRemote(allowed_object(self._url, prefixes))
         self._connector._assert_url_in_allowed_media_domains(self._spec)
         url = self._spec._replace(fragment=None).url
         connection = self._connector.connection

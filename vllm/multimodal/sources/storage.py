@@ -6,6 +6,7 @@ obstore takes credentials and endpoints from the environment variables that each
 cloud's own tools read, and else from the identity of the machine.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -23,6 +24,10 @@ _URL = re.compile(r"(?i)(s3|gs|az)://([a-z0-9][a-z0-9._-]*)(?:/([^?#]*))?(?:#.*)
 
 def is_storage_url(url: str) -> bool:
     return url[:5].lower() in (f"{scheme}://" for scheme in STORAGE_SCHEMES)
+
+
+def _is_scheme(prefix: str) -> bool:
+    return len(prefix) == len("s3://") and is_storage_url(prefix)
 
 
 @lru_cache(maxsize=64)
@@ -68,12 +73,29 @@ class StorageUrl:
 
         A scheme alone, such as `s3://`, covers all its buckets.
         """
-        if len(prefix) == len("s3://") and is_storage_url(prefix):
+        if _is_scheme(prefix):
             return prefix[:2].lower() == self.scheme
         folder = StorageUrl.parse(prefix)
         return (folder.scheme, folder.bucket) == (self.scheme, self.bucket) and (
             not folder.key or f"{self.key}/".startswith(f"{folder.key}/")
         )
+
+
+def allowed_object(url: str, prefixes: Iterable[str]) -> StorageUrl:
+    place = StorageUrl.parse(url)
+    if not any(map(place.is_under, prefixes)):
+        raise ValueError(
+            f"{place} is under none of the `--allowed-media-storage-prefixes`."
+        )
+    if not place.key:
+        raise ValueError(f"{place} names a bucket, and no object in it.")
+    return place
+
+
+def check_prefixes(prefixes: Iterable[str]) -> None:
+    for prefix in prefixes:
+        if not _is_scheme(prefix):
+            StorageUrl.parse(prefix)
 
 
 def store_and_key(url: str) -> tuple["ObjectStore", str]:
