@@ -108,7 +108,9 @@ class SourceLoader:
                 return MemorySource(data)
         limits = FetchLimits(self._timeout, self._connector.download_budget)
         source = RemoteSource(remote, limits, self._explain)
-        head_bytes = HEAD_BYTES if self._has_range else _FIRST_REQUEST_BYTES
+        head_bytes = (
+            _FIRST_REQUEST_BYTES if self._is_read_whole(HEAD_BYTES + 1) else HEAD_BYTES
+        )
         is_whole = not (self._part or self._has_range)
         most = self._io.get_max_bytes() if is_whole else None
         await source.open(head_bytes, self._part, most)

@@ -65,6 +65,10 @@ def _shared(source: ByteSource, build: Callable[[Any], _Index]) -> _Index:
     return context.indexes.get(source, context.scope, build)
 
 
+def shared_outline(source: ByteSource) -> Outline | None:
+    return _shared(source, try_outline)
+
+
 def scanned_index(outline: Outline) -> VideoIndex | IndexMismatchError:
     """For a file whose packets did not bear its outline out."""
     assert isinstance(outline.data, ByteSource)
@@ -75,4 +79,4 @@ def source_index(data: Content) -> VideoIndex | IndexMismatchError | None:
     """Its outline, or else what a scan gives. None for a file that is in memory."""
     if not isinstance(data, ByteSource):
         return None
-    return _shared(data, try_outline) or _shared(data, try_index)
+    return shared_outline(data) or _shared(data, try_index)
