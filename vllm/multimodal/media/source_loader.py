@@ -5,6 +5,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import Executor
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from urllib3.util import parse_url
@@ -16,7 +17,14 @@ from vllm.utils.mem_constants import MiB_bytes
 from ..audio_decoders.labels import with_header
 from ..loading.context import current_context
 from ..loading.waits import run_cancellably
-from ..sources.byte_source import HEAD_BYTES, ByteSource, MemorySource, Range, releasing
+from ..sources.byte_source import (
+    HEAD_BYTES,
+    SMALL_FILE_BYTES,
+    ByteSource,
+    MemorySource,
+    Range,
+    releasing,
+)
 from ..sources.file import FileSource
 from ..sources.file_errors import reading
 from ..sources.http import AiohttpRemote, RequestsRemote
@@ -141,10 +149,32 @@ class SourceLoader:
     def load(self) -> Any:
         return self._load(self.open())
 
-    async def load_async(self, threads: Executor) -> Any:
+    def _is_large(self, size: int) -> bool:
+        return size > SMALL_FILE_BYTES or not self._is_read_whole(size)
+
+    async def load_async(self, threads: Executor, large_threads: Executor) -> Any:
         """No thread waits for a small download."""
         if self._spec.scheme == "file":
-            return await run_cancellably(threads, self.load)
-        opening = start_fetching(self._open_remote(self._remote(True)))
-        source = await asyncio.wrap_future(opening)
-        return await run_cancellably(threads, self._load, source)
+            assert self._part is not None
+            size, load = self._part[1] - self._part[0], self.load
+        else:
+            opening = start_fetching(self._open_remote(self._remote(True)))
+            source = await asyncio.wrap_future(opening)
+            size, load = len(source), partial(self._load, source)
+        return await run_cancellably(
+            large_threads if self._is_large(size) else threads, load
+        )
+
+    async def load_file_async(self, threads: Executor, large_threads: Executor) -> Any:
+        """Even a file's size is asked on a thread, which loads a small one at once."""
+        load = partial(self._connector._load_file_url, self._spec, self._io)
+
+        def load_if_small() -> tuple[int, Any]:
+            with reading(path := self._connector._allowed_path(self._spec)):
+                size = path.stat().st_size
+            return size, None if self._is_large(size) else load()
+
+        size, media = await run_cancellably(threads, load_if_small)
+        if not self._is_large(size):
+            return media
+        return await run_cancellably(large_threads, load)

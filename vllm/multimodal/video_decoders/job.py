@@ -144,6 +144,7 @@ class Job:
         format_ = index.format
         self.work = len(needed)
         check_decode_work(self.work, format_.width, format_.height, len(index.data))
+        self.pixels = self.work * format_.width * format_.height
         self.output = self.sample.reserve(format_)
         self.shape = (len(self.sample.frames), self.output.height, self.output.width, 3)
         self._packets = PacketStore(index, needed)

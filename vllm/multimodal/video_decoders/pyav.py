@@ -72,7 +72,8 @@ def decode_on_cpu(
         if isinstance(index, VideoIndex):
             job = Job(index, sampler)
             frames = np.empty(job.shape, np.uint8)
-            cpu_threads().run(partial(_decode_run, job, frames), job.runs)
+            threads = cpu_threads(job.pixels, not isinstance(data, bytes))
+            threads.run(partial(_decode_run, job, frames), job.runs)
             return job.result(frames, "pyav")
         cause = str(index)
     except IndexMismatchError as mismatch:
@@ -85,7 +86,7 @@ def decode_on_cpu(
 def _decode_groups(outline: Outline, sampler: Sampler) -> DecodedVideo:
     """A few groups that fail to decode give way to their neighbours, once."""
     job = Job(outline, sampler)
-    frames = np.empty(job.shape, np.uint8)
+    frames, pool = np.empty(job.shape, np.uint8), cpu_threads(is_in_parts=True)
 
     def attempt(run: Run, threads: int) -> list[int]:
         with suppress(IndexMismatchError):
@@ -93,7 +94,7 @@ def _decode_groups(outline: Outline, sampler: Sampler) -> DecodedVideo:
             return []
         return list(run.wanted.values())
 
-    if failures := list(filter(None, cpu_threads().run(attempt, job.runs))):
+    if failures := list(filter(None, pool.run(attempt, job.runs))):
         if 2 * len(failures) > len(job.runs):
             raise IndexMismatchError("most of its groups cannot be decoded")
         discard_sampled_frames()
@@ -103,7 +104,7 @@ def _decode_groups(outline: Outline, sampler: Sampler) -> DecodedVideo:
             for run in job.runs
             if any(job.rows[n] != done.get(n) for n in run.wanted.values())
         ]
-        cpu_threads().run(partial(_decode_run, job, frames, is_strict=True), runs)
+        pool.run(partial(_decode_run, job, frames, is_strict=True), runs)
     return job.result(frames, "pyav")
 
 

@@ -95,7 +95,8 @@ class _Video:
 
 def decode_sequentially(data: Content, sampler: Sampler) -> DecodedVideo:
     video = _Video(data)
-    ((timeline, keyframes),) = cpu_threads().run(lambda v, _: v.survey(), [video])
+    pool = cpu_threads(2 * video.packets * video.format.width * video.format.height)
+    ((timeline, keyframes),) = pool.run(lambda v, _: v.survey(), [video])
     shown = video.packets - video.hidden
     # A frame of two fields may come in two packets.
     if len(timeline.times) < shown // (2 if video.has_fields else 1):
@@ -113,6 +114,6 @@ def decode_sequentially(data: Content, sampler: Sampler) -> DecodedVideo:
         for number, picture in video.pictures(set(rows)):
             fitter.fit(picture, rows[number])
 
-    cpu_threads().run(take, [sample.rows])
+    pool.run(take, [sample.rows])
     note_packets(video.packets, video.packets, sample.context)
     return sample.result(frames, "pyav")

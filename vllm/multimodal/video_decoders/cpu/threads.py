@@ -19,6 +19,8 @@ _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 # FFmpeg's frame threads gain little beyond this, and each holds pictures.
 _MAX_THREADS_PER_TASK = 8
+# About 700 frames of 1080p, which is a few seconds of one core.
+_LONG_WORK_PIXELS = 1_500_000_000
 
 
 class CpuThreads:
@@ -75,11 +77,15 @@ _lock = threading.Lock()
 
 
 @cache
-def _threads_of(pid: int) -> CpuThreads:
+def _threads_of(pid: int, is_long: bool = False) -> CpuThreads:
     return CpuThreads(available_cpu_count())
 
 
-def cpu_threads() -> CpuThreads:
-    """This process's share-out. Threads do not survive a fork, hence the pid."""
+def cpu_threads(pixels: int = 0, is_in_parts: bool = False) -> CpuThreads:
+    """This process's share-out, for a clip that needs so many `pixels` decoded.
+
+    Long work, and files that are read in parts, have threads of their own, so that a
+    short clip does not queue behind them. Threads do not survive a fork, hence the pid.
+    """
     with _lock:
-        return _threads_of(os.getpid())
+        return _threads_of(os.getpid(), is_in_parts or pixels > _LONG_WORK_PIXELS)
