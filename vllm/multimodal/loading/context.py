@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ..processing import BaseMultiModalProcessor
     from ..sources.time_range import TimeRange
     from ..video_decoders.planning.shared_index import IndexCache
+    from .byte_budget import ByteBudget
     from .repeats import DecodedMediaCache
     from .stages import Span
     from .video_info import VideoInfo
@@ -62,6 +63,8 @@ class MediaContext:
     """The stretch of the video or audio that is wanted."""
     indexes: "IndexCache | None" = None
     """Where a large video's index is looked up. The request sets it."""
+    byte_budget: "ByteBudget | None" = None
+    """What an item waits for before its file is held. The request sets it."""
     storage_prefixes: tuple[str, ...] = ()
     """The folders of object storage that the server's operator allows."""
 

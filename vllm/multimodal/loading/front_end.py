@@ -18,6 +18,7 @@ from ..prepare.fit import FrameFit
 from ..prepare.prepared_image import image_offer_getter
 from ..sources.storage import check_prefixes
 from ..video_decoders.planning.shared_index import IndexCache
+from .byte_budget import ByteBudget
 from .context import MediaContext, current_context, using
 from .metrics import measuring_processor, media_metrics
 from .repeats import DecodedMediaCache
@@ -42,6 +43,7 @@ class MediaFrontEnd:
     repeats: DecodedMediaCache | None = None
     startup: MediaStartup | None = None
     indexes: IndexCache | None = None
+    byte_budget: ByteBudget | None = None
     storage_prefixes: tuple[str, ...] = ()
 
     @classmethod
@@ -60,6 +62,7 @@ class MediaFrontEnd:
         )
         prefixes = config.model_config.allowed_media_storage_prefixes or ()
         check_prefixes(prefixes)
+        encoded_bytes = envs.VLLM_MEDIA_ENCODED_BUDGET_MB << 20
         # Decoders, a plugin's among them, find the pool by `get_mm_gpu_ipc_pool`.
         pool = maybe_init_mm_gpu_ipc_pool(
             plan.pools_gb,
@@ -75,6 +78,7 @@ class MediaFrontEnd:
             repeats=DecodedMediaCache.of(mm_config),
             startup=MediaStartup(config.model_config, processor.info),
             indexes=IndexCache(),
+            byte_budget=ByteBudget(encoded_bytes) if encoded_bytes > 0 else None,
             storage_prefixes=tuple(prefixes),
         )
 
@@ -127,6 +131,7 @@ class MediaFrontEnd:
             repeats=self.repeats,
             scope=(prompt_extras.get("cache_salt"), chat_kwargs),
             indexes=self.indexes,
+            byte_budget=self.byte_budget,
             storage_prefixes=self.storage_prefixes,
         )
 

@@ -15,6 +15,7 @@ from vllm.connections import HTTPConnection, HTTPResponseSizeExceededError
 from vllm.utils.mem_constants import MiB_bytes
 
 from ..audio_decoders.labels import with_header
+from ..loading.byte_budget import Claim
 from ..loading.context import current_context
 from ..loading.waits import run_cancellably
 from ..sources.byte_source import (
@@ -28,7 +29,14 @@ from ..sources.byte_source import (
 from ..sources.file import FileSource
 from ..sources.file_errors import reading
 from ..sources.http import AiohttpRemote, RequestsRemote
-from ..sources.remote import FetchLimits, Remote, RemoteSource, start_fetching, wait_for
+from ..sources.remote import (
+    FetchLimits,
+    Remote,
+    RemoteSource,
+    Reply,
+    start_fetching,
+    wait_for,
+)
 from ..sources.storage import allowed_object, is_storage_url
 from ..sources.storage_remote import StorageRemote
 from ..sources.time_range import fragment_value
@@ -109,12 +117,23 @@ class SourceLoader:
         if (most := self._io.get_max_bytes()) is not None and size > most:
             raise HTTPResponseSizeExceededError(most, size)
 
-    async def _open_remote(self, remote: Remote) -> ByteSource:
+    def _bytes_held(self, reply: Reply) -> int:
+        """Later ranges go to disk, and are fetched only while it has a thread."""
+        if reply.start is None or reply.size is None:
+            return reply.size or SMALL_FILE_BYTES
+        size = self._part[1] - self._part[0] if self._part else reply.size
+        return size if self._is_read_whole(size) else _FIRST_REQUEST_BYTES
+
+    async def _open_remote(self, remote: Remote, claim: Claim) -> ByteSource:
         if self._is_cached:
             data = await asyncio.to_thread(self._connector._get_cached_bytes, self._url)
             if data is not None:
                 return MemorySource(data)
-        limits = FetchLimits(self._timeout, self._connector.download_budget)
+        limits = FetchLimits(
+            self._timeout,
+            self._connector.download_budget,
+            lambda reply: claim.take(self._bytes_held(reply)),
+        )
         source = RemoteSource(remote, limits, self._explain)
         head_bytes = (
             _FIRST_REQUEST_BYTES if self._is_read_whole(HEAD_BYTES + 1) else HEAD_BYTES
@@ -129,7 +148,9 @@ class SourceLoader:
 
     def open(self) -> ByteSource:
         if self._spec.scheme != "file":
-            return wait_for(start_fetching(self._open_remote(self._remote(False))))
+            # A caller that blocks loads one item at a time, and needs no budget.
+            opening = self._open_remote(self._remote(False), Claim(None))
+            return wait_for(start_fetching(opening))
         with reading(path := self._connector._allowed_path(self._spec)):
             return FileSource(path, self._part)
 
@@ -154,16 +175,18 @@ class SourceLoader:
 
     async def load_async(self, threads: Executor, large_threads: Executor) -> Any:
         """No thread waits for a small download."""
-        if self._spec.scheme == "file":
-            assert self._part is not None
-            size, load = self._part[1] - self._part[0], self.load
-        else:
-            opening = start_fetching(self._open_remote(self._remote(True)))
-            source = await asyncio.wrap_future(opening)
-            size, load = len(source), partial(self._load, source)
-        return await run_cancellably(
-            large_threads if self._is_large(size) else threads, load
-        )
+        with Claim(current_context().byte_budget) as claim:
+            if self._spec.scheme == "file":
+                assert self._part is not None
+                size, load = self._part[1] - self._part[0], self.load
+                await claim.take(size if self._is_read_whole(size) else 0)
+            else:
+                opening = start_fetching(self._open_remote(self._remote(True), claim))
+                source = await asyncio.wrap_future(opening)
+                size, load = len(source), partial(self._load, source)
+            return await run_cancellably(
+                large_threads if self._is_large(size) else threads, load
+            )
 
     async def load_file_async(self, threads: Executor, large_threads: Executor) -> Any:
         """Even a file's size is asked on a thread, which loads a small one at once."""
@@ -177,4 +200,6 @@ class SourceLoader:
         size, media = await run_cancellably(threads, load_if_small)
         if not self._is_large(size):
             return media
-        return await run_cancellably(large_threads, load)
+        with Claim(current_context().byte_budget) as claim:
+            await claim.take(size if self._is_read_whole(size) else 0)
+            return await run_cancellably(large_threads, load)

@@ -11,7 +11,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
@@ -84,6 +84,8 @@ class FetchLimits:
     timeout: float | None = None
     """The longest silence. Twice as much is the deadline, before any bytes move it."""
     request_budget: MediaRequestDownloadBudget | None = None
+    admit: Callable[[Reply], Awaitable[None]] | None = None
+    """Awaited with the first reply, before its body is read. The deadline pauses."""
 
 
 @cache
@@ -305,8 +307,14 @@ class RemoteSource(ByteSource):
             asyncio.timeout_at(self._next_timeout()) as timer,
             self._remote.get(transfer.wanted) as reply,
         ):
+            is_first = self._first is None
             self._accept(reply, transfer)
             assert self._first is not None
+            if is_first and self._limits.admit is not None:
+                timer.reschedule(None)
+                began = time.monotonic()
+                await self._limits.admit(self._first)
+                self._deadline += time.monotonic() - began
             size = math.inf if self._first.size is None else self._first.size
             start, stop = transfer.wanted or (0, size)
             at, stop = reply.start or 0, min(stop, size)
