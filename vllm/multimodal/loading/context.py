@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .byte_budget import ByteBudget
     from .repeats import DecodedMediaCache
     from .stages import Span
+    from .uploads import Uploads
     from .video_info import VideoInfo
     from .waits import Deadline
 
@@ -65,6 +66,8 @@ class MediaContext:
     """Where a large video's index is looked up. The request sets it."""
     byte_budget: "ByteBudget | None" = None
     """What an item waits for before its file is held. The request sets it."""
+    uploads: "Uploads | None" = None
+    """The videos that were taken out of the request's body."""
     storage_prefixes: tuple[str, ...] = ()
     """The folders of object storage that the server's operator allows."""
 
