@@ -22,7 +22,7 @@ def test_a_folder_is_captioned_and_kill_9_ends_the_engine():
     Path("clips/0.mp4").touch()
     for name in ("1 %41#?.MP4", "2.mp4"):
         shutil.copy(sample, f"clips/{name}")
-    options = ("--max-tokens=12", "--max-inflight=1", "--seed=1")
+    options = ("--max-tokens=12", "--max-inflight=1", "--seed=1", "--num-frames=3")
     with running("caption", "clips", "-o", OUT, *options) as process:
         until(lambda: len(read_lines()) >= 2 or process.poll() is not None, 900)
         pids = descendants(process)
@@ -33,5 +33,5 @@ def test_a_folder_is_captioned_and_kill_9_ends_the_engine():
     assert "it is empty" in empty["error"]
     assert re.search(r"\bman\b", car["caption"])
     # 120 frames at 30000/1001 a second.
-    assert car["timestamps"] == [round(n * 1001 / 30000, 3) for n in (0, 39, 79, 119)]
+    assert car["timestamps"] == [round(n * 1001 / 30000, 3) for n in (0, 59, 119)]
     assert (car["decoder"], car["completion_tokens"]) == ("pyav", 12)

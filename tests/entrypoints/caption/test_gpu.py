@@ -25,7 +25,7 @@ CLIPS = 24
 OPTIONS = """
 --enforce-eager --max-model-len=2048 --max-tokens=8 --max-inflight=2
 --kv-cache-memory-bytes=10G --gpu-memory-utilization=0.1
---media-io-kwargs={"video":{"min_frames":4,"max_frames":4}}
+--num-frames=4
 --mm-processor-kwargs={"size":{"shortest_edge":4096,"longest_edge":131072}}
 """.split()  # noqa: SIM905
 

@@ -5,6 +5,7 @@
 import argparse
 import os
 import signal
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from itertools import chain
 from pathlib import Path
@@ -14,13 +15,16 @@ from vllm.entrypoints.launchers.utils.signals import exit_on_signals
 from .alarm import Alarm
 from .inputs import ClipFinder
 from .inputs.columns import ColumnChoices
-from .job import DEFAULT_PROMPT, CaptionError, Job
+from .job import DEFAULT_PROMPT, CaptionError, Clip, Job
 from .ledger import Ledger
 from .outputs.jsonl import Output
 from .progress import Progress, progress_bar, say, summarise, tell_inputs
+from .questions import columns_asked_for, with_prompts, with_questions
 from .record import Record
 from .runners import LocalRunner, Runner, ServerRunner
 from .runners.client import Limits
+
+_SHAPING_OPTIONS = ("media_io_kwargs", "mm_processor_kwargs")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -35,16 +39,11 @@ def run(args: argparse.Namespace) -> int:
 
 def _run(args: argparse.Namespace, stack: ExitStack) -> int:
     _check(args)
-    ledger = _list_clips(args, stack)
+    job = _job(args)
+    ledger = _list_clips(args, job, stack)
     output = stack.enter_context(closing(Output(args.output)))
     runner = _runner(args)
-    job = Job(
-        runner.model,
-        args.prompt or DEFAULT_PROMPT,
-        args.max_tokens,
-        args.json_schema,
-        args.extra_body,
-    )
+    job = _job(args, runner.model)
     ledger.resume(job, output, args.retry_failed, args.retry_truncated)
     try:
         _caption(args, runner, job, ledger, output)
@@ -61,19 +60,45 @@ def _run(args: argparse.Namespace, stack: ExitStack) -> int:
     return 2 if pending else 1 if failed else 0
 
 
-def _list_clips(args: argparse.Namespace, stack: ExitStack) -> Ledger:
+def _job(args: argparse.Namespace, model: str = "") -> Job:
+    job = Job(
+        model,
+        args.prompt or args.prompt_file or args.prompt_template or DEFAULT_PROMPT,
+        args.max_tokens,
+        args.json_schema,
+        args.extra_body,
+        system_prompt=args.system_prompt,
+        temperature=args.temperature or 0,
+        fps=args.fps,
+        num_frames=args.num_frames,
+        engine={k: v for k, v in args.serve_options.items() if k in _SHAPING_OPTIONS},
+        is_template=args.prompt_template is not None,
+    )
+    return with_questions(job, args.questions or {})
+
+
+def _list_clips(args: argparse.Namespace, job: Job, stack: ExitStack) -> Ledger:
     choices = ColumnChoices(
-        has_prompt=args.prompt is not None,
+        has_prompt=bool(args.prompt or args.prompt_file),
+        has_questions=job.is_template or bool(job.questions),
         path=args.path_column,
         id=args.id_column,
         keep=tuple(args.keep_columns),
+        quoted=tuple(columns_asked_for(job)),
         ignore=tuple(args.ignore_columns),
     )
     finder = ClipFinder(args.output, choices)
     found = chain.from_iterable(map(finder.find, args.words))
-    with progress_bar("Reading the inputs", " clips", items=found) as clips:
-        ledger = stack.enter_context(closing(Ledger(clips)))
+
+    def listed(label: str, clips: Iterable[Clip]) -> Ledger:
+        with progress_bar(label, " clips", items=clips) as counted:
+            return stack.enter_context(closing(Ledger(counted)))
+
+    ledger = listed("Reading the inputs", found)
     tell_inputs(finder, ledger.merged)
+    if choices.has_questions:
+        asked = with_prompts(ledger.clips(), job, choices.keep)
+        ledger = listed("Writing the prompts", asked)
     return ledger
 
 
@@ -86,7 +111,8 @@ def _caption(
         ledger.tick(record)
     if not (pending := ledger.counts()[2]):
         return
-    say(f"Clips to caption: {pending}, with {job.model}")
+    what = "Questions to ask" if job.questions else "Clips to caption"
+    say(f"{what}: {pending}, with {job.model}")
     if isinstance(runner, LocalRunner):
         say(f"Starting the engine. Its log is {_log(args)}")
     with closing(Progress(ledger)) as progress:
@@ -106,6 +132,8 @@ def _check(args: argparse.Namespace) -> None:
         raise CaptionError("Name a video, a folder, a glob, a URL or a manifest")
     if args.report and args.report.resolve() == args.output.resolve():
         raise CaptionError("--report would overwrite the output")
+    if args.temperature is not None and "temperature" in args.extra_body:
+        raise CaptionError("--temperature and --extra-body both set the temperature")
     if args.server and args.serve_options:
         name = next(iter(args.serve_options)).replace("_", "-")
         raise CaptionError(f"--{name} is an engine's option. Give it to the server")
@@ -118,7 +146,9 @@ def _log(args: argparse.Namespace) -> Path:
 
 
 def _runner(args: argparse.Namespace) -> Runner:
-    limits = Limits(args.max_inflight, args.max_inflight_mb << 20)
+    limits = Limits(
+        args.max_inflight, args.max_inflight_mb << 20, len(args.questions or ()) > 1
+    )
     if args.server:
         url = args.server if "://" in args.server else f"http://{args.server}"
         key = args.api_key or os.getenv("VLLM_API_KEY")

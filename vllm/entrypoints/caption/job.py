@@ -37,6 +37,12 @@ class Clip:
     columns: dict[str, Any] | None = field(default=None, hash=False)
     """The cells of its row that are wanted."""
 
+    question: str | None = None
+    """Which of the job's questions is asked about it."""
+
+    source_id: str | None = None
+    """The id of the input that it was derived from, if that differs from `id`."""
+
 
 @dataclass(frozen=True)
 class Job:
@@ -45,15 +51,39 @@ class Job:
     max_tokens: int
     json_schema: dict[str, Any] | None = None
     extra_body: dict[str, Any] = field(default_factory=dict)
+    system_prompt: str | None = None
+    temperature: float = 0
+    fps: float | None = None
+    num_frames: int | None = None
+    engine: dict[str, Any] = field(default_factory=dict)
+    """The options of the command's own engine that bear on what the model sees."""
+
+    is_template: bool = False
+    """Whether `prompt` has fields, which each clip's own prompt has filled in."""
+
+    questions: dict[str, "Job"] = field(default_factory=dict)
+    """By name. If there are any, they are asked in its place."""
+
+    def asking(self, question: str | None) -> "Job":
+        return self if question is None else self.questions.get(question, self)
+
+    def asks(self, question: str | None) -> bool:
+        return question in self.questions if self.questions else question is None
 
     def prompt_for(self, clip: Clip) -> str:
-        return clip.prompt or self.prompt
+        return clip.prompt or self.asking(clip.question).prompt
 
     @property
     def settings(self) -> dict[str, Any]:
-        """What shapes an answer, beside the model, the prompt and the schema."""
-        own = {"max_tokens": self.max_tokens, "temperature": 0}
-        return own | self.extra_body
+        """What shapes an answer, beside the model, the prompts and the schema."""
+        own = {
+            "max_tokens": self.max_tokens,
+            "temperature": self.temperature,
+            "fps": self.fps,
+            "num_frames": self.num_frames,
+            "engine": self.engine or None,
+        }
+        return {k: v for k, v in own.items() if v is not None} | self.extra_body
 
 
 def is_url(text: str) -> bool:

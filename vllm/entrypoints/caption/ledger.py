@@ -47,8 +47,14 @@ def _other_job(job: Job, record: Record | Brief) -> str | None:
     """Why `job` could not have written `record`, whatever its clips."""
     if record.model != job.model:
         return f"the model {record.model}, not {job.model}"
+    if not job.asks(record.question):
+        return None
+    job = job.asking(record.question)
     if record.schema_sha256 != schema_digest(job.json_schema):
-        return "another --json-schema"
+        name = record.question
+        return f"another schema for {name}" if name else "another --json-schema"
+    if record.system_prompt != job.system_prompt:
+        return "another system prompt"
     return None
 
 
@@ -59,8 +65,9 @@ def _conflict(job: Job, record: Record, clip: Clip | None) -> str | None:
     path = without_credentials(clip.path) if clip else record.path
     if path != record.path and not may_have_moved(record.path, path):
         return f"{record.path} under the id {record.id!r}, not {path or 'nothing'}"
-    prompt = job.prompt_for(clip) if clip else job.prompt
-    if record.prompt != prompt and (clip or record.prompt_source == "command"):
+    prompt = job.prompt_for(clip) if clip else job.asking(record.question).prompt
+    is_jobs = record.prompt_source == "command" and job.asks(record.question)
+    if record.prompt != prompt and (clip or is_jobs):
         return f"the prompt {record.prompt!r}, not {prompt!r}"
     return None
 
@@ -190,9 +197,12 @@ class Ledger:
             return None
         if any(_other_job(job, line) for line in Brief.one_of_each_job(lines)):
             return None
-        prompts = (line.prompt for line in lines if line.prompt_source == "command")
-        if any(map(job.prompt.__ne__, prompts)):
-            return None
+        prompts: dict[str | None, str] = {n: q.prompt for n, q in job.questions.items()}
+        prompts = prompts or {None: job.prompt}
+        for line in lines:
+            is_other = line.prompt != prompts.get(line.question, line.prompt)
+            if is_other and line.prompt_source == "command":
+                return None
         rows = self._clips.likely_rows([line.id for line in lines])
         if_cut = _PENDING if retry_truncated else _CUT_SHORT
         states = np.array(
@@ -237,6 +247,9 @@ class Ledger:
 
     def _rows(self, state: int) -> Rows:
         return np.flatnonzero(self._state == state)
+
+    def clips(self) -> Iterator[Clip]:
+        return (self._clips[row] for row in np.flatnonzero(self._state != _DROPPED))
 
     def pending(self) -> Iterator[Clip]:
         """The clips that remain and can be asked about."""

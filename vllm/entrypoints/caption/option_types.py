@@ -4,7 +4,9 @@
 
 import argparse
 import json
+import math
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +14,19 @@ from typing import Any
 _OWN_FIELDS = ("messages", "model", "n", "stream", "response_format")
 
 
+def text_of(name: str) -> str:
+    from .inputs.tables import Text
+
+    try:
+        return "".join(Text(Path(name).read_bytes()))
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"{name}: {error.strerror}") from None
+
+
 def json_object(text: str) -> dict[str, Any]:
     try:
         is_inline = text.lstrip().startswith(("{", "["))
-        value = json.loads(text if is_inline else Path(text).read_bytes())
-    except OSError as error:
-        raise argparse.ArgumentTypeError(f"{text}: {error.strerror}") from None
+        value = json.loads(text if is_inline else text_of(text))
     except ValueError as error:
         raise argparse.ArgumentTypeError(f"it is not JSON: {error}") from None
     if not isinstance(value, dict):
@@ -76,6 +85,23 @@ def prompt_text(text: str) -> str:
     return text
 
 
+def prompt_file(name: str) -> str:
+    return prompt_text(text_of(name).strip())
+
+
+def positive(text: str) -> float:
+    if not (number := not_negative(text)):
+        raise argparse.ArgumentTypeError("it must be more than 0")
+    return number
+
+
+def not_negative(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (number := float(text)) < math.inf:
+            return number
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 up")
+
+
 def names(text: str) -> list[str]:
     if not all(listed := [name.strip() for name in text.split(",")]):
         raise argparse.ArgumentTypeError("give names, with commas between them")
@@ -95,5 +121,6 @@ class Once(argparse.Action):
         self, parser: Any, namespace: Any, values: Any, option_string: Any = None
     ) -> None:
         if getattr(namespace, self.dest) is not self.default:
-            raise argparse.ArgumentError(self, "it can be given only once")
+            advice = ". For several, use --questions" * self.dest.startswith("prompt")
+            raise argparse.ArgumentError(self, f"it can be given only once{advice}")
         setattr(namespace, self.dest, values)

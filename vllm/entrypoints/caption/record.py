@@ -57,20 +57,28 @@ class Record:
     schema_sha256: str | None = None
     # From here on, a field is written only where it applies.
     settings: dict[str, Any] | None = None
+    system_prompt: str | None = None
+    question: str | None = None
+    source_id: str | None = None
     columns: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, job: Job, clip: Clip, **outcome: Any) -> "Record":
         if outcome.get("error"):
             outcome["error"] = without_secrets(outcome["error"])
+        job = job.asking(clip.question)
+        own_source = "template" if job.is_template else "manifest"
         return cls(
             id=clip.id,
             path=without_credentials(clip.path),
             model=job.model,
             prompt=job.prompt_for(clip),
-            prompt_source="manifest" if clip.prompt else "command",
+            prompt_source=own_source if clip.prompt else "command",
             schema_sha256=schema_digest(job.json_schema),
             settings=job.settings,
+            system_prompt=job.system_prompt,
+            question=clip.question,
+            source_id=clip.source_id,
             columns=clip.columns,
             **outcome,
         )
@@ -119,6 +127,8 @@ class Brief(msgspec.Struct, gc=False):
     caption: str | None = None
     finish_reason: str | None = None
     schema_sha256: str | None = None
+    system_prompt: str | None = None
+    question: str | None = None
 
     @staticmethod
     def of_lines(block: bytes) -> "list[Brief] | None":
@@ -131,10 +141,11 @@ class Brief(msgspec.Struct, gc=False):
 
     @staticmethod
     def one_of_each_job(lines: "list[Brief]") -> "list[Brief]":
-        jobs = list(map(attrgetter("model", "schema_sha256"), lines))
+        jobs = list(map(_JOB_FIELDS, lines))
         if jobs.count(jobs[0]) == len(jobs):
             return lines[:1]
         return list(dict(zip(jobs, lines)).values())
 
 
+_JOB_FIELDS = attrgetter("model", "schema_sha256", "system_prompt", "question")
 _read_briefs = msgspec.json.Decoder(Brief).decode_lines

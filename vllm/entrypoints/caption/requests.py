@@ -47,15 +47,37 @@ def check_upload(size: int) -> None:
         )
 
 
+def _sampling(job: Job) -> dict[str, Any]:
+    """Some models' rules take `num_frames`. Qwen's takes only a least and a most."""
+    options: dict[str, Any] = {"fps": job.fps} if job.fps else {}
+    if job.num_frames:
+        options |= {"num_frames": job.num_frames, "max_frames": job.num_frames}
+        options["min_frames"] = min(4, job.num_frames) if job.fps else job.num_frames
+    return options
+
+
 def _body(job: Job, clip: Clip, served_name: str, url: str | None) -> bytes:
-    fields = {"return_video_info": True, **job.settings, "model": served_name}
+    job = job.asking(clip.question)
+    fields: dict[str, Any] = {
+        "max_tokens": job.max_tokens,
+        "temperature": job.temperature,
+        "return_video_info": True,
+        **job.extra_body,
+        "model": served_name,
+    }
+    if sampling := _sampling(job):
+        media = fields.get("media_io_kwargs") or {}
+        fields["media_io_kwargs"] = media | {"video": sampling | media.get("video", {})}
     if job.json_schema is not None:
         schema = {"name": "labels", "schema": job.json_schema}
         fields["response_format"] = {"type": "json_schema", "json_schema": schema}
     content: list[dict[str, Any]] = [{"type": "text", "text": job.prompt_for(clip)}]
     if url is not None:
+        # The clip comes first, so that all its questions share a cached prefix.
         content.insert(0, {"type": "video_url", "video_url": {"url": url}})
-    messages = [{"role": "user", "content": content}]
+    messages: list[dict[str, Any]] = [{"role": "user", "content": content}]
+    if job.system_prompt is not None:
+        messages.insert(0, {"role": "system", "content": job.system_prompt})
     return json.dumps({"messages": messages, **fields}).encode()
 
 

@@ -20,9 +20,17 @@ examples:
   vllm caption clips/ -o captions.jsonl --report captions.html
   vllm caption clips.csv -o labels.jsonl --json-schema labels.json --prompt "Label it."
   vllm caption webvid.parquet -o out.jsonl --id-column videoid --keep-columns name
+  vllm caption clips.csv -o out.jsonl --prompt-template 'Does it show {title}?'
+  vllm caption clips/ -o answers.jsonl --questions questions.yaml --num-frames 16
   vllm caption 'clips/**/*.mp4' -o captions.jsonl --server http://node:8000
 
 """
+
+
+def _questions(name: str) -> object:
+    from vllm.entrypoints.caption.questions import read_questions
+
+    return read_questions(name)
 
 
 class CaptionSubcommand(ServingSubcommand):
@@ -73,12 +81,41 @@ def _add_inputs(group: argparse._ArgumentGroup) -> None:
 def _add_questions(group: argparse._ArgumentGroup) -> None:
     add = group.add_argument
     add("--model", help="Default: Qwen3-VL with a GPU, SmolVLM2 without one.")
-    add(
+    prompt = group.add_mutually_exclusive_group().add_argument
+    prompt(
         "--prompt",
         type=types.prompt_text,
         action=types.Once,
         metavar="TEXT",
         help="For clips without a prompt of their own. Default: Describe this video.",
+    )
+    prompt(
+        "--prompt-file",
+        type=types.prompt_file,
+        action=types.Once,
+        metavar="FILE",
+        help="The same, from a file.",
+    )
+    prompt(
+        "--prompt-template",
+        type=types.prompt_text,
+        action=types.Once,
+        metavar="TEXT",
+        help="A prompt in which {name} stands for the row's cell in that column.",
+    )
+    prompt(
+        "--questions",
+        type=_questions,
+        action=types.Once,
+        metavar="FILE",
+        help="Several prompts by name, in YAML or JSON. Each may have a schema.",
+    )
+    add(
+        "--system-prompt",
+        type=types.prompt_text,
+        action=types.Once,
+        metavar="TEXT",
+        help="Put before each clip.",
     )
     add(
         "--json-schema",
@@ -93,6 +130,14 @@ def _add_questions(group: argparse._ArgumentGroup) -> None:
         default=256,
         metavar="N",
         help="The longest caption. Default: %(default)s.",
+    )
+    add("--temperature", type=types.not_negative, metavar="T", help="Default: 0.")
+    add("--fps", type=types.positive, metavar="N", help="Frames for each second.")
+    add(
+        "--num-frames",
+        type=positive_int,
+        metavar="N",
+        help="Frames for each clip; with --fps, the most.",
     )
     add(
         "--extra-body",

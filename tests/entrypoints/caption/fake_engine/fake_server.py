@@ -64,7 +64,8 @@ async def chat(request):
     if body.get("top_p", 1) > 1:
         note(refused=True)
         return error(400, "top_p must be in (0, 1].")
-    *videos, text = body.pop("messages")[-1]["content"]
+    *system, user = body.pop("messages")
+    *videos, text = user["content"]
     if not videos:
         return completion("Hello.", "stop")
     (video,) = videos
@@ -80,6 +81,12 @@ async def chat(request):
         in_flight=in_flight,
         body=body,
         time=time.time(),
+    )
+    note(
+        system=system,
+        port=request.transport.get_extra_info("peername"),
+        rank=request.headers.get("X-data-parallel-rank"),
+        about=clip,
     )
     try:
         return await answer(request, body, clip, text["text"])

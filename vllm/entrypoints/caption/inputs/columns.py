@@ -15,7 +15,7 @@ _PATH_COLUMNS = (
     *("path", "filepath", "videopath", "url", "videourl"),
     *("file", "filename", "video", "clip", "contenturl"),
 )
-_OTHER_COLUMNS = ("id", "prompt")
+_OTHER_COLUMNS = ("id", "prompt", "question")
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,16 @@ class ColumnChoices:
     has_prompt: bool = False
     """Whether it gives a prompt, which then replaces those of an earlier output."""
 
+    has_questions: bool = False
+    """Whether it gives a template or questions, which replace every row's prompt."""
+
     path: str | None = None
     id: str | None = None
     keep: tuple[str, ...] = ()
     """The columns to copy into each clip. `*` stands for all."""
+
+    quoted: tuple[str, ...] = ()
+    """More such columns, for the prompts alone."""
 
     ignore: tuple[str, ...] = ()
     """Columns whose names do not have their usual meaning."""
@@ -36,7 +42,8 @@ class ColumnChoices:
     @property
     def named(self) -> list[str]:
         """The columns that every manifest must have."""
-        return [n for n in (self.path, self.id, *self.keep) if n and n != "*"]
+        names = (self.path, self.id, *self.keep, *self.quoted)
+        return [name for name in names if name and name != "*"]
 
     @property
     def path_keys(self) -> tuple[str, ...]:
@@ -92,8 +99,10 @@ class Layout:
         self._id = self._find(choices.id or "id")
         is_output = "promptsource" in self._keys
         is_replaced = is_output and choices.has_prompt
+        is_replaced = is_replaced or choices.has_questions
         self._prompt = None if is_replaced else self._find("prompt")
-        kept = {n: self._copy(n) for n in choices.keep if n != "*"}
+        self._question = self._find("question") if is_output and is_replaced else None
+        kept = {n: self._copy(n) for n in (*choices.keep, *choices.quoted) if n != "*"}
         if "*" in choices.keep:
             kept = {name: column for column, name in enumerate(names) if name} | kept
             self._used.update(range(len(names)))
@@ -134,6 +143,9 @@ class Layout:
     def clips(self, block: Block) -> list[Clip]:
         """Raises `BadLine` for a fault that spoils the whole manifest."""
         ids, paths = _texts(block, self._id, "id"), self._located(block)
+        if self._question is not None:
+            asked = zip(ids, _texts(block, self._question, "question"))
+            ids = [id_.removesuffix(f"#q={question}") for id_, question in asked]
         rows = zip(ids, paths, _texts(block, self._prompt, "prompt"))
         clips = [Clip(id_ or path, path, prompt or None) for id_, path, prompt in rows]
         if self._kept:

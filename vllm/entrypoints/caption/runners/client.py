@@ -17,6 +17,7 @@ from urllib3.util import Retry
 from vllm import envs
 
 from ..job import CaptionError, Clip, Job, local_file
+from ..questions import by_clip
 from ..record import Record
 from ..requests import (
     ClipError,
@@ -45,10 +46,14 @@ class Limits:
 
     clips: int | None
     bytes: int
+    has_questions: bool = False
 
     def width(self, is_cpu: bool) -> int:
-        """Given more, a CPU would finish nothing for many minutes."""
-        return self.clips or (4 if is_cpu else 64)
+        """Given more, a CPU would finish nothing for many minutes.
+
+        A clip with several questions stays in the engine's caches until its last.
+        """
+        return self.clips or (4 if is_cpu else 32 if self.has_questions else 64)
 
 
 class _Busy(Exception):
@@ -78,22 +83,28 @@ class Client:
         engines: int,
         send_paths: bool,
         is_cpu: bool = False,
+        has_ranks: bool = False,
     ) -> None:
+        """With `has_ranks`, the engines are one server's data-parallel ranks."""
         self._endpoint, self._job = endpoint, job
         self._served_name, self._send_paths = served_name, send_paths
         self._width = limits.width(is_cpu) * engines
         self._slots = asyncio.Semaphore(self._width)
         self._budget = ByteBudget(limits.bytes * engines)
-        self._refusal: asyncio.Future[str | None] | None = None
+        self._refusals: dict[str | None, asyncio.Future[str | None]] = {}
+        ranks = range(engines) if has_ranks and engines > 1 else [None]
+        self._loads: dict[int | None, int] = dict.fromkeys(ranks, 0)
         # A socket and a file for each clip.
         _allow_open_files(2 * self._width + 256)
 
     async def caption_all(
         self, clips: Iterator[Clip], write: Callable[[Record], None]
     ) -> None:
+        groups = by_clip(clips)
+
         async def work() -> None:
-            for clip in clips:
-                write(await self.caption(clip))
+            for questions in groups:
+                await self.ask_in_turn(questions, write)
 
         workers = [asyncio.create_task(work()) for _ in range(self._width)]
         try:
@@ -106,26 +117,44 @@ class Client:
     async def caption(self, clip: Clip) -> Record:
         """Raises `CaptionError` only for what is not the clip's fault."""
         async with self._slots:
+            return await self._caption(clip, self._endpoint.session)
+
+    async def ask_in_turn(
+        self, questions: list[Clip], write: Callable[[Record], None]
+    ) -> None:
+        """Ask about one clip where the first answer has left it in the caches."""
+        if len(questions) == 1:
+            return write(await self.caption(questions[0]))
+        async with self._slots:
+            rank = min(self._loads, key=self._loads.__getitem__)
+            self._loads[rank] += 1
             try:
-                outcome = await self._persist(clip, await self._size(clip))
-            except ClipError as error:
-                await self._blame_the_job(clip, error)
-                outcome = {"error": str(error)}
+                async with self._endpoint.kept_connection(rank) as session:
+                    for clip in questions:
+                        write(await self._caption(clip, session))
+            finally:
+                self._loads[rank] -= 1
+
+    async def _caption(self, clip: Clip, session: aiohttp.ClientSession) -> Record:
+        try:
+            outcome = await self._persist(clip, await self._size(clip), session)
+        except ClipError as error:
+            await self._blame_the_job(clip, error)
+            outcome = {"error": str(error)}
         return Record.of(self._job, clip, **outcome)
 
     async def _blame_the_job(self, clip: Clip, error: ClipError) -> None:
         """End the run if the server says the same when it is given no clip at all."""
-        if self._refusal is None:
-            self._refusal = asyncio.ensure_future(self._ask_without(clip))
-        if (refusal := await self._refusal) and refusal in str(error):
-            raise CaptionError(
-                f"The server refuses every request of this job: {refusal}"
-            )
+        if (name := clip.question) not in self._refusals:
+            self._refusals[name] = asyncio.ensure_future(self._ask_without(clip))
+        if (refusal := await self._refusals[name]) and refusal in str(error):
+            what = f"the question {name}" if name else "every request of this job"
+            raise CaptionError(f"The server refuses {what}: {refusal}")
 
     async def _ask_without(self, clip: Clip) -> str | None:
         body = request_without_clip(self._job, clip, self._served_name)
         with suppress(*NETWORK_ERRORS):
-            reply, content = await self._post(body)
+            reply, content = await self._post(body, self._endpoint.session)
             if reply.status in _MISTAKEN:
                 return error_message(reply.status, content)
         return None
@@ -149,7 +178,9 @@ class Client:
                 return int(reply.headers.get("Content-Range", length).split("/")[-1])
         return envs.VLLM_MAX_MEDIA_DOWNLOAD_SIZE_MB << 20
 
-    async def _persist(self, clip: Clip, size: int) -> dict[str, Any]:
+    async def _persist(
+        self, clip: Clip, size: int, session: aiohttp.ClientSession
+    ) -> dict[str, Any]:
         """Retry. A clip that saw two crashes goes alone, to see if it causes them."""
         endpoint = self._endpoint
         crashes = faults = 0
@@ -160,7 +191,7 @@ class Client:
                 await endpoint.ready()
                 outages = endpoint.outages
                 try:
-                    return await self._ask(clip)
+                    return await self._ask(clip, session)
                 except _Busy as busy:
                     if (waited := waited + busy.seconds) > _BUSY_PATIENCE_SECONDS:
                         raise ClipError(f"The server stayed busy: {busy}") from None
@@ -177,20 +208,22 @@ class Client:
             elif (crashes := crashes + 1) == _ATTEMPTS:
                 raise ClipError("The server stopped each time it was given this clip")
 
-    async def _post(self, body: object) -> tuple[aiohttp.ClientResponse, bytes]:
-        async with self._endpoint.session.post(
+    async def _post(
+        self, body: object, session: aiohttp.ClientSession
+    ) -> tuple[aiohttp.ClientResponse, bytes]:
+        async with session.post(
             f"{self._endpoint.url}/v1/chat/completions",
             data=body,
             headers={"Content-Type": "application/json"},
         ) as reply:
             return reply, await reply.read()
 
-    async def _ask(self, clip: Clip) -> dict[str, Any]:
+    async def _ask(self, clip: Clip, session: aiohttp.ClientSession) -> dict[str, Any]:
         body = request_body(self._job, clip, self._served_name, self._send_paths)
-        reply, content = await self._post(body)
+        reply, content = await self._post(body, session)
         status = reply.status
         if status == HTTPStatus.OK:
-            outcome = read_reply(self._job, content)
+            outcome = read_reply(self._job.asking(clip.question), content)
             self._endpoint.note_success()
             return outcome
         message = error_message(status, content)

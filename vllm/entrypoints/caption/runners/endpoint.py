@@ -34,27 +34,37 @@ class Endpoint:
 
     def __init__(self, server: str | PrivateServer, api_key: str | None) -> None:
         self._own = server if isinstance(server, PrivateServer) else None
-        # A connection for each request spreads them over the API processes.
-        connector: aiohttp.BaseConnector
+        self.url = "http://localhost"
         if isinstance(server, str):
             self.url = server.rstrip("/").removesuffix("/v1")
-            connector = aiohttp.TCPConnector(limit=0, force_close=True)
-        else:
-            self.url = "http://localhost"
-            connector = aiohttp.UnixConnector(
-                str(server.socket), limit=0, force_close=True
-            )
-        self.session = aiohttp.ClientSession(
-            connector=connector,
-            headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
-            timeout=aiohttp.ClientTimeout(total=_REQUEST_SECONDS, sock_connect=60),
-        )
+        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        # A connection for each request spreads them over the API processes.
+        self.session = self._session(self._headers, force_close=True)
         self.outages = 0
         self.replicas: int | None = None
         self._outages_in_a_row = 0
         self._checked = 0.0
         self._checking = asyncio.Lock()
         self._failure: CaptionError | None = None
+
+    def _session(
+        self, headers: dict[str, str], force_close: bool
+    ) -> aiohttp.ClientSession:
+        options: dict[str, Any] = {"limit": 0, "force_close": force_close}
+        return aiohttp.ClientSession(
+            connector=(
+                aiohttp.UnixConnector(str(self._own.socket), **options)
+                if self._own
+                else aiohttp.TCPConnector(**options)
+            ),
+            headers=headers,
+            timeout=aiohttp.ClientTimeout(total=_REQUEST_SECONDS, sock_connect=60),
+        )
+
+    def kept_connection(self, rank: int | None) -> aiohttp.ClientSession:
+        """Requests in a row reach one API process, and with `rank` one engine."""
+        to_engine = {} if rank is None else {"X-data-parallel-rank": str(rank)}
+        return self._session(self._headers | to_engine, force_close=False)
 
     async def connect(self) -> list[dict[str, Any]]:
         """Wait until it is ready, and return the cards of its models."""

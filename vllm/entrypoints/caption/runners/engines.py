@@ -43,6 +43,8 @@ _ROOMY_LIMITS = {
     "VLLM_MAX_VIDEO_PACKETS": 10**7,
     "VLLM_VIDEO_FETCH_TIMEOUT": 3600,
 }
+_DECODED_CACHE = "VLLM_MEDIA_DECODED_CACHE_MB"
+_CACHE_GIB = 2
 
 
 class Runner(Protocol):
@@ -64,17 +66,36 @@ def roomy_limits() -> dict[str, str]:
     return {name: os.getenv(name, str(value)) for name, value in _ROOMY_LIMITS.items()}
 
 
+def _room_for_questions(machine: Machine) -> ServeOptions:
+    """Caches that hold the clips in flight, decoded and encoded.
+
+    A cached prefix ends at a whole block, and so mostly inside the clip. Its last few
+    tokens then need the encoder's output again.
+    """
+    options: ServeOptions = {"mm_processor_cache_gb": _CACHE_GIB}
+    if machine.gpus:
+        # At 16 to 40 kB for each token, that is 3% to 8% of the card.
+        options["encoder_cache_size"] = machine.gpu_bytes >> 19
+    return options
+
+
 @asynccontextmanager
 async def own_engine(
     given: ServeOptions, machine: Machine, job: Job, limits: Limits, log: Path
 ) -> AsyncIterator[Client]:
     used = None if "device_ids" in given else gpus_per_server(given)
     with cuda_mps(machine.gpus[:used]) as mps:
+        if len(job.questions) > 1:
+            given = _room_for_questions(machine) | given
         given = await with_clip_transport(given, machine, mps)
         options = with_video_defaults(given, machine)
         options.setdefault("allowed_local_media_path", "/")
         options.setdefault("disable_uvicorn_access_log", True)
+        # A request carries --fps and --num-frames, and only this command can send one.
+        options.setdefault("trust_request_mm_kwargs", True)
         env = machine.env | mps | roomy_limits() | {"VLLM_API_KEY": ""}
+        if len(job.questions) > 1 and _DECODED_CACHE not in os.environ:
+            env[_DECODED_CACHE] = str(_CACHE_GIB << 10)
         server = PrivateServer(options, env, log)
         try:
             endpoint = Endpoint(server, None)
@@ -89,6 +110,7 @@ async def own_engine(
                     engines,
                     send_paths=True,
                     is_cpu=machine.is_cpu,
+                    has_ranks=True,
                 )
         finally:
             server.close()

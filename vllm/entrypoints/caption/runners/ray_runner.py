@@ -28,6 +28,7 @@ from vllm.entrypoints.launchers.video_defaults import (
 )
 
 from ..job import CaptionError, Clip, Job
+from ..questions import by_clip
 from ..record import Record
 from .client import Client, Limits
 from .engines import model_name, own_engine
@@ -63,9 +64,11 @@ class _Captioner:
             own_engine(self._given, _own_share(), self._job, self._limits, log)
         )
 
-    async def _caption(self, clips: list[Clip]) -> list[Record]:
+    async def _caption(self, groups: list[list[Clip]]) -> list[Record]:
         self._client = self._client or asyncio.create_task(self._start())
-        return await asyncio.gather(*map((await self._client).caption, clips))
+        client, records = await self._client, list[Record]()
+        await asyncio.gather(*(client.ask_in_turn(g, records.append) for g in groups))
+        return records
 
     def __call__(self, batch: pyarrow.Table) -> pyarrow.Table:
         work = self._caption(list(map(pickle.loads, batch["clip"].to_pylist())))
@@ -129,8 +132,8 @@ class RayRunner:
 
     def _plan(self, job: Job, clips: Iterator[Clip]) -> Any:
         tables: list[Any] = []
-        count = 0
-        while rows := list(map(pickle.dumps, islice(clips, _CLIPS_PER_TABLE))):
+        count, groups = 0, by_clip(clips)
+        while rows := list(map(pickle.dumps, islice(groups, _CLIPS_PER_TABLE))):
             tables.append(ray.put(pyarrow.table({"clip": rows})))
             count += len(rows)
         ranks: int = self._given.get("data_parallel_size", 1)
