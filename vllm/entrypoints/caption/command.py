@@ -15,8 +15,9 @@ from vllm.entrypoints.launchers.utils.signals import exit_on_signals
 from .alarm import Alarm
 from .inputs import ClipFinder
 from .inputs.columns import ColumnChoices
-from .job import DEFAULT_PROMPT, CaptionError, Clip, Job
+from .job import CaptionError, Clip, Job
 from .ledger import Ledger
+from .media import default_prompt
 from .outputs.jsonl import Output
 from .progress import Progress, progress_bar, say, summarise, tell_inputs
 from .questions import columns_asked_for, with_prompts, with_questions
@@ -63,10 +64,14 @@ def _run(args: argparse.Namespace, stack: ExitStack) -> int:
 def _job(args: argparse.Namespace, model: str = "") -> Job:
     job = Job(
         model,
-        args.prompt or args.prompt_file or args.prompt_template or DEFAULT_PROMPT,
+        args.prompt
+        or args.prompt_file
+        or args.prompt_template
+        or default_prompt(args.media),
         args.max_tokens,
         args.json_schema,
         args.extra_body,
+        media=args.media,
         system_prompt=args.system_prompt,
         temperature=args.temperature or 0,
         fps=args.fps,
@@ -79,6 +84,7 @@ def _job(args: argparse.Namespace, model: str = "") -> Job:
 
 def _list_clips(args: argparse.Namespace, job: Job, stack: ExitStack) -> Ledger:
     choices = ColumnChoices(
+        media=args.media,
         has_prompt=bool(args.prompt or args.prompt_file),
         has_questions=job.is_template or bool(job.questions),
         path=args.path_column,
@@ -134,6 +140,8 @@ def _check(args: argparse.Namespace) -> None:
         raise CaptionError("--report would overwrite the output")
     if args.temperature is not None and "temperature" in args.extra_body:
         raise CaptionError("--temperature and --extra-body both set the temperature")
+    if "audio" in args.media and not (args.model or args.server):
+        raise CaptionError("The default models cannot hear. Name a --model that can")
     if args.server and args.serve_options:
         name = next(iter(args.serve_options)).replace("_", "-")
         raise CaptionError(f"--{name} is an engine's option. Give it to the server")

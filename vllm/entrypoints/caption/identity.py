@@ -27,7 +27,8 @@ _TOKEN = re.compile(
 _TOKEN_TIMES = re.compile("exp|expires|expiry")
 _DIGEST = re.compile("sha256-[0-9a-f]{16}")
 _NAMES_A_FILE = re.compile(
-    r"(?i)/.*\.(3gp|avi|flv|gif|m2?ts|m4v|mkv|mov|mp4|mpe?g|mxf|ogv|ts|webm|wmv)$"
+    r"(?i)/.*\.(3gp|avi|flv|gif|m2?ts|m4v|mkv|mov|mp4|mpe?g|mxf|ogv|ts|webm|wmv"
+    r"|avif|heic|jpe?g|png|tiff?|webp|aac|flac|m4a|mp3|ogg|opus|wav)$"
 )
 
 

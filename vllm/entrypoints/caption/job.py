@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
-DEFAULT_PROMPT = "Describe this video."
-
 BATCH = 256
 """Rows to work on at once. More would wake the garbage collector, which is slow."""
 
@@ -51,6 +49,7 @@ class Job:
     max_tokens: int
     json_schema: dict[str, Any] | None = None
     extra_body: dict[str, Any] = field(default_factory=dict)
+    media: tuple[str, ...] = ("video",)
     system_prompt: str | None = None
     temperature: float = 0
     fps: float | None = None

@@ -47,6 +47,8 @@ def _other_job(job: Job, record: Record | Brief) -> str | None:
     """Why `job` could not have written `record`, whatever its clips."""
     if record.model != job.model:
         return f"the model {record.model}, not {job.model}"
+    if (media := record.media or "video") not in job.media:
+        return f"--media {media}"
     if not job.asks(record.question):
         return None
     job = job.asking(record.question)

@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .media import SUFFIXES
+
 # The output would no longer say what was asked, or the reply could not be read.
 _OWN_FIELDS = ("messages", "model", "n", "stream", "response_format")
 
@@ -106,6 +108,12 @@ def names(text: str) -> list[str]:
     if not all(listed := [name.strip() for name in text.split(",")]):
         raise argparse.ArgumentTypeError("give names, with commas between them")
     return listed
+
+
+def media_kinds(text: str) -> tuple[str, ...]:
+    if not (kinds := set(names(text))) <= SUFFIXES.keys():
+        raise argparse.ArgumentTypeError(f"the kinds are {', '.join(SUFFIXES)}")
+    return tuple(kind for kind in SUFFIXES if kind in kinds)
 
 
 def html_file(text: str) -> Path:

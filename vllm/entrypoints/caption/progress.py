@@ -42,15 +42,15 @@ def progress_bar(
     )
 
 
-def tell_skipped(skipped: Counter[str]) -> None:
+def tell_skipped(skipped: Counter[str], wanted: str = "videos") -> None:
     if skipped:
         kinds = ", ".join(f"{kind}: {n}" for kind, n in skipped.most_common(5))
-        say(f"Skipped as not named like videos: {skipped.total()} ({kinds})")
+        say(f"Skipped as not named like {wanted}: {skipped.total()} ({kinds})")
 
 
 def tell_inputs(finder: "ClipFinder", merged: int) -> None:
     """Say what the inputs held that will not be used."""
-    tell_skipped(finder.skipped)
+    tell_skipped(finder.skipped, finder.wanted)
     if folders := [f"{n} {cause}" for cause, n in finder.skipped_folders.items()]:
         say(f"Folders skipped: {', '.join(folders)}")
     if finder.manifests.ignored:

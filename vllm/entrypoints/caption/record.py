@@ -19,6 +19,7 @@ from vllm.utils.url_secrets import without_secrets
 
 from .identity import without_credentials
 from .job import Clip, Job
+from .media import media_of
 
 FORMAT_VERSION = 1
 LINE_START = b'{"format_version": '
@@ -57,6 +58,7 @@ class Record:
     schema_sha256: str | None = None
     # From here on, a field is written only where it applies.
     settings: dict[str, Any] | None = None
+    media: str | None = None
     system_prompt: str | None = None
     question: str | None = None
     source_id: str | None = None
@@ -67,6 +69,7 @@ class Record:
         if outcome.get("error"):
             outcome["error"] = without_secrets(outcome["error"])
         job = job.asking(clip.question)
+        media = media_of(clip.path, job.media)
         own_source = "template" if job.is_template else "manifest"
         return cls(
             id=clip.id,
@@ -76,6 +79,7 @@ class Record:
             prompt_source=own_source if clip.prompt else "command",
             schema_sha256=schema_digest(job.json_schema),
             settings=job.settings,
+            media=None if media == "video" else media,
             system_prompt=job.system_prompt,
             question=clip.question,
             source_id=clip.source_id,
@@ -129,6 +133,7 @@ class Brief(msgspec.Struct, gc=False):
     schema_sha256: str | None = None
     system_prompt: str | None = None
     question: str | None = None
+    media: str | None = None
 
     @staticmethod
     def of_lines(block: bytes) -> "list[Brief] | None":
@@ -147,5 +152,5 @@ class Brief(msgspec.Struct, gc=False):
         return list(dict(zip(jobs, lines)).values())
 
 
-_JOB_FIELDS = attrgetter("model", "schema_sha256", "system_prompt", "question")
+_JOB_FIELDS = attrgetter("model", "schema_sha256", "system_prompt", "question", "media")
 _read_briefs = msgspec.json.Decoder(Brief).decode_lines

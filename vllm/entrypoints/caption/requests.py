@@ -16,6 +16,7 @@ import pybase64
 from vllm import envs
 
 from .job import Clip, Job, is_unicode, local_file
+from .media import UPLOAD_TYPES, media_of
 
 _CHUNK_BYTES = 3 << 18  # A multiple of 3, so the chunks' base64 can be joined.
 
@@ -74,7 +75,8 @@ def _body(job: Job, clip: Clip, served_name: str, url: str | None) -> bytes:
     content: list[dict[str, Any]] = [{"type": "text", "text": job.prompt_for(clip)}]
     if url is not None:
         # The clip comes first, so that all its questions share a cached prefix.
-        content.insert(0, {"type": "video_url", "video_url": {"url": url}})
+        part = f"{media_of(clip.path, job.media)}_url"
+        content.insert(0, {"type": part, part: {"url": url}})
     messages: list[dict[str, Any]] = [{"role": "user", "content": content}]
     if job.system_prompt is not None:
         messages.insert(0, {"role": "system", "content": job.system_prompt})
@@ -89,8 +91,10 @@ def request_body(
     # A server cannot open a `file:` URL that is not UTF-8.
     if send_path and is_unicode(os.fspath(file)):
         return _body(job, clip, served_name, file.as_uri())
-    empty = _body(job, clip, served_name, "data:video/mp4;base64,")
-    head, marker, tail = empty.partition(b";base64,")
+    start = f"data:{UPLOAD_TYPES[media_of(clip.path, job.media)]};base64,"
+    # No text in JSON has a bare quote, so a prompt cannot hold this.
+    marker = f'"url": "{start}'.encode()
+    head, _, tail = _body(job, clip, served_name, start).partition(marker)
     return _upload(head + marker, file, tail)
 
 

@@ -22,6 +22,7 @@ examples:
   vllm caption webvid.parquet -o out.jsonl --id-column videoid --keep-columns name
   vllm caption clips.csv -o out.jsonl --prompt-template 'Does it show {title}?'
   vllm caption clips/ -o answers.jsonl --questions questions.yaml --num-frames 16
+  vllm caption photos/ -o captions.jsonl --media image
   vllm caption 'clips/**/*.mp4' -o captions.jsonl --server http://node:8000
 
 """
@@ -36,7 +37,7 @@ def _questions(name: str) -> object:
 class CaptionSubcommand(ServingSubcommand):
     name = "caption"
     summary = (
-        "Caption videos, given as files, folders, globs, URLs or manifests.\n"
+        "Caption videos, photos or audio: files, folders, globs, URLs or manifests.\n"
         "Run the same command again to resume."
     )
     usage = "vllm caption INPUT... -o OUT.jsonl [options]"
@@ -58,6 +59,14 @@ class CaptionSubcommand(ServingSubcommand):
 
 def _add_inputs(group: argparse._ArgumentGroup) -> None:
     add = group.add_argument
+    add(
+        "--media",
+        type=types.media_kinds,
+        action=types.Once,
+        default=("video",),
+        metavar="KINDS",
+        help="video (the default), image or audio, or several with commas.",
+    )
     add("--path-column", metavar="NAME", help="The manifest's column of files or URLs.")
     add("--id-column", metavar="NAME", help="Its column of ids. Default: id.")
     add(

@@ -69,7 +69,8 @@ async def chat(request):
     if not videos:
         return completion("Hello.", "stop")
     (video,) = videos
-    url = video["video_url"]["url"]
+    (part,) = video.keys() - {"type"}
+    url = video[part]["url"]
     data = await fetch(url)
     clip = data.decode().strip()
     asked[clip] += 1
@@ -87,6 +88,7 @@ async def chat(request):
         port=request.transport.get_extra_info("peername"),
         rank=request.headers.get("X-data-parallel-rank"),
         about=clip,
+        part=part,
     )
     try:
         return await answer(request, body, clip, text["text"])

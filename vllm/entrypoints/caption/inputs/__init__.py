@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The first stage: from what the user names to clips."""
 
-from .finder import VIDEO_SUFFIXES, ClipFinder
+from ..media import VIDEO_SUFFIXES
+from .finder import ClipFinder
 
 __all__ = ["VIDEO_SUFFIXES", "ClipFinder"]

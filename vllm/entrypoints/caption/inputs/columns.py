@@ -22,6 +22,7 @@ _OTHER_COLUMNS = ("id", "prompt", "question")
 class ColumnChoices:
     """What the command says about its manifests."""
 
+    media: tuple[str, ...] = ("video",)
     has_prompt: bool = False
     """Whether it gives a prompt, which then replaces those of an earlier output."""
 
@@ -47,7 +48,16 @@ class ColumnChoices:
 
     @property
     def path_keys(self) -> tuple[str, ...]:
-        return (column_key(self.path),) if self.path else _PATH_COLUMNS
+        if self.path:
+            return (column_key(self.path),)
+        others = (kind for kind in self.media if kind != "video")
+        own = tuple(kind + end for kind in others for end in ("path", "url", ""))
+        # Beside a photo's own column, `url` is often the page that it came from.
+        return (
+            (*_PATH_COLUMNS, *own)
+            if "video" in self.media
+            else ("path", *own, *_PATH_COLUMNS[1:])
+        )
 
     def reads(self, column: str) -> bool:
         """Whether the cells of such a column may be needed."""

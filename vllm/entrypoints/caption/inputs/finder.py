@@ -10,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from ..job import CaptionError, Clip, clip_path, is_url
+from ..media import SUFFIXES
 from .columns import ColumnChoices
 from .manifests import (
     MANIFEST_SUFFIXES,
@@ -19,11 +20,7 @@ from .manifests import (
     suffix_of,
 )
 
-VIDEO_SUFFIXES = frozenset(
-    """.264 .265 .3g2 .3gp .asf .avi .divx .dv .f4v .flv .gif .h264 .h265 .hevc .ivf
-    .m2t .m2ts .m2v .m4v .mjpeg .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .qt .ts .vob
-    .webm .wmv .y4m""".split()  # noqa: SIM905
-)
+_PLURALS = {"video": "videos", "image": "images", "audio": "audio files"}
 _OTHER_TABLES = (".json", ".ods", ".xls", ".xlsx")
 # File systems and storage boxes keep bins, snapshots and previews in these.
 _SYSTEM_FOLDERS = (
@@ -44,9 +41,12 @@ def _is_hidden(folder: str) -> bool:
 class ClipFinder:
     def __init__(self, output: Path, choices: ColumnChoices | None = None) -> None:
         self._output = output
+        choices = choices or ColumnChoices()
+        self._suffixes = frozenset().union(*(SUFFIXES[kind] for kind in choices.media))
+        self.wanted = " or ".join(_PLURALS[kind] for kind in choices.media)
         self.manifests = ManifestReader(choices)
         self.skipped = Counter[str]()
-        """Files in folders and globs that are not named as videos, by suffix."""
+        """Files in folders and globs that are not named as it wants, by suffix."""
         self.skipped_folders = Counter[str]()
         """Folders that were not searched, by cause."""
         self._spellings: dict[str, str] = {}
@@ -69,7 +69,7 @@ class ClipFinder:
                 yield first
                 yield from clips
             elif repeats == self.skipped_folders["reached twice"]:
-                raise CaptionError(f"{given}: no videos found")
+                raise CaptionError(f"{given}: no {self.wanted} found")
         except OSError as error:
             raise CaptionError(f"{error.filename or given}: {error.strerror}") from None
 
@@ -144,6 +144,6 @@ class ClipFinder:
         # macOS keeps a file's attributes in `._NAME` on foreign disks.
         is_attributes = os.path.basename(path).startswith("._")
         kind = "._*" if is_attributes else suffix_of(path)
-        if kind not in VIDEO_SUFFIXES:
+        if kind not in self._suffixes:
             self.skipped[kind or "no extension"] += 1
-        return kind in VIDEO_SUFFIXES
+        return kind in self._suffixes
