@@ -41,6 +41,9 @@ class Clip:
     source_id: str | None = None
     """The id of the input that it was derived from, if that differs from `id`."""
 
+    stored_in: tuple[str, int, int] | None = None
+    """For a member of a shard: the shard's path, and its own offset and size."""
+
 
 @dataclass(frozen=True)
 class Job:

@@ -15,6 +15,7 @@ import pybase64
 
 from vllm import envs
 
+from .files import open_clip
 from .job import Clip, Job, is_unicode, local_file
 from .media import UPLOAD_TYPES, media_of
 
@@ -83,19 +84,26 @@ def _body(job: Job, clip: Clip, served_name: str, url: str | None) -> bytes:
     return json.dumps({"messages": messages, **fields}).encode()
 
 
+def _url(clip: Clip, send_path: bool) -> str | None:
+    """Where the server can fetch the clip, unless it must be uploaded."""
+    if clip.stored_in is not None:
+        return None
+    if (file := local_file(clip.path)) is None:
+        return clip.path
+    # A server cannot open a `file:` URL that is not UTF-8.
+    return file.as_uri() if send_path and is_unicode(os.fspath(file)) else None
+
+
 def request_body(
     job: Job, clip: Clip, served_name: str, send_path: bool
 ) -> bytes | AsyncIterator[bytes]:
-    if (file := local_file(clip.path)) is None:
-        return _body(job, clip, served_name, clip.path)
-    # A server cannot open a `file:` URL that is not UTF-8.
-    if send_path and is_unicode(os.fspath(file)):
-        return _body(job, clip, served_name, file.as_uri())
+    if url := _url(clip, send_path):
+        return _body(job, clip, served_name, url)
     start = f"data:{UPLOAD_TYPES[media_of(clip.path, job.media)]};base64,"
     # No text in JSON has a bare quote, so a prompt cannot hold this.
     marker = f'"url": "{start}'.encode()
     head, _, tail = _body(job, clip, served_name, start).partition(marker)
-    return _upload(head + marker, file, tail)
+    return _upload(head + marker, clip, tail)
 
 
 def request_without_clip(job: Job, clip: Clip, served_name: str) -> bytes:
@@ -103,9 +111,9 @@ def request_without_clip(job: Job, clip: Clip, served_name: str) -> bytes:
     return _body(job, replace(clip, prompt="Hello."), served_name, None)
 
 
-async def _upload(head: bytes, file: Path, tail: bytes) -> AsyncIterator[bytes]:
+async def _upload(head: bytes, clip: Clip, tail: bytes) -> AsyncIterator[bytes]:
     yield head
-    with file.open("rb") as source:
+    with open_clip(clip) as source:
         while chunk := await asyncio.to_thread(source.read, _CHUNK_BYTES):
             yield pybase64.b64encode(chunk)
     yield tail

@@ -23,6 +23,7 @@ examples:
   vllm caption clips.csv -o out.jsonl --prompt-template 'Does it show {title}?'
   vllm caption clips/ -o answers.jsonl --questions questions.yaml --num-frames 16
   vllm caption photos/ -o captions.jsonl --media image
+  vllm caption 'shard-{000..099}.tar' -o out.jsonl --id-column __key__
   vllm caption 'clips/**/*.mp4' -o captions.jsonl --server http://node:8000
 
 """

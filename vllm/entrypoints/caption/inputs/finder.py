@@ -4,10 +4,14 @@
 
 import glob
 import os
+import re
 from collections import Counter, deque
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
+
+import bracex
 
 from ..job import CaptionError, Clip, clip_path, is_url
 from ..media import SUFFIXES
@@ -19,7 +23,9 @@ from .manifests import (
     kind_of,
     suffix_of,
 )
+from .webdataset import read_shard
 
+_NUMBERED = re.compile(r"\{\d+\.\.\d+\}")
 _PLURALS = {"video": "videos", "image": "images", "audio": "audio files"}
 _OTHER_TABLES = (".json", ".ods", ".xls", ".xlsx")
 # File systems and storage boxes keep bins, snapshots and previews in these.
@@ -42,6 +48,7 @@ class ClipFinder:
     def __init__(self, output: Path, choices: ColumnChoices | None = None) -> None:
         self._output = output
         choices = choices or ColumnChoices()
+        self._choices = choices
         self._suffixes = frozenset().union(*(SUFFIXES[kind] for kind in choices.media))
         self.wanted = " or ".join(_PLURALS[kind] for kind in choices.media)
         self.manifests = ManifestReader(choices)
@@ -53,6 +60,11 @@ class ClipFinder:
         """The name under which each real folder was first reached."""
 
     def find(self, given: str) -> Iterator[Clip]:
+        if _NUMBERED.search(given) and not os.path.lexists(given):
+            return chain.from_iterable(map(self._find, bracex.iexpand(given, limit=0)))
+        return self._find(given)
+
+    def _find(self, given: str) -> Iterator[Clip]:
         repeats = self.skipped_folders["reached twice"]
         try:
             if given == STANDARD_INPUT:
@@ -81,9 +93,16 @@ class ClipFinder:
             raise CaptionError(f"{name} is both an input and the output")
         if suffix in _OTHER_TABLES:
             raise CaptionError(f"{name}: save this manifest as CSV, JSONL or Parquet")
+        if suffix in (".tar", ".tgz"):
+            return self._shard(clip_path(name))
         if suffix in MANIFEST_SUFFIXES or path.is_fifo():
             return self.manifests.read(name)
         return iter([_clip(name)])
+
+    def _shard(self, path: str) -> Iterator[Clip]:
+        if suffix_of(path) != ".tar":
+            raise CaptionError(f"{path}: decompress this shard, to read it in place")
+        return read_shard(path, self._choices, self._is_wanted)
 
     def _matching(self, pattern: str) -> Iterator[Clip]:
         # `*.bin` asks for those files; `*` does not ask for the notes among clips.

@@ -160,6 +160,11 @@ class Client:
         return None
 
     async def _size(self, clip: Clip) -> int:
+        if clip.stored_in is not None:
+            shard, _, size = clip.stored_in
+            if file := local_file(shard):
+                await asyncio.to_thread(file_size, file)
+            return size
         if file := local_file(clip.path):
             size = await asyncio.to_thread(file_size, file)
             if not self._send_paths:

@@ -1,0 +1,86 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""List the clips in a WebDataset shard, which stay where they are."""
+
+import json
+import posixpath
+import re
+import tarfile
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from typing import Any
+
+from ..files import open_file
+from ..job import CaptionError, Clip, is_unicode
+from .columns import ColumnChoices
+from .tables import column_key
+
+_TEXTS = ("caption", "cls", "text", "transcript", "txt")
+_SAMPLE = re.compile(r"((?:.*/)?[^/.]*)\.?(.*)", re.DOTALL)
+
+
+def _key_and_part(member: tarfile.TarInfo) -> tuple[str, str]:
+    """A sample's files have one name up to its first dot, and follow each other."""
+    found = _SAMPLE.fullmatch(posixpath.normpath(member.name))
+    assert found is not None
+    return found[1], found[2]
+
+
+def _cells(tar: tarfile.TarFile, sample: Iterable[tarfile.TarInfo]) -> dict[str, Any]:
+    cells = {}
+    for member in sample:
+        cells["__key__"], part = _key_and_part(member)
+        if part in ("json", *_TEXTS) and (file := tar.extractfile(member)):
+            text = file.read().decode("utf-8-sig")
+            value = json.loads(text) if part == "json" else text.strip()
+            cells |= value if isinstance(value, dict) else {part: value}
+    return cells
+
+
+def _samples(path: str) -> Iterator[tuple[tarfile.TarFile, list[tarfile.TarInfo]]]:
+    with open_file(path) as file, tarfile.open(fileobj=file, mode="r:") as tar:
+        members = [m for m in tar.getmembers() if m.isfile() or m.islnk()]
+        # To `tarfile`, a damaged header looks like the end.
+        file.seek(tar.offset)
+        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.ReadError(f"it is damaged or cut short at byte {tar.offset}")
+        for _, sample in groupby(members, lambda member: _key_and_part(member)[0]):
+            yield tar, list(sample)
+
+
+def read_shard(
+    path: str, choices: ColumnChoices, is_wanted: Callable[[str], bool]
+) -> Iterator[Clip]:
+    """A sample's JSON and text are its columns. None has a meaning by its name."""
+    needed = [name for name in choices.named if name != choices.path]
+    missing = set(needed)
+    try:
+        for tar, sample in _samples(path):
+            cells, fault = {}, None
+            try:
+                cells = _cells(tar, sample) if needed or choices.keep else {}
+            except ValueError as error:
+                fault = f"The text or JSON beside it cannot be read: {error}"
+            by_key = {column_key(name): value for name, value in cells.items()}
+            named = {name: by_key.get(column_key(name)) for name in needed}
+            missing -= {name for name in needed if column_key(name) in by_key}
+            columns = {
+                n: named[n] for n in (*choices.keep, *choices.quoted) if n != "*"
+            }
+            columns = (cells if "*" in choices.keep else {}) | columns
+            id_ = named.get(choices.id or "")
+            for member in filter(lambda member: is_wanted(member.name), sample):
+                held = tar.getmember(member.linkname) if member.islnk() else member
+                name = posixpath.normpath(member.name).lstrip("/")
+                inner = f"{path}/{name if is_unicode(name) else ascii(name)[1:-1]}"
+                yield Clip(
+                    inner if id_ is None else str(id_),
+                    inner,
+                    fault=fault,
+                    columns=columns or None,
+                    stored_in=(path, held.offset_data, held.size),
+                )
+    except (tarfile.TarError, KeyError) as error:
+        raise CaptionError(f"{path} cannot be read as a plain tar: {error}") from None
+    if missing:
+        raise CaptionError(f"{path}: no sample has a column {min(missing)!r}")
