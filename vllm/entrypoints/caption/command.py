@@ -89,6 +89,8 @@ def _list_clips(args: argparse.Namespace, job: Job, stack: ExitStack) -> Ledger:
         has_questions=job.is_template or bool(job.questions),
         path=args.path_column,
         id=args.id_column,
+        start=args.start_column,
+        end=args.end_column,
         keep=tuple(args.keep_columns),
         quoted=tuple(columns_asked_for(job)),
         ignore=tuple(args.ignore_columns),

@@ -39,10 +39,14 @@ class Clip:
     """Which of the job's questions is asked about it."""
 
     source_id: str | None = None
-    """The id of the input that it was derived from, if that differs from `id`."""
+    """The id of the input that it is a piece of, or a question about."""
 
     stored_in: tuple[str, int, int] | None = None
     """For a member of a shard: the shard's path, and its own offset and size."""
+
+    start: float | None = None
+    end: float | None = None
+    """Seconds on the file's clock. With only `start`, it goes on to the file's end."""
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from .identity import may_have_moved, may_hold_credentials, without_credentials
 from .job import BATCH, CaptionError, Clip, Job
 from .outputs.jsonl import Output
 from .record import Brief, Record, schema_digest
+from .time_ranges import fragment, piece_id
 
 _PENDING, _FAULTY, _CAPTIONED, _CUT_SHORT, _FAILED, _DROPPED = range(6)
 _URL_OR_NUMBER = re.compile(r"\w+://\S+|(?<!HTTP )(?<![\w=.-])\d+([.,x]\d+)*\b")
@@ -33,13 +34,15 @@ class Cause:
 
 def _marks(clips: list[Clip], paths: list[str]) -> list[int]:
     """A number for what is asked of each clip, given the paths as they are stored."""
-    return [hash((path, clip.prompt)) for clip, path in zip(clips, paths)]
+    return [hash((path, c.prompt, c.start, c.end)) for c, path in zip(clips, paths)]
 
 
 def _marks_of_lines(lines: list[Brief]) -> list[int]:
     return [
-        hash((line.path, None if line.prompt_source == "command" else line.prompt))
-        for line in lines
+        hash(
+            (x.path, None if x.prompt_source == "command" else x.prompt, x.start, x.end)
+        )
+        for x in lines
     ]
 
 
@@ -67,6 +70,10 @@ def _conflict(job: Job, record: Record, clip: Clip | None) -> str | None:
     path = without_credentials(clip.path) if clip else record.path
     if path != record.path and not may_have_moved(record.path, path):
         return f"{record.path} under the id {record.id!r}, not {path or 'nothing'}"
+    if clip and (clip.start, clip.end) != (record.start, record.end):
+        old = fragment(replace(clip, start=record.start, end=record.end))
+        new = fragment(clip) or "the whole file"
+        return f"{old or 'the whole file'} under the id {record.id!r}, not {new}"
     prompt = job.prompt_for(clip) if clip else job.asking(record.question).prompt
     is_jobs = record.prompt_source == "command" and job.asks(record.question)
     if record.prompt != prompt and (clip or is_jobs):
@@ -99,7 +106,7 @@ class Ledger:
         while batch := list(islice(clips, BATCH)):
             paths = [clip.path for clip in batch]
             if may_hold_credentials("".join([*paths, *[clip.id for clip in batch]])):
-                batch = [replace(c, id=without_credentials(c.id)) for c in batch]
+                batch = list(map(_known_without_credentials, batch))
                 paths = list(map(without_credentials, paths))
             self._clips.extend(batch)
             self._marks.fromlist(_marks(batch, paths))
@@ -288,10 +295,17 @@ class Ledger:
         return (Cause(text, clips, self._examples[text]) for text, clips in ranked)
 
 
+def _known_without_credentials(clip: Clip) -> Clip:
+    source_id = clip.source_id and without_credentials(clip.source_id)
+    return replace(clip, id=without_credentials(clip.id), source_id=source_id)
+
+
 def _own_id(clip: Clip) -> str:
     """Its id, with whatever may tell it from another clip that has the same."""
     if clip.fault:
         return f"{clip.id} ({clip.fault})"
+    if clip.start is not None and clip.id == clip.source_id:
+        return piece_id(clip)
     if clip.id == without_credentials(clip.path):
         return without_credentials(clip.path, keep_apart=True)
     return clip.id
@@ -301,6 +315,8 @@ def _check_same(clip: Clip, repeat: Clip) -> None:
     paths = [without_credentials(c.path, keep_apart=True) for c in (clip, repeat)]
     if paths[0] != paths[1]:
         raise CaptionError(f"{paths[0]} and {paths[1]} both have the id {clip.id!r}")
+    if fragment(clip) != fragment(repeat):
+        raise CaptionError(f"Two stretches of {paths[0]} have the id {clip.id!r}")
     if clip.prompt != repeat.prompt:
         raise CaptionError(
             f"{paths[0]} is listed with two prompts. Give each row its own id"

@@ -55,6 +55,11 @@ def tell_inputs(finder: "ClipFinder", merged: int) -> None:
         say(f"Folders skipped: {', '.join(folders)}")
     if finder.manifests.ignored:
         say(f"Columns ignored: {', '.join(finder.manifests.ignored)}")
+    if finder.manifests.has_ranges:
+        say(
+            "Each row is captioned from its start to its end. If the files are cut "
+            "already, add --ignore-columns start,end"
+        )
     if merged:
         say(f"Rows merged with an earlier one for the same clip: {merged}")
 

@@ -62,6 +62,8 @@ class Record:
     system_prompt: str | None = None
     question: str | None = None
     source_id: str | None = None
+    start: float | None = None
+    end: float | None = None
     columns: dict[str, Any] | None = None
 
     @classmethod
@@ -83,6 +85,8 @@ class Record:
             system_prompt=job.system_prompt,
             question=clip.question,
             source_id=clip.source_id,
+            start=clip.start,
+            end=clip.end,
             columns=clip.columns,
             **outcome,
         )
@@ -134,6 +138,8 @@ class Brief(msgspec.Struct, gc=False):
     system_prompt: str | None = None
     question: str | None = None
     media: str | None = None
+    start: float | None = None
+    end: float | None = None
 
     @staticmethod
     def of_lines(block: bytes) -> "list[Brief] | None":

@@ -4,6 +4,7 @@
 
 import asyncio
 import json
+import math
 import os
 import stat
 from collections.abc import AsyncIterator
@@ -16,10 +17,12 @@ import pybase64
 from vllm import envs
 
 from .files import open_clip
-from .job import Clip, Job, is_unicode, local_file
+from .job import CaptionError, Clip, Job, is_unicode, local_file
 from .media import UPLOAD_TYPES, media_of
+from .time_ranges import fragment
 
 _CHUNK_BYTES = 3 << 18  # A multiple of 3, so the chunks' base64 can be joined.
+_ROUNDING = 0.002
 
 
 class ClipError(Exception):
@@ -77,7 +80,7 @@ def _body(job: Job, clip: Clip, served_name: str, url: str | None) -> bytes:
     if url is not None:
         # The clip comes first, so that all its questions share a cached prefix.
         part = f"{media_of(clip.path, job.media)}_url"
-        content.insert(0, {"type": part, part: {"url": url}})
+        content.insert(0, {"type": part, part: {"url": url + fragment(clip)}})
     messages: list[dict[str, Any]] = [{"role": "user", "content": content}]
     if job.system_prompt is not None:
         messages.insert(0, {"role": "system", "content": job.system_prompt})
@@ -89,7 +92,7 @@ def _url(clip: Clip, send_path: bool) -> str | None:
     if clip.stored_in is not None:
         return None
     if (file := local_file(clip.path)) is None:
-        return clip.path
+        return clip.path if clip.start is None else clip.path.partition("#")[0]
     # A server cannot open a `file:` URL that is not UTF-8.
     return file.as_uri() if send_path and is_unicode(os.fspath(file)) else None
 
@@ -124,6 +127,19 @@ def error_message(status: int, reply: bytes) -> str:
         return str(json.loads(reply)["error"]["message"]) or f"HTTP {status}"
     except (ValueError, LookupError, TypeError):
         return f"The server answered HTTP {status}"
+
+
+def check_range(clip: Clip, reply: bytes) -> None:
+    """A server without time ranges would describe the whole file, and not say so."""
+    if clip.start is None:
+        return
+    videos = json.loads(reply).get("video_info")
+    times = [time for video in videos or () for time in video.get("timestamps") or ()]
+    first, last = clip.start - _ROUNDING, (clip.end or math.inf) + _ROUNDING
+    if videos is None or not all(first <= time <= last for time in times):
+        raise CaptionError(
+            f"The server ignored the time range {fragment(clip)}. It needs a newer vLLM"
+        )
 
 
 def read_reply(job: Job, reply: bytes) -> dict[str, Any]:

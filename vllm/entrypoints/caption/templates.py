@@ -10,7 +10,7 @@ from .job import Clip
 
 # Other braces, such as those of an example in JSON, are text.
 _FIELD = re.compile(r"\{\{(\w[\w .-]*)\}\}|\{(\w[\w .-]*)\}")
-_OF_THE_CLIP = ("id", "path")
+_OF_THE_CLIP = ("id", "path", "start", "end")
 
 
 def columns_in(template: str) -> list[str]:
@@ -24,6 +24,9 @@ def filled_in(template: str, clip: Clip) -> str:
         "id": clip.source_id or clip.id,
         "path": without_credentials(clip.path),
     }
+    for name, time in (("start", clip.start), ("end", clip.end)):
+        if time is not None:
+            values[name] = f"{time:.10g}"
 
     def text_for(field: re.Match[str]) -> str:
         if field[1]:

@@ -15,6 +15,8 @@ manifests:
     path     a file or URL; also called url, file, video and the like
     id       optional: the row's name in the output
     prompt   optional: replaces --prompt for this row
+    start    optional: where to begin in the file, as 62.5 or 1:02.5
+    end      optional: where to stop
 
 examples:
   vllm caption clips/ -o captions.jsonl --report captions.html
@@ -70,6 +72,8 @@ def _add_inputs(group: argparse._ArgumentGroup) -> None:
     )
     add("--path-column", metavar="NAME", help="The manifest's column of files or URLs.")
     add("--id-column", metavar="NAME", help="Its column of ids. Default: id.")
+    add("--start-column", metavar="NAME", help="Its start times. Default: start.")
+    add("--end-column", metavar="NAME", help="Its end times. Default: end.")
     add(
         "--keep-columns",
         type=types.names,

@@ -70,7 +70,9 @@ async def chat(request):
         return completion("Hello.", "stop")
     (video,) = videos
     (part,) = video.keys() - {"type"}
-    url = video[part]["url"]
+    url, _, times = video[part]["url"].partition("#t=")
+    if times and not (FOLDER / "old").exists():
+        request["start"] = float(times.partition(",")[0])
     data = await fetch(url)
     clip = data.decode().strip()
     asked[clip] += 1
@@ -89,6 +91,7 @@ async def chat(request):
         rank=request.headers.get("X-data-parallel-rank"),
         about=clip,
         part=part,
+        times=times,
     )
     try:
         return await answer(request, body, clip, text["text"])
@@ -143,7 +146,7 @@ async def answer(request, body, clip, prompt):
         content = json.dumps({"clip": clip})
         if len(content) > body["max_tokens"]:
             content, reason = content[: body["max_tokens"]], "length"
-    return completion(content, reason)
+    return completion(content, reason, request.get("start"))
 
 
 async def only_wait(request):
@@ -154,12 +157,13 @@ async def only_wait(request):
     return completion("A caption of five words. " * 25, "length")
 
 
-def completion(content, reason):
+def completion(content, reason, start=None):
+    times = [0, 1.5] if start is None else [start]
     return web.json_response(
         {
             "choices": [{"message": {"content": content}, "finish_reason": reason}],
             "usage": {"prompt_tokens": 7, "completion_tokens": 3},
-            "video_info": [{"decoder": "fake", "duration": 2, "timestamps": [0, 1.5]}],
+            "video_info": [{"decoder": "fake", "duration": 2, "timestamps": times}],
         }
     )
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..job import Clip, is_unicode
+from ..time_ranges import with_range
 from .locator import Locator
 from .tables import BadLine, Block, column_key
 
@@ -15,7 +16,7 @@ _PATH_COLUMNS = (
     *("path", "filepath", "videopath", "url", "videourl"),
     *("file", "filename", "video", "clip", "contenturl"),
 )
-_OTHER_COLUMNS = ("id", "prompt", "question")
+_OTHER_COLUMNS = ("id", "prompt", "question", "start", "end")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class ColumnChoices:
 
     path: str | None = None
     id: str | None = None
+    start: str | None = None
+    end: str | None = None
     keep: tuple[str, ...] = ()
     """The columns to copy into each clip. `*` stands for all."""
 
@@ -43,7 +46,7 @@ class ColumnChoices:
     @property
     def named(self) -> list[str]:
         """The columns that every manifest must have."""
-        names = (self.path, self.id, *self.keep, *self.quoted)
+        names = (self.path, self.id, self.start, self.end, *self.keep, *self.quoted)
         return [name for name in names if name and name != "*"]
 
     @property
@@ -80,6 +83,10 @@ def _text(number: int, cell: Any, column: str) -> str:
     return cell.strip()
 
 
+def _cells(block: Block, column: int | None) -> Sequence[Any]:
+    return [None] * len(block.numbers) if column is None else block.columns[column]
+
+
 def _texts(block: Block, column: int | None, name: str) -> list[str]:
     if column is None:
         return [""] * len(block.numbers)
@@ -107,6 +114,11 @@ class Layout:
         found = map(self._find, choices.path_keys)
         self._paths = [column for column in found if column is not None]
         self._id = self._find(choices.id or "id")
+        self._times = [
+            self._find(choices.start or "start"),
+            self._find(choices.end or "end"),
+        ]
+        self.has_ranges = self._times != [None, None]
         is_output = "promptsource" in self._keys
         is_replaced = is_output and choices.has_prompt
         is_replaced = is_replaced or choices.has_questions
@@ -159,17 +171,24 @@ class Layout:
         rows = zip(ids, paths, _texts(block, self._prompt, "prompt"))
         clips = [Clip(id_ or path, path, prompt or None) for id_, path, prompt in rows]
         if self._kept:
-            nothing = [None] * len(clips)
-            cells = [
-                nothing if c is None else block.columns[c] for c in self._kept.values()
-            ]
+            cells = [_cells(block, column) for column in self._kept.values()]
             for clip, values in zip(clips, zip(*cells)):
                 clip.columns = dict(zip(self._kept, values))
         if "" in paths:
             for number, clip in zip(block.numbers, clips):
                 if not clip.path:
                     self._blame(number, clip, "it has no path")
+        if self.has_ranges or "#t=" in "".join(paths):
+            times = [_cells(block, column) for column in self._times]
+            return list(map(self._ranged, block.numbers, clips, *times))
         return clips
+
+    def _ranged(self, number: int, clip: Clip, start: Any, end: Any) -> Clip:
+        try:
+            return clip if clip.fault else with_range(clip, start, end)
+        except ValueError as error:
+            self._blame(number, clip, str(error))
+            return clip
 
     def _blame(self, number: int, clip: Clip, fault: str) -> None:
         place = f"{self._place} {number}"

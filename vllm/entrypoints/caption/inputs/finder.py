@@ -15,6 +15,7 @@ import bracex
 
 from ..job import CaptionError, Clip, clip_path, is_url
 from ..media import SUFFIXES
+from ..time_ranges import with_range
 from .columns import ColumnChoices
 from .manifests import (
     MANIFEST_SUFFIXES,
@@ -37,7 +38,10 @@ _SYSTEM_FOLDERS = (
 
 def _clip(name: str) -> Clip:
     path = clip_path(name)
-    return Clip(path, path)
+    try:
+        return with_range(Clip(path, path)) if "#" in path else Clip(path, path)
+    except ValueError as error:
+        raise CaptionError(f"{name}: {error}") from None
 
 
 def _is_hidden(folder: str) -> bool:

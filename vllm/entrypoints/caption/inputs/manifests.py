@@ -44,6 +44,7 @@ class ManifestReader:
         self._choices = choices or ColumnChoices()
         self.ignored: dict[str, None] = {}
         """The columns that nothing has read, in order."""
+        self.has_ranges = False
 
     def read(self, manifest: str) -> Iterator[Clip]:
         return chain.from_iterable(self._read(manifest))
@@ -99,6 +100,7 @@ class ManifestReader:
         def layout_of(names: tuple[str, ...]) -> Layout:
             layout = Layout(names, self._choices, locator, place)
             self.ignored |= dict.fromkeys(layout.ignored)
+            self.has_ranges |= layout.has_ranges
             return layout
 
         first, has_paths, missing = None, False, set(self._choices.named)

@@ -7,11 +7,13 @@ import posixpath
 import re
 import tarfile
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
 from ..files import open_file
 from ..job import CaptionError, Clip, is_unicode
+from ..time_ranges import with_range
 from .columns import ColumnChoices
 from .tables import column_key
 
@@ -68,18 +70,24 @@ def read_shard(
                 n: named[n] for n in (*choices.keep, *choices.quoted) if n != "*"
             }
             columns = (cells if "*" in choices.keep else {}) | columns
-            id_ = named.get(choices.id or "")
+            id_, *times = (
+                named.get(n or "") for n in (choices.id, choices.start, choices.end)
+            )
             for member in filter(lambda member: is_wanted(member.name), sample):
                 held = tar.getmember(member.linkname) if member.islnk() else member
                 name = posixpath.normpath(member.name).lstrip("/")
                 inner = f"{path}/{name if is_unicode(name) else ascii(name)[1:-1]}"
-                yield Clip(
+                clip = Clip(
                     inner if id_ is None else str(id_),
                     inner,
                     fault=fault,
                     columns=columns or None,
                     stored_in=(path, held.offset_data, held.size),
                 )
+                try:
+                    yield with_range(clip, *times)
+                except ValueError as error:
+                    yield replace(clip, fault=f"Its time range is wrong: {error}")
     except (tarfile.TarError, KeyError) as error:
         raise CaptionError(f"{path} cannot be read as a plain tar: {error}") from None
     if missing:

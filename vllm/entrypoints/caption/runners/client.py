@@ -17,10 +17,12 @@ from urllib3.util import Retry
 from vllm import envs
 
 from ..job import CaptionError, Clip, Job, local_file
+from ..media import media_of
 from ..questions import by_clip
 from ..record import Record
 from ..requests import (
     ClipError,
+    check_range,
     check_upload,
     error_message,
     file_size,
@@ -137,6 +139,11 @@ class Client:
 
     async def _caption(self, clip: Clip, session: aiohttp.ClientSession) -> Record:
         try:
+            if (
+                clip.start is not None
+                and media_of(clip.path, self._job.media) == "image"
+            ):
+                raise ClipError("A photo has no time range")
             outcome = await self._persist(clip, await self._size(clip), session)
         except ClipError as error:
             await self._blame_the_job(clip, error)
@@ -229,6 +236,7 @@ class Client:
         status = reply.status
         if status == HTTPStatus.OK:
             outcome = read_reply(self._job.asking(clip.question), content)
+            check_range(clip, content)
             self._endpoint.note_success()
             return outcome
         message = error_message(status, content)

@@ -1,0 +1,87 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""A stretch of a recording: its times, its id and its URL."""
+
+import datetime
+import math
+import re
+from dataclasses import replace
+from decimal import Decimal
+
+from .job import Clip, is_url
+
+# 1,500 may be a second and a half, or 25 minutes.
+_TIME = re.compile(
+    r"(?a)(?!\d+,\d{3}$)(?:(?:(\d+):(?=[0-5]?\d:))?(\d+):(?=[0-5]\d\b))?"
+    r"(\d+(?:[.,]\d*)?|\.\d+) ?s?"
+)
+_FRAGMENT = re.compile(r"#t=(?:npt:)?([\d:.]*),?([\d:.]*)$")
+
+
+def seconds_in(cell: object) -> float | None:
+    """Seconds or a clock's form, or None for an empty cell. Raises `ValueError`."""
+    if isinstance(cell, str) and cell.replace(".", "", 1).isdecimal():
+        cell = float(cell)
+    if isinstance(cell, float) and 0 <= cell < math.inf:
+        return round(cell, 3)
+    if isinstance(cell, datetime.time):
+        cell = cell.isoformat()
+    elif isinstance(cell, datetime.timedelta):
+        cell = cell.total_seconds()
+    if cell is None or cell != cell or (isinstance(cell, str) and not cell.strip()):
+        return None
+    if isinstance(cell, str) and (found := _TIME.fullmatch(cell.strip())):
+        hours, minutes, seconds = (
+            float(n.replace(",", ".")) for n in found.groups("0")
+        )
+        return round(3600 * hours + 60 * minutes + seconds, 3)
+    if isinstance(cell, float | int | Decimal) and 0 <= float(cell) < math.inf:
+        return round(float(cell), 3)
+    raise ValueError(f"{cell!r} is not a time. Write 62.5, 1:02.5 or 0:01:02.5")
+
+
+def _text(time: float) -> str:
+    return f"{time:.3f}".rstrip("0").rstrip(".")
+
+
+def fragment(clip: Clip) -> str:
+    """`#t=START,END`, as in W3C Media Fragments, or nothing for a whole file."""
+    if clip.start is None:
+        return ""
+    end = "" if clip.end is None else f",{_text(clip.end)}"
+    return f"#t={_text(clip.start)}{end}"
+
+
+def _narrow(clip: Clip, start: float, end: float | None) -> None:
+    if end is not None and end <= start:
+        raise ValueError(f"it ends at {end:g} s, but starts at {start:g} s")
+    if not clip.source_id:
+        clip.source_id = _FRAGMENT.sub("", clip.id) if "#" in clip.id else clip.id
+    clip.start, clip.end = start, end
+
+
+def narrowed(clip: Clip, start: float, end: float | None) -> Clip:
+    """The clip, under its own id, for this stretch alone. Raises `ValueError`."""
+    _narrow(clip := replace(clip), start, end)
+    return clip
+
+
+def piece_id(clip: Clip) -> str:
+    return f"{clip.source_id}{fragment(clip)}"
+
+
+def with_range(clip: Clip, start: object = None, end: object = None) -> Clip:
+    """Give a new clip the stretch that its row's cells name, or else its URL.
+
+    Raises `ValueError`, and then leaves the clip as it was.
+    """
+    first, last, path = seconds_in(start), seconds_in(end), clip.path
+    if "#" in path and is_url(path) and (found := _FRAGMENT.search(path)):
+        if (first, last) != (None, None):
+            raise ValueError("both its URL and its cells give a time range")
+        (first, last), path = map(seconds_in, found.groups()), path[: found.start()]
+    if first is not None or last is not None:
+        _narrow(clip, first or 0.0, last)
+        clip.id = piece_id(clip) if clip.id == clip.path else clip.id
+    clip.path = path
+    return clip
