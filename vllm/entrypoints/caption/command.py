@@ -5,27 +5,19 @@
 import argparse
 import os
 import signal
-from collections.abc import Iterable
 from contextlib import ExitStack, closing
-from itertools import chain
-from pathlib import Path
 
 from vllm.entrypoints.launchers.utils.signals import exit_on_signals
 
 from .alarm import Alarm
-from .inputs import ClipFinder
-from .inputs.columns import ColumnChoices
-from .job import CaptionError, Clip, Job
+from .job import CaptionError, Job
 from .ledger import Ledger
-from .media import default_prompt
 from .outputs.jsonl import Output
-from .progress import Progress, progress_bar, say, summarise, tell_inputs
-from .questions import columns_asked_for, with_prompts, with_questions
+from .plan import beside_output, job_of, list_inputs, list_work
+from .progress import Progress, say, summarise
 from .record import Record
 from .runners import LocalRunner, Runner, ServerRunner
 from .runners.client import Limits
-
-_SHAPING_OPTIONS = ("media_io_kwargs", "mm_processor_kwargs")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -40,11 +32,12 @@ def run(args: argparse.Namespace) -> int:
 
 def _run(args: argparse.Namespace, stack: ExitStack) -> int:
     _check(args)
-    job = _job(args)
-    ledger = _list_clips(args, job, stack)
+    job = job_of(args)
+    ledger = list_inputs(args, job, stack)
     output = stack.enter_context(closing(Output(args.output)))
     runner = _runner(args)
-    job = _job(args, runner.model)
+    job = job_of(args, runner.model)
+    ledger = list_work(args, job, ledger, stack)
     ledger.resume(job, output, args.retry_failed, args.retry_truncated)
     try:
         _caption(args, runner, job, ledger, output)
@@ -61,55 +54,6 @@ def _run(args: argparse.Namespace, stack: ExitStack) -> int:
     return 2 if pending else 1 if failed else 0
 
 
-def _job(args: argparse.Namespace, model: str = "") -> Job:
-    job = Job(
-        model,
-        args.prompt
-        or args.prompt_file
-        or args.prompt_template
-        or default_prompt(args.media),
-        args.max_tokens,
-        args.json_schema,
-        args.extra_body,
-        media=args.media,
-        system_prompt=args.system_prompt,
-        temperature=args.temperature or 0,
-        fps=args.fps,
-        num_frames=args.num_frames,
-        engine={k: v for k, v in args.serve_options.items() if k in _SHAPING_OPTIONS},
-        is_template=args.prompt_template is not None,
-    )
-    return with_questions(job, args.questions or {})
-
-
-def _list_clips(args: argparse.Namespace, job: Job, stack: ExitStack) -> Ledger:
-    choices = ColumnChoices(
-        media=args.media,
-        has_prompt=bool(args.prompt or args.prompt_file),
-        has_questions=job.is_template or bool(job.questions),
-        path=args.path_column,
-        id=args.id_column,
-        start=args.start_column,
-        end=args.end_column,
-        keep=tuple(args.keep_columns),
-        quoted=tuple(columns_asked_for(job)),
-        ignore=tuple(args.ignore_columns),
-    )
-    finder = ClipFinder(args.output, choices)
-    found = chain.from_iterable(map(finder.find, args.words))
-
-    def listed(label: str, clips: Iterable[Clip]) -> Ledger:
-        with progress_bar(label, " clips", items=clips) as counted:
-            return stack.enter_context(closing(Ledger(counted)))
-
-    ledger = listed("Reading the inputs", found)
-    tell_inputs(finder, ledger.merged)
-    if choices.has_questions:
-        asked = with_prompts(ledger.clips(), job, choices.keep)
-        ledger = listed("Writing the prompts", asked)
-    return ledger
-
-
 def _caption(
     args: argparse.Namespace, runner: Runner, job: Job, ledger: Ledger, output: Output
 ) -> None:
@@ -122,7 +66,9 @@ def _caption(
     what = "Questions to ask" if job.questions else "Clips to caption"
     say(f"{what}: {pending}, with {job.model}")
     if isinstance(runner, LocalRunner):
-        say(f"Starting the engine. Its log is {_log(args)}")
+        say(f"Starting the engine. Its log is {beside_output(args, '.log')}")
+    if args.server and not args.send_paths and job.split:
+        say("Without --send-paths, each piece of a local file uploads the whole file")
     with closing(Progress(ledger)) as progress:
 
         def write(record: Record) -> None:
@@ -151,10 +97,6 @@ def _check(args: argparse.Namespace) -> None:
         raise CaptionError("--send-paths and --api-key need --server")
 
 
-def _log(args: argparse.Namespace) -> Path:
-    return args.output.with_name(f"{args.output.name}.log")
-
-
 def _runner(args: argparse.Namespace) -> Runner:
     limits = Limits(
         args.max_inflight, args.max_inflight_mb << 20, len(args.questions or ()) > 1
@@ -166,7 +108,7 @@ def _runner(args: argparse.Namespace) -> Runner:
     given = args.serve_options | ({"model": args.model} if args.model else {})
     given.pop("api_key", None)
     if not args.ray:
-        return LocalRunner(given, limits, _log(args))
+        return LocalRunner(given, limits, beside_output(args, ".log"))
     try:
         from .runners.ray_runner import RayRunner
     except ImportError as error:

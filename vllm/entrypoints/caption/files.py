@@ -50,3 +50,17 @@ def open_clip(clip: Clip) -> Iterator[BinaryIO]:
     shard, offset, size = clip.stored_in
     with open_file(shard) as file:
         yield io.BufferedReader(_Part(file, offset, size))
+
+
+def open_container(file: BinaryIO) -> Any:
+    """For PyAV. A playlist names other files, and none of those is opened."""
+    import av
+
+    try:
+        return av.open(file, "r", container_options={"protocol_whitelist": "none"})
+    except av.FFmpegError as error:
+        raise ValueError(f"it is not a media file ({error.strerror})") from None
+
+
+def why_unreadable(error: Exception) -> str:
+    return str(getattr(error, "strerror", None) or error)

@@ -64,6 +64,9 @@ class Job:
     engine: dict[str, Any] = field(default_factory=dict)
     """The options of the command's own engine that bear on what the model sees."""
 
+    split: str | None = None
+    """How recordings are split, in words."""
+
     is_template: bool = False
     """Whether `prompt` has fields, which each clip's own prompt has filled in."""
 

@@ -52,6 +52,8 @@ def _other_job(job: Job, record: Record | Brief) -> str | None:
         return f"the model {record.model}, not {job.model}"
     if (media := record.media or "video") not in job.media:
         return f"--media {media}"
+    if record.split != job.split:
+        return f"{record.split or 'whole clips'}, not {job.split or 'whole clips'}"
     if not job.asks(record.question):
         return None
     job = job.asking(record.question)
@@ -84,7 +86,9 @@ def _conflict(job: Job, record: Record, clip: Clip | None) -> str | None:
 class Ledger:
     """It holds about 40 bytes for each clip in memory, and the rest on disk."""
 
-    def __init__(self, clips: Iterable[Clip]) -> None:
+    def __init__(self, clips: Iterable[Clip], inputs: "Ledger | None" = None) -> None:
+        """`inputs` lists the clips from which these were derived, if they were."""
+        self._inputs = inputs
         self._clips, self._marks = ClipList(), array("q")
         self._causes, self._examples = Counter[str](), dict[str, str]()
         self._shared: set[str] = set()
@@ -141,6 +145,10 @@ class Ledger:
         found = self._clips.find(id_)
         return found[1] if found else None
 
+    def _input_of(self, record: Record) -> Clip | None:
+        ids = filter(None, (record.id, record.source_id))
+        return next(filter(None, map((self._inputs or self)._get, ids)), None)
+
     def as_current(self, record: Record) -> Record:
         """A stored record as it would be written now. Release 4 wrote credentials."""
         id_ = without_credentials(record.id)
@@ -155,7 +163,7 @@ class Ledger:
 
     def locate(self, record: Record) -> str:
         """Where the record's clip can be read now."""
-        return (self._get(record.id) or record).path
+        return (self._get(record.id) or self._input_of(record) or record).path
 
     def resume(
         self,
@@ -178,7 +186,9 @@ class Ledger:
                     f"{output.path} holds results of {conflict}. Use another output"
                 )
             if clip is None:
-                return False
+                # An input's failure is outdated once it has other pieces.
+                is_failure = record.error is not None and self._inputs is not None
+                return is_failure and self._input_of(record) is not None
             if record.error is not None:
                 is_wanted = retry_failed or conflict is not None
             elif not record.caption:

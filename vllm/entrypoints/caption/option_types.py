@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from .media import SUFFIXES
+from .time_ranges import seconds_in
 
 # The output would no longer say what was asked, or the reply could not be read.
 _OWN_FIELDS = ("messages", "model", "n", "stream", "response_format")
+_LEAST_SECONDS = 0.01
 
 
 def text_of(name: str) -> str:
@@ -95,6 +97,16 @@ def positive(text: str) -> float:
     if not (number := not_negative(text)):
         raise argparse.ArgumentTypeError("it must be more than 0")
     return number
+
+
+def seconds(text: str) -> float:
+    try:
+        length = seconds_in(text) or 0
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    if length < _LEAST_SECONDS:
+        raise argparse.ArgumentTypeError(f"it must be at least {_LEAST_SECONDS} s")
+    return length
 
 
 def not_negative(text: str) -> float:

@@ -38,7 +38,7 @@ def progress_bar(
         unit_scale=total is None or total >= 1000,
         delay=1,
         dynamic_ncols=True,
-        mininterval=0.5 if sys.stderr.isatty() else 1,
+        mininterval=0.5 if sys.stderr.isatty() else 2,
     )
 
 

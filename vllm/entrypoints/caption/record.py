@@ -64,6 +64,7 @@ class Record:
     source_id: str | None = None
     start: float | None = None
     end: float | None = None
+    split: str | None = None
     columns: dict[str, Any] | None = None
 
     @classmethod
@@ -87,6 +88,7 @@ class Record:
             source_id=clip.source_id,
             start=clip.start,
             end=clip.end,
+            split=job.split,
             columns=clip.columns,
             **outcome,
         )
@@ -140,6 +142,7 @@ class Brief(msgspec.Struct, gc=False):
     media: str | None = None
     start: float | None = None
     end: float | None = None
+    split: str | None = None
 
     @staticmethod
     def of_lines(block: bytes) -> "list[Brief] | None":
@@ -158,5 +161,7 @@ class Brief(msgspec.Struct, gc=False):
         return list(dict(zip(jobs, lines)).values())
 
 
-_JOB_FIELDS = attrgetter("model", "schema_sha256", "system_prompt", "question", "media")
+_JOB_FIELDS = attrgetter(
+    "model", "schema_sha256", "system_prompt", "question", "media", "split"
+)
 _read_briefs = msgspec.json.Decoder(Brief).decode_lines

@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 import argparse
 import sys
+from functools import partial
 from pathlib import Path
 
 from vllm.entrypoints.caption import option_types as types
@@ -24,6 +25,8 @@ examples:
   vllm caption webvid.parquet -o out.jsonl --id-column videoid --keep-columns name
   vllm caption clips.csv -o out.jsonl --prompt-template 'Does it show {title}?'
   vllm caption clips/ -o answers.jsonl --questions questions.yaml --num-frames 16
+  vllm caption talks/ -o out.jsonl --window 30 --stride 15
+  vllm caption films/ -o out.jsonl --split shots --min-seconds 2 --max-seconds 20
   vllm caption photos/ -o captions.jsonl --media image
   vllm caption 'shard-{000..099}.tar' -o out.jsonl --id-column __key__
   vllm caption 'clips/**/*.mp4' -o captions.jsonl --server http://node:8000
@@ -49,6 +52,7 @@ class CaptionSubcommand(ServingSubcommand):
 
     def add_cli_args(self, parser: argparse.ArgumentParser) -> None:
         _add_inputs(parser.add_argument_group("what to read"))
+        _add_pieces(parser.add_argument_group("how to split long recordings"))
         _add_questions(parser.add_argument_group("what to ask"))
         _add_outputs(parser.add_argument_group("what to write"))
         _add_runners(parser.add_argument_group("where to run"))
@@ -90,6 +94,18 @@ def _add_inputs(group: argparse._ArgumentGroup) -> None:
         metavar="A,B",
         help="These do not mean what is said below, despite their names.",
     )
+
+
+def _add_pieces(group: argparse._ArgumentGroup) -> None:
+    how = group.add_mutually_exclusive_group().add_argument
+    how(
+        "--window", type=types.seconds, metavar="SECONDS", help="Into pieces this long."
+    )
+    how("--split", choices=["shots"], help="At the cuts.")
+    add = partial(group.add_argument, type=types.seconds, metavar="SECONDS")
+    add("--stride", help="From one window's start to the next. Default: its length.")
+    add("--min-seconds", help="A shorter piece joins its neighbour. Default: 1.")
+    add("--max-seconds", help="A longer shot is split evenly. Default: 60.")
 
 
 def _add_questions(group: argparse._ArgumentGroup) -> None:

@@ -74,7 +74,7 @@ async def chat(request):
     if times and not (FOLDER / "old").exists():
         request["start"] = float(times.partition(",")[0])
     data = await fetch(url)
-    clip = data.decode().strip()
+    clip = "recording" if b"\0" in data else data.decode().strip()
     asked[clip] += 1
     in_flight.append(len(data))
     note(

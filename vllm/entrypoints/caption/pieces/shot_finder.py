@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Find shots in processes of their own, one for each GPU.
+
+They give the GPU back whole before the engine starts, and a recording that crashes
+a decoder fails alone.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import BinaryIO
+
+from ..files import open_clip, why_unreadable
+from ..job import Clip
+
+# Importing vLLM may print, so the answers get a descriptor of their own before that.
+_START = f"""
+import os
+answers = open(os.dup(1), "wb")
+os.dup2(2, 1)
+from {__name__} import serve
+serve(answers)
+"""
+
+
+class _Worker:
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = os.environ | dict(env)
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def ask(self, clip: Clip) -> object:
+        if self._process is None or self._process.poll() is not None:
+            command, pipe = [sys.executable, "-P", "-c", _START], subprocess.PIPE
+            self._process = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, env=self._env, process_group=0
+            )
+        assert self._process.stdin and self._process.stdout
+        try:
+            pickle.dump(clip, self._process.stdin)
+            self._process.stdin.flush()
+            return pickle.load(self._process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            self.stop()
+            return "the process that decoded it stopped"
+
+    def stop(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.wait()
+
+
+class ShotFinder:
+    """Call `find` from up to `size` threads."""
+
+    def __init__(self, gpus: tuple[str, ...], env: Mapping[str, str]) -> None:
+        own = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus] or [{}]
+        self._workers = [_Worker({**env, **each}) for each in own]
+        self.size = len(self._workers)
+        self._idle = SimpleQueue[_Worker]()
+        for worker in self._workers:
+            self._idle.put(worker)
+
+    def find(self, clip: Clip) -> tuple[float, list[float]]:
+        """The duration and the cuts. Raises `ValueError`, saying what is wrong."""
+        worker = self._idle.get()
+        try:
+            answer = worker.ask(clip)
+        finally:
+            self._idle.put(worker)
+        if not isinstance(answer, tuple):
+            raise ValueError(answer)
+        return answer
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.stop()
+
+
+def serve(answers: BinaryIO) -> None:
+    from vllm.multimodal.shots import find_shots
+
+    answer: object
+    with suppress(EOFError, BrokenPipeError):
+        while clip := pickle.load(sys.stdin.buffer):
+            try:
+                with open_clip(clip) as file:
+                    shots = find_shots(file.read())
+                answer = shots.timeline.source.duration, shots.times
+            except (OSError, ValueError) as error:
+                answer = why_unreadable(error)
+            pickle.dump(answer, answers)
+            answers.flush()

@@ -1,0 +1,116 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""From the command's options to the job, and to the list of what is to be asked."""
+
+import argparse
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
+from itertools import chain
+from pathlib import Path
+
+from .inputs import ClipFinder
+from .inputs.columns import ColumnChoices
+from .job import CaptionError, Clip, Job
+from .ledger import Ledger
+from .media import default_prompt
+from .pieces.splitting import Shots, Splitting, Windows
+from .pieces.survey import in_pieces
+from .progress import progress_bar, tell_inputs
+from .questions import columns_asked_for, with_prompts, with_questions
+
+_SHAPING_OPTIONS = ("media_io_kwargs", "mm_processor_kwargs")
+_SHORTEST_SECONDS, _LONGEST_SECONDS = 1.0, 60.0
+
+
+def splitting_of(args: argparse.Namespace) -> Splitting | None:
+    if args.stride and not args.window:
+        raise CaptionError("--stride needs --window")
+    if args.max_seconds and not args.split:
+        raise CaptionError("--max-seconds needs --split shots")
+    if args.window:
+        shortest = args.min_seconds or min(_SHORTEST_SECONDS, args.window / 2)
+        if shortest > args.window:
+            raise CaptionError("--min-seconds cannot be more than --window")
+        return Windows(args.window, args.stride or args.window, shortest)
+    if args.split:
+        if "audio" in args.media:
+            raise CaptionError("Audio has no shots. Use --window")
+        longest = args.max_seconds or max(_LONGEST_SECONDS, 2 * (args.min_seconds or 0))
+        shortest = args.min_seconds or min(_SHORTEST_SECONDS, longest / 2)
+        if longest < 2 * shortest:
+            raise CaptionError("--max-seconds must be at least twice --min-seconds")
+        return Shots(shortest, longest)
+    if args.min_seconds:
+        raise CaptionError("--min-seconds needs --window or --split shots")
+    return None
+
+
+def job_of(args: argparse.Namespace, model: str = "") -> Job:
+    splitting = splitting_of(args)
+    job = Job(
+        model,
+        args.prompt
+        or args.prompt_file
+        or args.prompt_template
+        or default_prompt(args.media),
+        args.max_tokens,
+        args.json_schema,
+        args.extra_body,
+        media=args.media,
+        system_prompt=args.system_prompt,
+        temperature=args.temperature or 0,
+        fps=args.fps,
+        num_frames=args.num_frames,
+        engine={k: v for k, v in args.serve_options.items() if k in _SHAPING_OPTIONS},
+        split=None if splitting is None else str(splitting),
+        is_template=args.prompt_template is not None,
+    )
+    return with_questions(job, args.questions or {})
+
+
+def beside_output(args: argparse.Namespace, suffix: str) -> Path:
+    return args.output.with_name(args.output.name + suffix)
+
+
+def _listed(
+    label: str, clips: Iterable[Clip], stack: ExitStack, inputs: Ledger | None = None
+) -> Ledger:
+    with progress_bar(label, " clips", items=clips) as counted:
+        return stack.enter_context(closing(Ledger(counted, inputs)))
+
+
+def list_inputs(args: argparse.Namespace, job: Job, stack: ExitStack) -> Ledger:
+    choices = ColumnChoices(
+        media=args.media,
+        has_prompt=bool(args.prompt or args.prompt_file),
+        has_questions=job.is_template or bool(job.questions),
+        path=args.path_column,
+        id=args.id_column,
+        start=args.start_column,
+        end=args.end_column,
+        keep=tuple(args.keep_columns),
+        quoted=tuple(columns_asked_for(job)),
+        ignore=tuple(args.ignore_columns),
+    )
+    finder = ClipFinder(args.output, choices)
+    found = chain.from_iterable(map(finder.find, args.words))
+    inputs = _listed("Reading the inputs", found, stack)
+    tell_inputs(finder, inputs.merged)
+    return inputs
+
+
+def list_work(
+    args: argparse.Namespace, job: Job, inputs: Ledger, stack: ExitStack
+) -> Ledger:
+    """A clip for each line that the output is to have."""
+    work = inputs
+    if splitting := splitting_of(args):
+        notes, total = beside_output(args, ".pieces"), inputs.counts()[2]
+        with progress_bar("Splitting", " recordings", total) as bar:
+            pieces = in_pieces(work.clips(), splitting, job.media, notes, bar.update)
+            work = Ledger(stack.enter_context(closing(pieces)), inputs)
+            stack.callback(work.close)
+    if job.is_template or job.questions:
+        asked = with_prompts(work.clips(), job, args.keep_columns)
+        work = _listed("Writing the prompts", asked, stack, inputs)
+    return work
