@@ -34,6 +34,13 @@ def _run(args: argparse.Namespace, stack: ExitStack) -> int:
     _check(args)
     job = job_of(args)
     ledger = list_inputs(args, job, stack)
+    if args.dry_run:
+        from .dry_run import describe
+
+        job = job_of(args, args.model or "(the default)")
+        work = list_work(args, job, ledger, stack)
+        print(describe(job, ledger, work, args.send_paths or not args.server))
+        return 0
     output = stack.enter_context(closing(Output(args.output)))
     runner = _runner(args)
     job = job_of(args, runner.model)

@@ -128,6 +128,13 @@ def media_kinds(text: str) -> tuple[str, ...]:
     return tuple(kind for kind in SUFFIXES if kind in kinds)
 
 
+def shard(text: str) -> tuple[int, int]:
+    number, _, count = text.partition("/")
+    if not (number.isdecimal() and count.isdecimal() and int(number) < int(count)):
+        raise argparse.ArgumentTypeError("it is I/N, with I from 0 to N-1, as in 0/8")
+    return int(number), int(count)
+
+
 def html_file(text: str) -> Path:
     if not text.lower().endswith((".html", ".htm")):
         raise argparse.ArgumentTypeError(f"{text} does not end in .html")

@@ -17,6 +17,7 @@ from .pieces.splitting import Shots, Splitting, Windows
 from .pieces.survey import in_pieces
 from .progress import progress_bar, tell_inputs
 from .questions import columns_asked_for, with_prompts, with_questions
+from .selection import a_few, in_shard
 
 _SHAPING_OPTIONS = ("media_io_kwargs", "mm_processor_kwargs")
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 1.0, 60.0
@@ -94,8 +95,12 @@ def list_inputs(args: argparse.Namespace, job: Job, stack: ExitStack) -> Ledger:
     )
     finder = ClipFinder(args.output, choices)
     found = chain.from_iterable(map(finder.find, args.words))
-    inputs = _listed("Reading the inputs", found, stack)
+    clips = in_shard(found, *args.shard) if args.shard else found
+    inputs = _listed("Reading the inputs", clips, stack)
     tell_inputs(finder, inputs.merged)
+    if args.sample:
+        few = a_few(inputs.clips(), args.sample, args.sample_seed)
+        return _listed("Sampling", few, stack)
     return inputs
 
 
@@ -110,6 +115,9 @@ def list_work(
             pieces = in_pieces(work.clips(), splitting, job.media, notes, bar.update)
             work = Ledger(stack.enter_context(closing(pieces)), inputs)
             stack.callback(work.close)
+        if args.sample:
+            few = a_few(work.clips(), args.sample, args.sample_seed)
+            work = _listed("Sampling", few, stack, inputs)
     if job.is_template or job.questions:
         asked = with_prompts(work.clips(), job, args.keep_columns)
         work = _listed("Writing the prompts", asked, stack, inputs)

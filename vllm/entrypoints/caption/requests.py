@@ -97,12 +97,22 @@ def _url(clip: Clip, send_path: bool) -> str | None:
     return file.as_uri() if send_path and is_unicode(os.fspath(file)) else None
 
 
+def _upload_start(job: Job, clip: Clip) -> str:
+    return f"data:{UPLOAD_TYPES[media_of(clip.path, job.media)]};base64,"
+
+
+def shown_request(job: Job, clip: Clip, send_path: bool) -> Any:
+    """The request, with three dots for an upload's bytes."""
+    url = _url(clip, send_path) or f"{_upload_start(job, clip)}..."
+    return json.loads(_body(job, clip, job.model, url))
+
+
 def request_body(
     job: Job, clip: Clip, served_name: str, send_path: bool
 ) -> bytes | AsyncIterator[bytes]:
     if url := _url(clip, send_path):
         return _body(job, clip, served_name, url)
-    start = f"data:{UPLOAD_TYPES[media_of(clip.path, job.media)]};base64,"
+    start = _upload_start(job, clip)
     # No text in JSON has a bare quote, so a prompt cannot hold this.
     marker = f'"url": "{start}'.encode()
     head, _, tail = _body(job, clip, served_name, start).partition(marker)

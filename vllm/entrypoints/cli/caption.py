@@ -27,6 +27,8 @@ examples:
   vllm caption clips/ -o answers.jsonl --questions questions.yaml --num-frames 16
   vllm caption talks/ -o out.jsonl --window 30 --stride 15
   vllm caption films/ -o out.jsonl --split shots --min-seconds 2 --max-seconds 20
+  vllm caption clips.csv -o out.jsonl --dry-run
+  vllm caption clips.csv -o out-3.jsonl --shard 3/8
   vllm caption photos/ -o captions.jsonl --media image
   vllm caption 'shard-{000..099}.tar' -o out.jsonl --id-column __key__
   vllm caption 'clips/**/*.mp4' -o captions.jsonl --server http://node:8000
@@ -93,6 +95,14 @@ def _add_inputs(group: argparse._ArgumentGroup) -> None:
         default=[],
         metavar="A,B",
         help="These do not mean what is said below, despite their names.",
+    )
+    add("--shard", type=types.shard, metavar="I/N", help="Take part I of N, from 0.")
+    add("--sample", type=positive_int, metavar="N", help="Try only N random clips.")
+    add("--sample-seed", type=int, default=0, metavar="N", help="For other ones.")
+    add(
+        "--dry-run",
+        action="store_true",
+        help="Print the job's size and its first request, and start no engine.",
     )
 
 
