@@ -5,6 +5,7 @@
 import argparse
 import os
 import signal
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 
 from vllm.entrypoints.launchers.utils.signals import exit_on_signals
@@ -12,7 +13,7 @@ from vllm.entrypoints.launchers.utils.signals import exit_on_signals
 from .alarm import Alarm
 from .job import CaptionError, Job
 from .ledger import Ledger
-from .outputs.jsonl import Output
+from .outputs.jsonl import Output, OutputReader
 from .plan import beside_output, job_of, list_inputs, list_work
 from .progress import Progress, say, summarise
 from .record import Record
@@ -32,6 +33,14 @@ def run(args: argparse.Namespace) -> int:
 
 def _run(args: argparse.Namespace, stack: ExitStack) -> int:
     _check(args)
+    if not args.words:
+        try:
+            file = stack.enter_context(args.output.open("rb"))
+        except OSError as error:
+            raise CaptionError(f"{args.output}: {error.strerror}") from None
+        ledger = stack.enter_context(closing(Ledger(())))
+        _present(args, OutputReader(args.output, file), ledger)
+        return 0
     job = job_of(args)
     ledger = list_inputs(args, job, stack)
     if args.dry_run:
@@ -51,14 +60,25 @@ def _run(args: argparse.Namespace, stack: ExitStack) -> int:
     finally:
         summarise(ledger, output.path)
 
+    _present(args, output, ledger)
+    _, failed, pending = ledger.counts()
+    return 2 if pending else 1 if failed else 0
+
+
+def _present(args: argparse.Namespace, output: OutputReader, ledger: Ledger) -> None:
+    def records() -> Iterator[Record]:
+        return map(ledger.as_current, output.records())
+
+    for target in args.export:
+        from .outputs.export import export
+
+        say(f"Exported: {export(target, records)}")
     if args.report:
         from .outputs.report import write_report
 
-        records, title = map(ledger.as_current, output.records()), output.path.name
-        write_report(args.report, title, records, args.report_clips, ledger.locate)
+        title = args.output.name
+        write_report(args.report, title, records(), args.report_clips, ledger.locate)
         say(f"Report: {args.report}")
-    _, failed, pending = ledger.counts()
-    return 2 if pending else 1 if failed else 0
 
 
 def _caption(
@@ -89,10 +109,14 @@ def _caption(
 
 
 def _check(args: argparse.Namespace) -> None:
-    if not args.words:
+    if not args.words and (args.dry_run or not (args.report or args.export)):
         raise CaptionError("Name a video, a folder, a glob, a URL or a manifest")
-    if args.report and args.report.resolve() == args.output.resolve():
-        raise CaptionError("--report would overwrite the output")
+    for target in filter(None, (args.report, *args.export)):
+        if os.path.realpath(target) == os.path.realpath(args.output):
+            raise CaptionError(f"{target} would overwrite the output")
+        for given in filter(os.path.isfile, args.words if target.exists() else ()):
+            if target.samefile(given):
+                raise CaptionError(f"{target} would overwrite an input")
     if args.temperature is not None and "temperature" in args.extra_body:
         raise CaptionError("--temperature and --extra-body both set the temperature")
     if "audio" in args.media and not (args.model or args.server):

@@ -3,11 +3,13 @@
 """Read a clip's bytes in this process, wherever they lie."""
 
 import io
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, BinaryIO
 
-from .job import Clip, local_file
+from .job import CaptionError, Clip, local_file
 
 
 def open_file(path: str) -> BinaryIO:
@@ -64,3 +66,19 @@ def open_container(file: BinaryIO) -> Any:
 
 def why_unreadable(error: Exception) -> str:
     return str(getattr(error, "strerror", None) or error)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """The file appears whole or not at all."""
+    partial = path.with_name(f".{path.name[:50]}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                yield file
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise CaptionError(f"Cannot write {path}: {why_unreadable(error)}") from None

@@ -135,6 +135,12 @@ def shard(text: str) -> tuple[int, int]:
     return int(number), int(count)
 
 
+def export_file(text: str) -> Path:
+    if not text.lower().endswith((".parquet", ".csv", ".vtt")):
+        raise argparse.ArgumentTypeError(f"{text} must end in .parquet, .csv or .vtt")
+    return Path(text)
+
+
 def html_file(text: str) -> Path:
     if not text.lower().endswith((".html", ".htm")):
         raise argparse.ArgumentTypeError(f"{text} does not end in .html")

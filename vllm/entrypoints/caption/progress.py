@@ -95,7 +95,7 @@ class Progress:
             self._bar.close()
 
 
-def summarise(ledger: "Ledger", output: Path) -> None:
+def summarise(ledger: "Ledger", output: Path | str) -> None:
     captioned, failed, pending = ledger.counts()
     left = f", {pending} to go" if pending else ""
     cut = f" ({count} cut short)" if (count := ledger.cut_short()) else ""

@@ -29,6 +29,7 @@ examples:
   vllm caption films/ -o out.jsonl --split shots --min-seconds 2 --max-seconds 20
   vllm caption clips.csv -o out.jsonl --dry-run
   vllm caption clips.csv -o out-3.jsonl --shard 3/8
+  vllm caption -o out.jsonl --export out.parquet --report out.html
   vllm caption photos/ -o captions.jsonl --media image
   vllm caption 'shard-{000..099}.tar' -o out.jsonl --id-column __key__
   vllm caption 'clips/**/*.mp4' -o captions.jsonl --server http://node:8000
@@ -48,7 +49,7 @@ class CaptionSubcommand(ServingSubcommand):
         "Caption videos, photos or audio: files, folders, globs, URLs or manifests.\n"
         "Run the same command again to resume."
     )
-    usage = "vllm caption INPUT... -o OUT.jsonl [options]"
+    usage = "vllm caption [INPUT...] -o OUT.jsonl [options]"
     epilog = _EPILOG
     takes_short_forms = False
 
@@ -197,6 +198,14 @@ def _add_outputs(group: argparse._ArgumentGroup) -> None:
         "--retry-truncated",
         action="store_true",
         help="Redo the captions that --max-tokens cut short.",
+    )
+    add(
+        "--export",
+        type=types.export_file,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="Also write the output as .parquet, .csv or .vtt.",
     )
     add(
         "--report",

@@ -22,42 +22,11 @@ Sift = Callable[[bytes], list[int] | None]
 _BLOCK_BYTES = 1 << 18
 
 
-class Output:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._real = Path(os.path.realpath(path))
-        if path.exists() and not path.is_file():
-            raise CaptionError(f"The output, {path}, must be a regular file")
-        with self._explaining():
-            self._real.parent.mkdir(parents=True, exist_ok=True)
-            self._file = self._lock(self._real)
+class OutputReader:
+    """It takes no lock, so it can read what a run is still writing."""
 
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except BlockingIOError:
-            raise CaptionError(f"Another run is writing to {self.path}") from None
-        except OSError as error:
-            raise CaptionError(f"Cannot write {self.path}: {error.strerror}") from None
-
-    @staticmethod
-    def _lock(path: Path) -> BinaryIO:
-        while True:
-            file = path.open("a+b", buffering=0)
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                # The last holder may have replaced the file since it was opened.
-                if os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                    return file
-            except OSError:
-                file.close()
-                raise
-            file.close()
-
-    def close(self) -> None:
-        with self._explaining(), self._file:
-            os.fsync(self._file.fileno())
+    def __init__(self, path: Path | str, file: BinaryIO) -> None:
+        self.path, self._file = path, file
 
     def _blocks(self) -> Iterator[bytes]:
         """The file, in whole lines."""
@@ -97,6 +66,44 @@ class Output:
     def records(self, sift: Sift | None = None) -> Iterator[Record]:
         for _, records in self._read(sift):
             yield from filter(None, records.values())
+
+
+class Output(OutputReader):
+    def __init__(self, path: Path) -> None:
+        self._real = Path(os.path.realpath(path))
+        self.path = path
+        if path.exists() and not path.is_file():
+            raise CaptionError(f"The output, {path}, must be a regular file")
+        with self._explaining():
+            self._real.parent.mkdir(parents=True, exist_ok=True)
+            super().__init__(path, self._lock(self._real))
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except BlockingIOError:
+            raise CaptionError(f"Another run is writing to {self.path}") from None
+        except OSError as error:
+            raise CaptionError(f"Cannot write {self.path}: {error.strerror}") from None
+
+    @staticmethod
+    def _lock(path: Path) -> BinaryIO:
+        while True:
+            file = path.open("a+b", buffering=0)
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # The last holder may have replaced the file since it was opened.
+                if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                    return file
+            except OSError:
+                file.close()
+                raise
+            file.close()
+
+    def close(self) -> None:
+        with self._explaining(), self._file:
+            os.fsync(self._file.fileno())
 
     def mend(self) -> None:
         """Drop a last line that was cut short, or end one that is whole."""
