@@ -133,9 +133,8 @@ def _runner(args: argparse.Namespace) -> Runner:
         args.max_inflight, args.max_inflight_mb << 20, len(args.questions or ()) > 1
     )
     if args.server:
-        url = args.server if "://" in args.server else f"http://{args.server}"
         key = args.api_key or os.getenv("VLLM_API_KEY")
-        return ServerRunner(url, key, args.model, limits, args.send_paths)
+        return ServerRunner(args.server, key, args.model, limits, args.send_paths)
     given = args.serve_options | ({"model": args.model} if args.model else {})
     given.pop("api_key", None)
     if not args.ray:

@@ -110,7 +110,7 @@ class Ledger:
         while batch := list(islice(clips, BATCH)):
             paths = [clip.path for clip in batch]
             if may_hold_credentials("".join([*paths, *[clip.id for clip in batch]])):
-                batch = list(map(_known_without_credentials, batch))
+                batch = list(map(known_without_credentials, batch))
                 paths = list(map(without_credentials, paths))
             self._clips.extend(batch)
             self._marks.fromlist(_marks(batch, paths))
@@ -305,7 +305,7 @@ class Ledger:
         return (Cause(text, clips, self._examples[text]) for text, clips in ranked)
 
 
-def _known_without_credentials(clip: Clip) -> Clip:
+def known_without_credentials(clip: Clip) -> Clip:
     source_id = clip.source_id and without_credentials(clip.source_id)
     return replace(clip, id=without_credentials(clip.id), source_id=source_id)
 

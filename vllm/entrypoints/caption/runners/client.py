@@ -90,14 +90,14 @@ class Client:
         """With `has_ranks`, the engines are one server's data-parallel ranks."""
         self._endpoint, self._job = endpoint, job
         self._served_name, self._send_paths = served_name, send_paths
-        self._width = limits.width(is_cpu) * engines
-        self._slots = asyncio.Semaphore(self._width)
+        self.width = limits.width(is_cpu) * engines
+        self._slots = asyncio.Semaphore(self.width)
         self._budget = ByteBudget(limits.bytes * engines)
         self._refusals: dict[str | None, asyncio.Future[str | None]] = {}
         ranks = range(engines) if has_ranks and engines > 1 else [None]
         self._loads: dict[int | None, int] = dict.fromkeys(ranks, 0)
         # A socket and a file for each clip.
-        _allow_open_files(2 * self._width + 256)
+        _allow_open_files(2 * self.width + 256)
 
     async def caption_all(
         self, clips: Iterator[Clip], write: Callable[[Record], None]
@@ -108,7 +108,7 @@ class Client:
             for questions in groups:
                 await self.ask_in_turn(questions, write)
 
-        workers = [asyncio.create_task(work()) for _ in range(self._width)]
+        workers = [asyncio.create_task(work()) for _ in range(self.width)]
         try:
             await asyncio.gather(*workers)
         finally:

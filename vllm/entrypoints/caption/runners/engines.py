@@ -4,7 +4,7 @@
 
 import os
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -116,6 +116,18 @@ async def own_engine(
             server.close()
 
 
+def _run(
+    connection: AbstractAsyncContextManager[Client],
+    clips: Iterator[Clip],
+    write: Callable[[Record], None],
+) -> None:
+    async def run() -> None:
+        async with connection as client:
+            await client.caption_all(clips, write)
+
+    run_interruptibly(run())
+
+
 class LocalRunner:
     def __init__(self, given: ServeOptions, limits: Limits, log: Path) -> None:
         self._machine, self._limits, self._log = Machine.detect(), limits, log
@@ -125,13 +137,10 @@ class LocalRunner:
     def run(
         self, job: Job, clips: Iterator[Clip], write: Callable[[Record], None]
     ) -> None:
-        async def run() -> None:
-            async with own_engine(
-                self._given, self._machine, job, self._limits, self._log
-            ) as client:
-                await client.caption_all(clips, write)
+        _run(self.connected(job), clips, write)
 
-        run_interruptibly(run())
+    def connected(self, job: Job) -> AbstractAsyncContextManager[Client]:
+        return own_engine(self._given, self._machine, job, self._limits, self._log)
 
 
 @dataclass
@@ -143,6 +152,7 @@ class ServerRunner:
     send_paths: bool
 
     def __post_init__(self) -> None:
+        self.url = self.url if "://" in self.url else f"http://{self.url}"
         cards, self._engines = run_interruptibly(self._ask())
         fitting = [
             card
@@ -164,16 +174,11 @@ class ServerRunner:
     def run(
         self, job: Job, clips: Iterator[Clip], write: Callable[[Record], None]
     ) -> None:
-        async def run() -> None:
-            endpoint = Endpoint(self.url, self.api_key)
-            async with endpoint.session:
-                await Client(
-                    endpoint,
-                    job,
-                    self._served_name,
-                    self.limits,
-                    self._engines,
-                    self.send_paths,
-                ).caption_all(clips, write)
+        _run(self.connected(job), clips, write)
 
-        run_interruptibly(run())
+    @asynccontextmanager
+    async def connected(self, job: Job) -> AsyncIterator[Client]:
+        endpoint = Endpoint(self.url, self.api_key)
+        async with endpoint.session:
+            name, engines = self._served_name, self._engines
+            yield Client(endpoint, job, name, self.limits, engines, self.send_paths)
