@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from vllm.logger import init_logger
 from vllm.utils.torch_utils import available_cpu_count
 
+from .sources.byte_source import Content
 from .video_decoders.base import BackendRefusal
 from .video_decoders.nvdec.caps import count_engines, decode_device
 from .video_decoders.planning.container import IndexMismatchError
@@ -83,7 +84,9 @@ def _on_gpu(index: VideoIndex, decoders: int | None) -> Shots:
     return Shots(find_cuts(frames), index.timeline, "nvdec")
 
 
-def find_shots(data: bytes, use_gpu: bool = True, decoders: int | None = None) -> Shots:
+def find_shots(
+    data: Content, use_gpu: bool = True, decoders: int | None = None
+) -> Shots:
     """Decode every frame of the video in `data`. Fades and dissolves are not found.
 
     Raises:

@@ -2,6 +2,8 @@
 import importlib.metadata
 import io
 import shutil
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import av
@@ -11,6 +13,7 @@ import pytest
 from vllm.entrypoints.caption.pieces import shot_finder
 from vllm.entrypoints.caption.pieces.durations import duration_of
 from vllm.entrypoints.caption.pieces.splitting import Shots, Windows
+from vllm.multimodal.sources.byte_source import MemorySource
 
 from .harness import OUT, caption, events, read_lines
 
@@ -53,8 +56,7 @@ def recording(container, video="libx264", audio="aac", start=0):
             output.mux(sound.encode(frame))
         for stream in output.streams:
             output.mux(stream.encode())
-    file.seek(0)
-    return file
+    return MemorySource(file.getvalue())
 
 
 @pytest.mark.parametrize("start", [0, 7])
@@ -62,7 +64,6 @@ def recording(container, video="libx264", audio="aac", start=0):
 def test_a_duration_is_that_of_the_stream_and_not_of_the_file(container, start):
     file = recording(container, start=start)
     assert duration_of(file, "video") == pytest.approx(3, abs=0.01)
-    file.seek(0)
     assert duration_of(file, "audio") == pytest.approx(5, abs=0.1)
 
 
@@ -71,7 +72,7 @@ def test_the_duration_of_a_sound(container, codec):
     file = recording(container, None, codec)
     assert duration_of(file, "audio") == pytest.approx(5, abs=0.1)
     with pytest.raises(ValueError, match="it has no video"):
-        duration_of(io.BytesIO(file.getvalue()), "video")
+        duration_of(file, "video")
 
 
 def test_windows_resume_one_by_one_and_a_mended_file_loses_its_error(server, capsys):
@@ -94,6 +95,30 @@ def test_windows_resume_one_by_one_and_a_mended_file_loses_its_error(server, cap
     assert len(events("clip")) == 5
     assert caption(*run, "--stride=2") == 2
     assert "holds results of windows of 4 s every 4 s" in capsys.readouterr().err
+
+
+def test_recordings_at_urls_are_split_and_no_signature_is_kept(server, capsys):
+    shutil.copy(BIKES, "a.mp4")
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as web:
+        threading.Thread(target=web.serve_forever, daemon=True).start()
+        site = f"http://me:secret@127.0.0.1:{web.server_port}"
+        urls = [f"{site}/{name}.mp4?X-Amz-Signature=secret" for name in "ab"]
+        assert caption(*urls, "--window=6", "--dry-run") == 0
+        assert caption(*urls, server, "--window=6") == 1
+        web.shutdown()
+    failed, *done = read_lines()
+    assert "404" in failed["error"]
+    assert sorted(line["id"].partition("/a.mp4")[2] for line in done) == [
+        "#t=0,6",
+        "#t=6,10",
+    ]
+    kept = OUT.read_text() + Path(f"{OUT}.pieces").read_text()
+    assert "secret" not in kept + "".join(capsys.readouterr())
 
 
 def test_shots_are_found_once(server, monkeypatch):

@@ -18,14 +18,16 @@ def write_shard(name, files):
     return name
 
 
-def test_shards_are_read_in_place_and_resumed(server):
+@pytest.mark.parametrize("flags", [[], ["--send-paths"]])
+def test_shards_are_read_in_place_and_resumed(server, flags):
     long = f"deep.er/{'x' * 120}"
     big = "big".ljust(2_000_001, "!")
     write_shard("s-09.tar", {"./a.json": '{"n": 1}', "./a.mp4": "one", "./a.txt": "A"})
     write_shard("s-10.tar", {f"{long}.mp4": big, "c.json": "{", "c.MP4": "two"})
     for _ in range(2):
-        assert caption("s-{09..10}.tar", server, "--send-paths") == 0
+        assert caption("s-{09..10}.tar", server, *flags) == 0
     assert (captioned(), len(events("clip"))) == ([big, "one", "two"], 3)
+    assert events("clip")[0]["scheme"] == ("file" if flags else "data")
     paths = {os.path.relpath(line["path"]) for line in read_lines()}
     assert paths == {"s-09.tar/a.mp4", f"s-10.tar/{long}.mp4", "s-10.tar/c.MP4"}
 

@@ -2,7 +2,6 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Say how large a job is and what it would ask, without an engine or a server."""
 
-import io
 import json
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -48,8 +47,8 @@ def _total(
 
 
 def _size(clip: Clip) -> int:
-    with open_clip(clip) as file:
-        return file.seek(0, io.SEEK_END)
+    with open_clip(clip) as source:
+        return len(source)
 
 
 def describe(job: Job, inputs: Ledger, work: Ledger, sends_paths: bool) -> str:

@@ -2,66 +2,70 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Read a clip's bytes in this process, wherever they lie."""
 
-import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, TYPE_CHECKING, BinaryIO
+
+from vllm.exceptions import GracefulHTTPError, VLLMClientError
 
 from .job import CaptionError, Clip, local_file
 
+if TYPE_CHECKING:
+    from vllm.multimodal.sources.byte_source import ByteSource
 
-def open_file(path: str) -> BinaryIO:
-    """A file that can seek. Raises `OSError`."""
-    if (file := local_file(path)) is None:
-        raise OSError(0, "it must be a local file", path)
-    return file.open("rb")
+# The longest that a remote file may keep silent.
+_SECONDS = 300
 
 
-class _Part(io.RawIOBase):
-    """Some of another file's bytes, as a file."""
+def _source(path: str, part: tuple[int, int] | None) -> "ByteSource":
+    from vllm.multimodal.sources.file import FileSource
 
-    def __init__(self, whole: BinaryIO, offset: int, size: int) -> None:
-        self._whole, self._offset, self._size, self._at = whole, offset, size, 0
+    if file := local_file(path):
+        return FileSource(file, part)
 
-    def readable(self) -> bool:
-        return True
+    from vllm.connections import global_http_connection
+    from vllm.multimodal.sources import http, remote
+    from vllm.multimodal.sources.byte_source import HEAD_BYTES
 
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = max(0, (0, self._at, self._size)[whence] + offset)
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        self._whole.seek(self._offset + self._at)
-        data = self._whole.read(max(0, min(len(buffer), self._size - self._at)))
-        buffer[: len(data)] = data
-        self._at += len(data)
-        return len(data)
+    place: remote.Remote = http.RequestsRemote(path, global_http_connection, _SECONDS)
+    source = remote.RemoteSource(place, remote.FetchLimits(_SECONDS))
+    remote.wait_for(remote.start_fetching(source.open(HEAD_BYTES, part)))
+    return source
 
 
 @contextmanager
-def open_clip(clip: Clip) -> Iterator[BinaryIO]:
-    if clip.stored_in is None:
-        with open_file(clip.path) as file:
+def open_clip(clip: Clip) -> Iterator["ByteSource"]:
+    """Its bytes, which are read as they are asked for. Raises `OSError`."""
+    path, part = clip.path, None
+    if clip.stored_in is not None:
+        path, offset, size = clip.stored_in
+        part = offset, offset + size
+    if (file := local_file(path)) and file.exists() and not file.is_file():
+        raise OSError(None, "it is not a regular file", path)
+    try:
+        source = _source(path, part)
+        try:
+            yield source
+        finally:
+            source.release()
+    except (GracefulHTTPError, VLLMClientError) as error:
+        raise OSError(None, str(error), path) from None
+
+
+@contextmanager
+def open_file(path: str) -> Iterator[IO[bytes]]:
+    """A file that can seek. A local one needs none of the slow imports."""
+    if local := local_file(path):
+        with local.open("rb") as file:
             yield file
         return
-    shard, offset, size = clip.stored_in
-    with open_file(shard) as file:
-        yield io.BufferedReader(_Part(file, offset, size))
 
+    from vllm.multimodal.sources.byte_source import as_file
 
-def open_container(file: BinaryIO) -> Any:
-    """For PyAV. A playlist names other files, and none of those is opened."""
-    import av
-
-    try:
-        return av.open(file, "r", container_options={"protocol_whitelist": "none"})
-    except av.FFmpegError as error:
-        raise ValueError(f"it is not a media file ({error.strerror})") from None
+    with open_clip(Clip(path, path)) as source, as_file(source) as file:
+        yield file
 
 
 def why_unreadable(error: Exception) -> str:

@@ -7,6 +7,7 @@ import json
 import math
 import os
 import stat
+import sys
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +17,7 @@ import pybase64
 
 from vllm import envs
 
-from .files import open_clip
+from .files import open_file
 from .job import CaptionError, Clip, Job, is_unicode, local_file
 from .media import UPLOAD_TYPES, media_of
 from .time_ranges import fragment
@@ -80,7 +81,8 @@ def _body(job: Job, clip: Clip, served_name: str, url: str | None) -> bytes:
     if url is not None:
         # The clip comes first, so that all its questions share a cached prefix.
         part = f"{media_of(clip.path, job.media)}_url"
-        content.insert(0, {"type": part, part: {"url": url + fragment(clip)}})
+        url += fragment(clip).replace("#", "&") if "#" in url else fragment(clip)
+        content.insert(0, {"type": part, part: {"url": url}})
     messages: list[dict[str, Any]] = [{"role": "user", "content": content}]
     if job.system_prompt is not None:
         messages.insert(0, {"role": "system", "content": job.system_prompt})
@@ -89,12 +91,14 @@ def _body(job: Job, clip: Clip, served_name: str, url: str | None) -> bytes:
 
 def _url(clip: Clip, send_path: bool) -> str | None:
     """Where the server can fetch the clip, unless it must be uploaded."""
+    path, part = clip.path, ""
     if clip.stored_in is not None:
-        return None
-    if (file := local_file(clip.path)) is None:
-        return clip.path if clip.start is None else clip.path.partition("#")[0]
+        path, offset, size = clip.stored_in
+        part = f"#bytes={offset}-{offset + size - 1}"
+    if (file := local_file(path)) is None:
+        return path + part
     # A server cannot open a `file:` URL that is not UTF-8.
-    return file.as_uri() if send_path and is_unicode(os.fspath(file)) else None
+    return file.as_uri() + part if send_path and is_unicode(os.fspath(file)) else None
 
 
 def _upload_start(job: Job, clip: Clip) -> str:
@@ -126,8 +130,11 @@ def request_without_clip(job: Job, clip: Clip, served_name: str) -> bytes:
 
 async def _upload(head: bytes, clip: Clip, tail: bytes) -> AsyncIterator[bytes]:
     yield head
-    with open_clip(clip) as source:
-        while chunk := await asyncio.to_thread(source.read, _CHUNK_BYTES):
+    path, offset, left = clip.stored_in or (clip.path, 0, sys.maxsize)
+    with open_file(path) as source:
+        source.seek(offset)
+        while chunk := await asyncio.to_thread(source.read, min(left, _CHUNK_BYTES)):
+            left -= len(chunk)
             yield pybase64.b64encode(chunk)
     yield tail
 

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 import argparse
+import gc
+import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -63,7 +65,13 @@ class CaptionSubcommand(ServingSubcommand):
     @staticmethod
     def cmd(args: argparse.Namespace) -> None:
         from vllm.entrypoints.caption.command import run
+        from vllm.entrypoints.caption.runners.engines import roomy_limits
 
+        # This process fetches too: manifests, and what splitting and the report need.
+        download = "VLLM_MAX_MEDIA_DOWNLOAD_SIZE_MB"
+        os.environ[download] = roomy_limits()[download]
+        # Collections, and above all the one at exit, then skip PyTorch's objects.
+        gc.freeze()
         sys.exit(run(args))
 
 

@@ -23,6 +23,7 @@ import regex as re
 import torch
 
 from ..gpu.streams import on_own_stream
+from ..sources.byte_source import Content
 from .base import BackendRefusal
 from .job import Job, Sample
 from .nvdec import cuvid
@@ -213,7 +214,7 @@ class FramesFromStart:
 
     timeline: Timeline
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: Content) -> None:
         self._data = data
 
     def __iter__(self) -> Iterator[SmallFrames]:

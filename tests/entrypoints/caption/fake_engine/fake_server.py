@@ -44,6 +44,10 @@ def kill_engine(*_):
 
 
 async def fetch(url):
+    if "#bytes=" in url:
+        url, _, part = url.partition("#bytes=")
+        first, last = map(int, part.split("-"))
+        return (await fetch(url))[first : last + 1]
     if url.startswith("data:"):
         return base64.b64decode(url.partition(",")[2], validate=True)
     if url.startswith("file:"):
@@ -70,7 +74,7 @@ async def chat(request):
         return completion("Hello.", "stop")
     (video,) = videos
     (part,) = video.keys() - {"type"}
-    url, _, times = video[part]["url"].partition("#t=")
+    url, _, times = video[part]["url"].replace("&t=", "#t=").partition("#t=")
     if times and not (FOLDER / "old").exists():
         request["start"] = float(times.partition(",")[0])
     data = await fetch(url)

@@ -80,7 +80,7 @@ def read_shard(
                 clip = Clip(
                     inner if id_ is None else str(id_),
                     inner,
-                    fault=fault,
+                    fault=fault if held.size else "The file is empty",
                     columns=columns or None,
                     stored_in=(path, held.offset_data, held.size),
                 )

@@ -88,8 +88,8 @@ def serve(answers: BinaryIO) -> None:
     with suppress(EOFError, BrokenPipeError):
         while clip := pickle.load(sys.stdin.buffer):
             try:
-                with open_clip(clip) as file:
-                    shots = find_shots(file.read())
+                with open_clip(clip) as source:
+                    shots = find_shots(source)
                 answer = shots.timeline.source.duration, shots.times
             except (OSError, ValueError) as error:
                 answer = why_unreadable(error)

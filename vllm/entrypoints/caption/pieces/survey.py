@@ -63,8 +63,8 @@ def measure(clip: Clip, kinds: tuple[str, ...]) -> Survey:
     """Raises `OSError` or `ValueError`."""
     from .durations import duration_of
 
-    with open_clip(clip) as file:
-        return duration_of(file, media_of(clip.path, kinds)), []
+    with open_clip(clip) as source:
+        return duration_of(source, media_of(clip.path, kinds)), []
 
 
 def _pieces(clip: Clip, splitting: Splitting, survey: Survey) -> Iterator[Clip]:

@@ -36,6 +36,9 @@ from .endpoint import NETWORK_ERRORS, RETRY_HEADER, Endpoint
 _ATTEMPTS = 3
 _PAUSE_SECONDS = 1.0
 _BUSY_PATIENCE_SECONDS = 900
+# The server reads only a part of the file for a piece.
+_PIECE_BYTES = 32 << 20
+_UNKNOWN_BYTES = 256 << 20
 _BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
 # No clip would fare better than the one that met these.
 _FATAL = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
@@ -167,6 +170,9 @@ class Client:
         return None
 
     async def _size(self, clip: Clip) -> int:
+        is_fetched = self._send_paths or local_file(clip.path) is None
+        if clip.start is not None and is_fetched:
+            return _PIECE_BYTES
         if clip.stored_in is not None:
             shard, _, size = clip.stored_in
             if file := local_file(shard):
@@ -188,7 +194,7 @@ class Client:
             ) as reply:
                 length = reply.headers.get("Content-Length", "")
                 return int(reply.headers.get("Content-Range", length).split("/")[-1])
-        return envs.VLLM_MAX_MEDIA_DOWNLOAD_SIZE_MB << 20
+        return _UNKNOWN_BYTES
 
     async def _persist(
         self, clip: Clip, size: int, session: aiohttp.ClientSession
