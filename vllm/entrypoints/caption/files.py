@@ -10,6 +10,7 @@ from typing import IO, TYPE_CHECKING, BinaryIO
 
 from vllm.exceptions import GracefulHTTPError, VLLMClientError
 
+from .buckets import in_bucket
 from .job import CaptionError, Clip, local_file
 
 if TYPE_CHECKING:
@@ -26,10 +27,12 @@ def _source(path: str, part: tuple[int, int] | None) -> "ByteSource":
         return FileSource(file, part)
 
     from vllm.connections import global_http_connection
-    from vllm.multimodal.sources import http, remote
+    from vllm.multimodal.sources import http, remote, storage, storage_remote
     from vllm.multimodal.sources.byte_source import HEAD_BYTES
 
     place: remote.Remote = http.RequestsRemote(path, global_http_connection, _SECONDS)
+    if in_bucket(path):
+        place = storage_remote.StorageRemote(storage.StorageUrl.parse(path))
     source = remote.RemoteSource(place, remote.FetchLimits(_SECONDS))
     remote.wait_for(remote.start_fetching(source.open(HEAD_BYTES, part)))
     return source

@@ -32,6 +32,7 @@ examples:
   vllm caption clips.csv -o out.jsonl --dry-run
   vllm caption clips.csv -o out-3.jsonl --shard 3/8
   vllm caption -o out.jsonl --export out.parquet --report out.html
+  vllm caption s3://bucket/clips/ -o captions.jsonl
   vllm caption photos/ -o captions.jsonl --media image
   vllm caption 'shard-{000..099}.tar' -o out.jsonl --id-column __key__
   vllm caption 'clips/**/*.mp4' -o captions.jsonl --server http://node:8000

@@ -52,6 +52,11 @@ async def fetch(url):
         return base64.b64decode(url.partition(",")[2], validate=True)
     if url.startswith("file:"):
         return Path(unquote(url[7:])).read_bytes()
+    if url.startswith("s3:"):
+        from obstore.store import from_url
+
+        bucket, _, key = url[5:].partition("/")
+        return bytes(from_url(f"s3://{bucket}").get(unquote(key)).bytes())
     async with aiohttp.request("GET", url) as reply:
         return await reply.read()
 

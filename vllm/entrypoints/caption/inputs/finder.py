@@ -7,13 +7,17 @@ import os
 import re
 from collections import Counter, deque
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
+from urllib.parse import unquote
 
 import bracex
 
-from ..job import CaptionError, Clip, clip_path, is_url
+from ..buckets import in_bucket, is_object, names_under
+from ..files import why_unreadable
+from ..job import CaptionError, Clip, clip_path, is_url, local_file
 from ..media import SUFFIXES
 from ..time_ranges import with_range
 from .columns import ColumnChoices
@@ -23,6 +27,7 @@ from .manifests import (
     ManifestReader,
     kind_of,
     suffix_of,
+    without_query,
 )
 from .webdataset import read_shard
 
@@ -73,8 +78,10 @@ class ClipFinder:
         try:
             if given == STANDARD_INPUT:
                 clips = self.manifests.read(given)
+            elif in_bucket(given) and "#" not in given:
+                clips = self._stored(given)
             elif is_url(given):
-                clips = iter([_clip(given)])
+                clips = self._at_url(given)
             elif os.path.lexists(given):
                 clips = self._named(given)
             elif glob.has_magic(given):
@@ -87,24 +94,54 @@ class ClipFinder:
             elif repeats == self.skipped_folders["reached twice"]:
                 raise CaptionError(f"{given}: no {self.wanted} found")
         except OSError as error:
-            raise CaptionError(f"{error.filename or given}: {error.strerror}") from None
+            name, cause = error.filename or given, why_unreadable(error)
+            raise CaptionError(f"{name}: {cause}") from None
+
+    def _at_url(self, url: str) -> Iterator[Clip]:
+        file = local_file(url)
+        return self._by_kind(url if file is None or "#" in url else str(file))
+
+    def _stored(self, url: str) -> Iterator[Clip]:
+        """An object, a folder, or a pattern. Only the names are fetched."""
+        if "*" in url:
+            folder = url[: url.rindex("/", 0, url.index("*"))]
+            pattern = url[len(folder) + 1 :].replace("[", "[[]").replace("**/", "*")
+        elif kind_of(url) in (*MANIFEST_SUFFIXES, ".tar") or is_object(url):
+            yield from self._at_url(url)
+            return
+        else:
+            folder, pattern = url.rstrip("/"), "*"
+        names_a_kind, hidden = suffix_of(pattern)[1:].isalnum(), set[tuple[str, ...]]()
+        for name in names_under(folder):
+            if not fnmatchcase(name, pattern):
+                continue
+            *folders, _ = unquote(name).split("/")
+            if any(map(_is_hidden, folders)):
+                depth = list(map(_is_hidden, folders)).index(True)
+                hidden.add(tuple(folders[: depth + 1]))
+            elif names_a_kind or self._is_wanted(name):
+                yield from self._by_kind(f"{folder}/{name}")
+        self.skipped_folders += Counter(hidden=len(hidden))
 
     def _named(self, name: str) -> Iterator[Clip]:
-        path, suffix = Path(name), kind_of(name)
+        path = Path(name)
         if path.is_dir():
             return self._within(name)
         if path.exists() and self._output.exists() and path.samefile(self._output):
             raise CaptionError(f"{name} is both an input and the output")
-        if suffix in _OTHER_TABLES:
+        return self.manifests.read(name) if path.is_fifo() else self._by_kind(name)
+
+    def _by_kind(self, name: str) -> Iterator[Clip]:
+        if (suffix := kind_of(name)) in _OTHER_TABLES:
             raise CaptionError(f"{name}: save this manifest as CSV, JSONL or Parquet")
         if suffix in (".tar", ".tgz"):
             return self._shard(clip_path(name))
-        if suffix in MANIFEST_SUFFIXES or path.is_fifo():
+        if suffix in MANIFEST_SUFFIXES:
             return self.manifests.read(name)
         return iter([_clip(name)])
 
     def _shard(self, path: str) -> Iterator[Clip]:
-        if suffix_of(path) != ".tar":
+        if suffix_of(without_query(path)) != ".tar":
             raise CaptionError(f"{path}: decompress this shard, to read it in place")
         return read_shard(path, self._choices, self._is_wanted)
 

@@ -3,11 +3,14 @@
 """Find the file that a manifest's row means."""
 
 import os
+import posixpath
 import re
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+from urllib.parse import quote
 
+from ..buckets import escaped, in_bucket
 from ..job import clip_path, is_url
 
 # Without these, a name on a line of its own can be read in only one way.
@@ -90,3 +93,25 @@ class Locator:
         name = os.path.expanduser(name.replace("\\", "/"))
         path = os.path.join(self._folder, name)
         return name if os.path.lexists(name) and not os.path.lexists(path) else path
+
+
+class RemoteLocator(Locator):
+    """For a manifest at a URL. A relative path is beside it, and nowhere else."""
+
+    def __init__(self, manifest: str) -> None:
+        super().__init__(Path())
+        self._scheme, _, rest = manifest.partition("?")[0].partition("://")
+        self._host, _, path = rest.partition("/")
+        self._inner = posixpath.dirname(f"/{path}")
+        self._quote = escaped if in_bucket(manifest) else quote
+
+    def locate(self, name: str) -> str:
+        name = name.strip().strip('"')
+        if is_url(name) or re.match(r"/|[A-Za-z]:[\\/]|\\\\", name):
+            return clip_path(self._search(name))
+        path = posixpath.join(self._inner, self._quote(name.replace("\\", "/")))
+        return f"{self._scheme}://{self._host}{posixpath.normpath(path)}"
+
+    def locate_plain(self, names: Sequence[str]) -> Sequence[str] | None:
+        paths = super().locate_plain(names)
+        return paths if paths is names else None

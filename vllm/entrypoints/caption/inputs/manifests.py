@@ -4,18 +4,20 @@
 
 import io
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 from vllm.logger import init_logger
 
-from ..job import CaptionError, Clip, clip_path
+from ..files import open_file
+from ..job import CaptionError, Clip, clip_path, is_url
 from .columns import ColumnChoices, Layout
-from .locator import Locator
+from .locator import Locator, RemoteLocator
 from .packed import DECOMPRESSORS, decompressed, parquet_blocks
 from .tables import BadLine, Block, Text, json_blocks, text_blocks
 
@@ -28,6 +30,10 @@ MANIFEST_SUFFIXES = (".txt", ".lst", ".list", *_TABLES, *_JSON_LINES, *_PARQUET)
 STANDARD_INPUT = "-"
 
 
+def without_query(name: str) -> str:
+    return name.partition("?")[0] if "?" in name and is_url(name) else name
+
+
 def suffix_of(name: str) -> str:
     _, dot, extension = os.path.basename(name).rpartition(".")
     return dot + extension.lower() if dot else ""
@@ -35,7 +41,7 @@ def suffix_of(name: str) -> str:
 
 def kind_of(name: str) -> str:
     """Its suffix, or that of the file that was compressed into it."""
-    suffix = suffix_of(name)
+    suffix = suffix_of(name := without_query(name))
     return suffix_of(name[: -len(suffix)]) if suffix in DECOMPRESSORS else suffix
 
 
@@ -53,15 +59,26 @@ class ManifestReader:
         if manifest == STANDARD_INPUT:
             yield from self._parse("standard input", sys.stdin.buffer, None)
             return
+        if is_url(manifest):
+            name = re.sub("(?<=://)[^/]*@", "", without_query(manifest), count=1)
+            with open_file(manifest) as file:
+                yield from self._parse(name, file, RemoteLocator(manifest))
+            return
         path = Path(manifest)
         with path.open("rb") as file:
             folder = path.parent if path.is_file() else None
             yield from self._parse(clip_path(manifest), file, folder)
 
     def _parse(
-        self, name: str, file: BinaryIO, folder: Path | None
+        self, name: str, file: IO[bytes], folder: Path | Locator | None
     ) -> Iterator[list[Clip]]:
         """A pipe has no folder, and need not have a name that tells its kind."""
+
+        def locator(encoding: str = "utf-8") -> Locator:
+            if isinstance(folder, Locator):
+                return folder
+            return Locator(folder or Path(), encoding)
+
         kind = kind_of(name)
         if (suffix := suffix_of(name)) in DECOMPRESSORS:
             file = io.BytesIO(decompressed(name, suffix, file.read()))
@@ -73,7 +90,7 @@ class ManifestReader:
                 kind = ".parquet"
         if kind in _PARQUET:
             blocks = parquet_blocks(name, file, self._choices.reads)
-            return self.clips(blocks, Locator(folder or Path()), f"{name}, row")
+            return self.clips(blocks, locator(), f"{name}, row")
         text = Text(file.read())
         if not text.encoding.startswith("utf"):
             logger.warning("%s is not UTF-8. Reading it as %s.", name, text.encoding)
@@ -81,8 +98,7 @@ class ManifestReader:
             blocks = json_blocks(text)
         else:
             blocks = text_blocks(text, kind in _TABLES, self._choices.holds_paths)
-        locator = Locator(folder or Path(), text.encoding)
-        return self.clips(blocks, locator, f"{name}, line")
+        return self.clips(blocks, locator(text.encoding), f"{name}, line")
 
     def clips(
         self, blocks: Iterable[Block], locator: Locator, place: str

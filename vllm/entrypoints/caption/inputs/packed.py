@@ -7,7 +7,7 @@ import gzip
 import lzma
 import zlib
 from collections.abc import Callable, Iterator
-from typing import BinaryIO
+from typing import IO
 
 from ..job import BATCH, CaptionError
 from .tables import Block
@@ -35,7 +35,7 @@ def decompressed(name: str, suffix: str, data: bytes) -> bytes:
 
 
 def parquet_blocks(
-    name: str, file: BinaryIO, is_read: Callable[[str], bool]
+    name: str, file: IO[bytes], is_read: Callable[[str], bool]
 ) -> Iterator[Block]:
     """Other columns, which may hold embeddings or whole files, stay on the disk."""
     import pyarrow

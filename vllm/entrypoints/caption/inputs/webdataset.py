@@ -11,10 +11,12 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
+from ..buckets import escaped
 from ..files import open_file
-from ..job import CaptionError, Clip, is_unicode
+from ..job import CaptionError, Clip, is_unicode, is_url
 from ..time_ranges import with_range
 from .columns import ColumnChoices
+from .manifests import without_query
 from .tables import column_key
 
 _TEXTS = ("caption", "cls", "text", "transcript", "txt")
@@ -50,6 +52,13 @@ def _samples(path: str) -> Iterator[tuple[tarfile.TarFile, list[tarfile.TarInfo]
             yield tar, list(sample)
 
 
+def _member_path(shard: str, name: str) -> str:
+    """Behind a query, the name would be taken for a part of the signature."""
+    name = name if is_unicode(name) else ascii(name)[1:-1]
+    place = without_query(shard)
+    return f"{place}/{escaped(name) if is_url(shard) else name}{shard[len(place) :]}"
+
+
 def read_shard(
     path: str, choices: ColumnChoices, is_wanted: Callable[[str], bool]
 ) -> Iterator[Clip]:
@@ -76,7 +85,7 @@ def read_shard(
             for member in filter(lambda member: is_wanted(member.name), sample):
                 held = tar.getmember(member.linkname) if member.islnk() else member
                 name = posixpath.normpath(member.name).lstrip("/")
-                inner = f"{path}/{name if is_unicode(name) else ascii(name)[1:-1]}"
+                inner = _member_path(path, name)
                 clip = Clip(
                     inner if id_ is None else str(id_),
                     inner,

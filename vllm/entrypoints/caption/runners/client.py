@@ -16,6 +16,7 @@ from urllib3.util import Retry
 
 from vllm import envs
 
+from ..buckets import in_bucket
 from ..job import CaptionError, Clip, Job, local_file
 from ..media import media_of
 from ..questions import by_clip
@@ -36,7 +37,7 @@ from .endpoint import NETWORK_ERRORS, RETRY_HEADER, Endpoint
 _ATTEMPTS = 3
 _PAUSE_SECONDS = 1.0
 _BUSY_PATIENCE_SECONDS = 900
-# The server reads only a part of the file for a piece.
+# The server reads only a part of the file for a piece, or for a large object.
 _PIECE_BYTES = 32 << 20
 _UNKNOWN_BYTES = 256 << 20
 _BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
@@ -183,6 +184,9 @@ class Client:
             if not self._send_paths:
                 check_upload(size)
             return size
+        # Only the server need have the credentials to ask.
+        if in_bucket(clip.path):
+            return _PIECE_BYTES
         # A signed URL allows GET but not HEAD. Only the headers are read.
         with suppress(*NETWORK_ERRORS, ValueError):
             async with aiohttp.request(

@@ -21,6 +21,7 @@ from vllm.entrypoints.launchers.video_defaults import (
     with_video_defaults,
 )
 
+from ..buckets import SCHEMES
 from ..job import CaptionError, Clip, Job
 from ..record import Record
 from .client import Client, Limits
@@ -90,6 +91,7 @@ async def own_engine(
         given = await with_clip_transport(given, machine, mps)
         options = with_video_defaults(given, machine)
         options.setdefault("allowed_local_media_path", "/")
+        options.setdefault("allowed_media_storage_prefixes", list(SCHEMES))
         options.setdefault("disable_uvicorn_access_log", True)
         # A request carries --fps and --num-frames, and only this command can send one.
         options.setdefault("trust_request_mm_kwargs", True)
