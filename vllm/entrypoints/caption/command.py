@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing
 from vllm.entrypoints.launchers.utils.signals import exit_on_signals
 
 from .alarm import Alarm
+from .buckets import BucketPath, Target
 from .job import CaptionError, Job
 from .ledger import Ledger
 from .outputs.jsonl import Output, OutputReader
@@ -34,12 +35,8 @@ def run(args: argparse.Namespace) -> int:
 def _run(args: argparse.Namespace, stack: ExitStack) -> int:
     _check(args)
     if not args.words:
-        try:
-            file = stack.enter_context(args.output.open("rb"))
-        except OSError as error:
-            raise CaptionError(f"{args.output}: {error.strerror}") from None
         ledger = stack.enter_context(closing(Ledger(())))
-        _present(args, OutputReader(args.output, file), ledger)
+        _present(args, _reader(args.output, stack), ledger)
         return 0
     job = job_of(args)
     ledger = list_inputs(args, job, stack)
@@ -50,7 +47,7 @@ def _run(args: argparse.Namespace, stack: ExitStack) -> int:
         work = list_work(args, job, ledger, stack)
         print(describe(job, ledger, work, args.send_paths or not args.server))
         return 0
-    output = stack.enter_context(closing(Output(args.output)))
+    output = stack.enter_context(closing(_writer(args.output)))
     runner = _runner(args)
     job = job_of(args, runner.model)
     ledger = list_work(args, job, ledger, stack)
@@ -63,6 +60,25 @@ def _run(args: argparse.Namespace, stack: ExitStack) -> int:
     _present(args, output, ledger)
     _, failed, pending = ledger.counts()
     return 2 if pending else 1 if failed else 0
+
+
+def _reader(place: Target, stack: ExitStack) -> OutputReader:
+    if isinstance(place, BucketPath):
+        from .outputs.bucket_output import reading
+
+        return stack.enter_context(reading(place))
+    try:
+        return OutputReader(place, stack.enter_context(place.open("rb")))
+    except OSError as error:
+        raise CaptionError(f"{place}: {error.strerror}") from None
+
+
+def _writer(place: Target) -> Output:
+    if isinstance(place, BucketPath):
+        from .outputs.bucket_output import BucketOutput
+
+        return BucketOutput(place)
+    return Output(place)
 
 
 def _present(args: argparse.Namespace, output: OutputReader, ledger: Ledger) -> None:
@@ -108,15 +124,24 @@ def _caption(
         runner.run(job, alarm.clips(), write)
 
 
+def _is_same(target: Target, name: str) -> bool:
+    if isinstance(target, BucketPath):
+        return target.url == name
+    if target.exists() and os.path.exists(name):
+        return target.samefile(name)
+    return os.path.realpath(target) == os.path.realpath(name)
+
+
 def _check(args: argparse.Namespace) -> None:
     if not args.words and (args.dry_run or not (args.report or args.export)):
         raise CaptionError("Name a video, a folder, a glob, a URL or a manifest")
     for target in filter(None, (args.report, *args.export)):
-        if os.path.realpath(target) == os.path.realpath(args.output):
+        if _is_same(target, str(args.output)):
             raise CaptionError(f"{target} would overwrite the output")
-        for given in filter(os.path.isfile, args.words if target.exists() else ()):
-            if target.samefile(given):
-                raise CaptionError(f"{target} would overwrite an input")
+        if any(_is_same(target, given) for given in args.words):
+            raise CaptionError(f"{target} would overwrite an input")
+    if isinstance(args.output, BucketPath) and args.output.url in args.words:
+        raise CaptionError(f"{args.output} is both an input and the output")
     if args.temperature is not None and "temperature" in args.extra_body:
         raise CaptionError("--temperature and --extra-body both set the temperature")
     if "audio" in args.media and not (args.model or args.server):

@@ -2,7 +2,9 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Read a clip's bytes in this process, wherever they lie."""
 
+import mimetypes
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import IO, TYPE_CHECKING, BinaryIO
 
 from vllm.exceptions import GracefulHTTPError, VLLMClientError
 
-from .buckets import in_bucket
+from .buckets import BucketPath, Target, in_bucket, reaching
 from .job import CaptionError, Clip, local_file
 
 if TYPE_CHECKING:
@@ -76,10 +78,19 @@ def why_unreadable(error: Exception) -> str:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[BinaryIO]:
+def writing(path: Target) -> Iterator[BinaryIO]:
     """The file appears whole or not at all."""
-    partial = path.with_name(f".{path.name[:50]}.{os.getpid()}")
     try:
+        if isinstance(path, BucketPath):
+            with tempfile.TemporaryDirectory() as folder:
+                with (copy := Path(folder, "copy")).open("wb") as file:
+                    yield file
+                # So that a browser shows a report, and does not download it.
+                kind = mimetypes.guess_type(path.name)[0] or "application/octet-stream"
+                with reaching(path.url, "write") as (store, key):
+                    store.put(key, copy, attributes={"Content-Type": kind})
+            return
+        partial = path.with_name(f".{path.name[:50]}.{os.getpid()}")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:

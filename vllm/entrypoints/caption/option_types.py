@@ -5,11 +5,14 @@
 import argparse
 import json
 import math
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .buckets import BucketPath, Target, in_bucket
+from .job import local_file
 from .media import SUFFIXES
 from .time_ranges import seconds_in
 
@@ -135,16 +138,30 @@ def shard(text: str) -> tuple[int, int]:
     return int(number), int(count)
 
 
-def export_file(text: str) -> Path:
+def target(text: str) -> Target:
+    if file := local_file(text):
+        return file
+    # The message does not quote it, as it may hold a credential.
+    if not in_bucket(text) or not re.fullmatch(r"[^/]+//[^/@?#]+/[^?#]*[^/?#]", text):
+        raise argparse.ArgumentTypeError(
+            "it must be a file, or an object such as s3://bucket/name, with no user "
+            "and no query. gs:// and az:// work too"
+        )
+    return BucketPath(text)
+
+
+def export_file(text: str) -> Target:
+    place = target(text)
     if not text.lower().endswith((".parquet", ".csv", ".vtt")):
         raise argparse.ArgumentTypeError(f"{text} must end in .parquet, .csv or .vtt")
-    return Path(text)
+    return place
 
 
-def html_file(text: str) -> Path:
+def html_file(text: str) -> Target:
+    place = target(text)
     if not text.lower().endswith((".html", ".htm")):
         raise argparse.ArgumentTypeError(f"{text} does not end in .html")
-    return Path(text)
+    return place
 
 
 class Once(argparse.Action):

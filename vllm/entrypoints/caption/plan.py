@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from itertools import chain
 from pathlib import Path
 
+from .buckets import BucketPath
 from .inputs import ClipFinder
 from .inputs.columns import ColumnChoices
 from .job import CaptionError, Clip, Job
@@ -70,7 +71,8 @@ def job_of(args: argparse.Namespace, model: str = "") -> Job:
 
 
 def beside_output(args: argparse.Namespace, suffix: str) -> Path:
-    return args.output.with_name(args.output.name + suffix)
+    file = args.output.local if isinstance(args.output, BucketPath) else args.output
+    return file.with_name(file.name + suffix)
 
 
 def _listed(
@@ -93,7 +95,7 @@ def list_inputs(args: argparse.Namespace, job: Job, stack: ExitStack) -> Ledger:
         quoted=tuple(columns_asked_for(job)),
         ignore=tuple(args.ignore_columns),
     )
-    finder = ClipFinder(args.output, choices)
+    finder = ClipFinder(beside_output(args, ""), choices)
     found = chain.from_iterable(map(finder.find, args.words))
     clips = in_shard(found, *args.shard) if args.shard else found
     inputs = _listed("Reading the inputs", clips, stack)

@@ -5,7 +5,6 @@ import gc
 import os
 import sys
 from functools import partial
-from pathlib import Path
 
 from vllm.entrypoints.caption import option_types as types
 from vllm.entrypoints.cli.serve_options import ServingSubcommand, positive_int
@@ -32,7 +31,7 @@ examples:
   vllm caption clips.csv -o out.jsonl --dry-run
   vllm caption clips.csv -o out-3.jsonl --shard 3/8
   vllm caption -o out.jsonl --export out.parquet --report out.html
-  vllm caption s3://bucket/clips/ -o captions.jsonl
+  vllm caption s3://bucket/clips/ -o s3://bucket/captions.jsonl
   vllm caption photos/ -o captions.jsonl --media image
   vllm caption 'shard-{000..099}.tar' -o out.jsonl --id-column __key__
   vllm caption 'clips/**/*.mp4' -o captions.jsonl --server http://node:8000
@@ -201,7 +200,13 @@ def _add_questions(group: argparse._ArgumentGroup) -> None:
 
 def _add_outputs(group: argparse._ArgumentGroup) -> None:
     add = group.add_argument
-    add("-o", "--output", type=Path, required=True, help="Gets a line per clip.")
+    add(
+        "-o",
+        "--output",
+        type=types.target,
+        required=True,
+        help="A file, or an object in s3://, gs:// or az://. It gets a line per clip.",
+    )
     add("--retry-failed", action="store_true", help="Try past failures again.")
     add(
         "--retry-truncated",

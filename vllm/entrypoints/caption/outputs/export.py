@@ -2,15 +2,14 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Write an output in another format, which the file's name chooses."""
 
-from pathlib import Path
-
+from ..buckets import Target
 from ..files import writing
 from ..job import CaptionError
 from .subtitles import tracks
 from .tables import Records, write_csv, write_parquet
 
 
-def export(target: Path, records: Records) -> Path:
+def export(target: Target, records: Records) -> Target:
     """Returns the file, or the folder if there are several."""
     if (suffix := target.suffix.lower()) != ".vtt":
         with writing(target) as file:

@@ -69,14 +69,15 @@ class OutputReader:
 
 
 class Output(OutputReader):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, name: str | None = None) -> None:
+        """`name` stands for it in messages."""
         self._real = Path(os.path.realpath(path))
-        self.path = path
+        self.path = name or path
         if path.exists() and not path.is_file():
             raise CaptionError(f"The output, {path}, must be a regular file")
         with self._explaining():
             self._real.parent.mkdir(parents=True, exist_ok=True)
-            super().__init__(path, self._lock(self._real))
+            super().__init__(self.path, self._lock(self._real))
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

@@ -9,7 +9,6 @@ import random
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import jinja2
 from PIL import Image
@@ -20,7 +19,9 @@ from vllm.multimodal.loading.video_info import describe_video
 from vllm.multimodal.video import VideoBackend
 from vllm.utils.url_secrets import without_secrets
 
-from ..job import CaptionError, local_file
+from ..buckets import Target
+from ..files import writing
+from ..job import local_file
 from ..record import Record
 from ..requests import file_size
 
@@ -158,7 +159,7 @@ def _facts(record: Record) -> str:
 
 
 def write_report(
-    page: Path,
+    page: Target,
     title: str,
     records: Iterable[Record],
     size: int,
@@ -184,8 +185,5 @@ def write_report(
         text=_text,
         facts=_facts,
     )
-    try:
-        page.parent.mkdir(parents=True, exist_ok=True)
-        page.write_text(html, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise CaptionError(f"Cannot write {page}: {error.strerror}") from None
+    with writing(page) as file:
+        file.write(html.encode(errors="replace"))
