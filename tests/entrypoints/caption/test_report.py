@@ -17,6 +17,11 @@ MARKUP = "<script>alert(1)</script>\"'"
 SETTINGS = {"model": MARKUP, "prompt": MARKUP, "prompt_source": "command"}
 
 
+def pictures(page):
+    found = re.findall('base64,([^"]+)', page)
+    return [Image.open(io.BytesIO(base64.b64decode(jpeg))) for jpeg in found]
+
+
 def test_thumbnails_are_of_the_clip_and_text_is_escaped(tmp_path):
     clip = tmp_path / "<i>.mp4"
     with av.open(str(clip), "w") as file:
@@ -35,9 +40,9 @@ def test_thumbnails_are_of_the_clip_and_text_is_escaped(tmp_path):
     assert "<script" not in page and "<i>" not in page
     assert page.count("&lt;script&gt;") == 9
     assert "No thumbnails: Cannot read the file" in page
-    found = re.findall(r'base64,([^"]+)">\s*<figcaption>(.*?) s', page)
-    images = [Image.open(io.BytesIO(base64.b64decode(jpeg))) for jpeg, _ in found]
-    assert [time for _, time in found] == ["0.0", "0.3", "0.6", "0.9"]
+    assert "did not say which frames" in page
+    images = pictures(page)
+    assert re.findall("<figcaption>(.*?) s", page) == ["0.0", "0.3", "0.6", "0.9"]
     assert {image.size for image in images} == {(240, 120)}
     assert [round(np.mean(image) / 25) for image in images] == [0, 3, 6, 9]
 

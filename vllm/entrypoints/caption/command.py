@@ -92,8 +92,8 @@ def _present(args: argparse.Namespace, output: OutputReader, ledger: Ledger) -> 
     if args.report:
         from .outputs.report import write_report
 
-        title = args.output.name
-        write_report(args.report, title, records(), args.report_clips, ledger.locate)
+        title, size, frames = args.output.name, args.report_clips, args.report_frames
+        write_report(args.report, title, records(), size, ledger.locate, frames)
         say(f"Report: {args.report}")
 
 

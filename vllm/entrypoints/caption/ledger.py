@@ -161,9 +161,9 @@ class Ledger:
             record, id=id_, path=path, error=error and without_secrets(error)
         )
 
-    def locate(self, record: Record) -> str:
-        """Where the record's clip can be read now."""
-        return (self._get(record.id) or self._input_of(record) or record).path
+    def locate(self, record: Record) -> Clip | None:
+        """The input that tells where the record's clip can be read now."""
+        return self._get(record.id) or self._input_of(record)
 
     def resume(
         self,

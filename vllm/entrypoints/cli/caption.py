@@ -225,7 +225,7 @@ def _add_outputs(group: argparse._ArgumentGroup) -> None:
         "--report",
         type=types.html_file,
         metavar="FILE.html",
-        help="Write a page of thumbnails beside captions.",
+        help="Write a page of captions beside the frames that the model saw.",
     )
     add(
         "--report-clips",
@@ -233,6 +233,13 @@ def _add_outputs(group: argparse._ArgumentGroup) -> None:
         default=100,
         metavar="N",
         help="How many clips the page samples. Default: %(default)s.",
+    )
+    add(
+        "--report-frames",
+        type=positive_int,
+        default=16,
+        metavar="N",
+        help="The most frames that it shows of each. Default: %(default)s.",
     )
 
 

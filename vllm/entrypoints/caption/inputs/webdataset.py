@@ -6,7 +6,8 @@ import json
 import posixpath
 import re
 import tarfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -101,3 +102,21 @@ def read_shard(
         raise CaptionError(f"{path} cannot be read as a plain tar: {error}") from None
     if missing:
         raise CaptionError(f"{path}: no sample has a column {min(missing)!r}")
+
+
+def in_their_shards(clips: Sequence[Clip]) -> list[Clip]:
+    """Find the members that are known only by their paths, as an output's are."""
+
+    def shard_of(clip: Clip) -> str | None:
+        place = without_query(clip.path)
+        found = None if clip.stored_in else re.match(r"(?is).*?\.tar(?=/)", place)
+        return found and found[0] + clip.path[len(place) :]
+
+    wanted, members = {clip.path for clip in clips}, {}
+    for shard in set(filter(None, map(shard_of, clips))):
+        # It may be a folder, or be gone. Opening the clip will tell.
+        with suppress(CaptionError, OSError, ValueError):
+            for member in read_shard(shard, ColumnChoices(), lambda _: True):
+                if member.path in wanted:
+                    members[member.path] = member
+    return [members.get(clip.path, clip) for clip in clips]

@@ -2,8 +2,6 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """A page of thumbnails beside captions, for spot checks. It needs no other file."""
 
-import base64
-import io
 import json
 import random
 from collections.abc import Callable, Iterable
@@ -11,22 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import jinja2
-from PIL import Image
-
-from vllm import envs
-from vllm.connections import global_http_connection
-from vllm.multimodal.loading.video_info import describe_video
-from vllm.multimodal.video import VideoBackend
-from vllm.utils.url_secrets import without_secrets
 
 from ..buckets import Target
 from ..files import writing
-from ..job import local_file
+from ..inputs.webdataset import in_their_shards
+from ..job import Clip
+from ..progress import progress_bar
 from ..record import Record
-from ..requests import file_size
+from .thumbnails import Thumbnails, thumbnails
 
-_FRAMES = 4
-_THUMBNAIL = (240, 180)
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -63,16 +54,16 @@ figcaption { text-align: center }
 {% endif %}
 {% for record, frames in rows %}
 <article>
-{% if frames is string %}
-<p class="note">No thumbnails: {{ frames }}</p>
-{% else %}
+<div>
 <div class="frames">
-{% for time, jpeg in frames %}
-<figure><img alt="The frame at {{ time }}" src="data:image/jpeg;base64,{{ jpeg }}">
-<figcaption>{{ time }}</figcaption></figure>
+{% for time, jpeg in frames.pictures %}
+<figure><img alt="What the model was given" src="data:image/jpeg;base64,{{ jpeg }}">
+{% if time is not none %}<figcaption>{{ time | round(2) }} s</figcaption>{% endif %}
+</figure>
 {% endfor %}
 </div>
-{% endif %}
+<p class="note">{{ frames.note }}</p>
+</div>
 <div>
 {{ name(record) }}
 {% if record.prompt != prompt %}<p class="note">Prompt: {{ record.prompt }}</p>
@@ -112,35 +103,6 @@ class _Sample:
         return f" (a random {self.size})" if self.seen > self.size else ""
 
 
-def _read(path: str) -> bytes:
-    if file := local_file(path):
-        file_size(file)
-        return file.read_bytes()
-    return global_http_connection.get_bytes(
-        path,
-        timeout=envs.VLLM_VIDEO_FETCH_TIMEOUT,
-        allow_redirects=envs.VLLM_MEDIA_URL_ALLOW_REDIRECTS,
-        max_bytes=envs.VLLM_MAX_MEDIA_DOWNLOAD_SIZE_MB << 20 or None,
-    )
-
-
-def _thumbnails(path: str) -> list[tuple[str, str]] | str:
-    """Each frame's time and JPEG, or why there are none."""
-    try:
-        frames, metadata = VideoBackend.load_bytes(
-            _read(path), num_frames=_FRAMES, backend="pyav"
-        )
-    except Exception as error:
-        return without_secrets(str(error))
-    thumbnails = []
-    for frame, time in zip(frames, describe_video(metadata).timestamps or []):
-        image, jpeg = Image.fromarray(frame), io.BytesIO()
-        image.thumbnail(_THUMBNAIL)
-        image.save(jpeg, "JPEG", quality=80)
-        thumbnails.append((f"{time:.1f} s", base64.b64encode(jpeg.getvalue()).decode()))
-    return thumbnails
-
-
 def _text(record: Record) -> str | None:
     if record.labels is None:
         return record.caption
@@ -158,12 +120,25 @@ def _facts(record: Record) -> str:
     return " · ".join(str(fact) for fact in facts if fact)
 
 
+def _pictures(
+    records: list[Record], locate: Callable[[Record], Clip | None], most: int
+) -> list[Thumbnails]:
+    clips = in_their_shards([locate(r) or Clip(r.id, r.path) for r in records])
+    pool = ThreadPoolExecutor(4)
+    try:
+        made = pool.map(thumbnails, records, clips, [most] * len(records))
+        return list(progress_bar("Making thumbnails", " clips", len(records), made))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def write_report(
     page: Target,
     title: str,
     records: Iterable[Record],
     size: int,
-    locate: Callable[[Record], str] = lambda record: record.path,
+    locate: Callable[[Record], Clip | None] = lambda _: None,
+    frames: int = 16,
 ) -> None:
     """Show up to `size` captions, and as many failures. `locate` finds their clips."""
     captioned, failed, prompt = _Sample(size), _Sample(size), None
@@ -173,9 +148,7 @@ def write_report(
             prompt = record.prompt
     for sample in (captioned, failed):
         sample.records.sort(key=lambda record: (record.path, record.id))
-    with ThreadPoolExecutor(4) as pool:
-        pictures = pool.map(_thumbnails, map(locate, captioned.records))
-        rows = list(zip(captioned.records, pictures))
+    rows = list(zip(captioned.records, _pictures(captioned.records, locate, frames)))
     html = jinja2.Template(_PAGE, autoescape=True, trim_blocks=True).render(
         title=title,
         prompt=prompt,
