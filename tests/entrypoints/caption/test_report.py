@@ -32,17 +32,17 @@ def test_thumbnails_are_of_the_clip_and_text_is_escaped(tmp_path):
         file.mux(stream.encode())
     records = [
         Record(id=MARKUP, path=str(clip), caption=MARKUP, decoder=MARKUP, **SETTINGS),
-        Record(id="b", path="/<i>", caption="", labels={MARKUP: 1}, **SETTINGS),
+        Record(id="b", path="/<i>", caption="{}", labels={MARKUP: 1}, **SETTINGS),
         Record(id="c", path="/<i>", error=MARKUP, **SETTINGS),
     ]
     write_report(Path("page.html"), MARKUP, records, 10)
     page = Path("page.html").read_text()
-    assert "<script" not in page and "<i>" not in page
-    assert page.count("&lt;script&gt;") == 9
+    assert page.count("<script") == 1 and "<i>" not in page
+    assert page.count("&lt;script&gt;") == 10
     assert "No thumbnails: Cannot read the file" in page
     assert "did not say which frames" in page
     images = pictures(page)
-    assert re.findall("<figcaption>(.*?) s", page) == ["0.0", "0.3", "0.6", "0.9"]
+    assert re.findall("<figcaption>0:(.*?)<", page) == ["00", "00.3", "00.6", "00.9"]
     assert {image.size for image in images} == {(240, 120)}
     assert [round(np.mean(image) / 25) for image in images] == [0, 3, 6, 9]
 

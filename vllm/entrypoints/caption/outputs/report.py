@@ -1,12 +1,18 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""A page of thumbnails beside captions, for spot checks. It needs no other file."""
+"""A page for checking an output: counts, timelines, and captions beside frames.
 
+It needs no other file.
+"""
+
+import base64
+import hashlib
 import json
-import random
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import count
 
 import jinja2
 
@@ -16,96 +22,54 @@ from ..inputs.webdataset import in_their_shards
 from ..job import Clip
 from ..progress import progress_bar
 from ..record import Record
+from ..selection import Reservoir
+from .report_page import PAGE, SCRIPT
+from .tallies import Label, LabelCounts, Recordings, end_of, labels_of
 from .thumbnails import Thumbnails, thumbnails
 
-_PAGE = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy"
-  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>{{ title }}</title>
-<style>
-:root { color-scheme: light dark; font: 15px/1.45 system-ui, sans-serif }
-body { max-width: 84rem; margin: 0 auto; padding: 1rem; overflow-wrap: anywhere }
-article { display: grid; grid-template-columns: 1fr 1fr; gap: .5rem 1.5rem;
-  padding: 1rem 0; border-top: 1px solid #8884 }
-@media (max-width: 50rem) { article { grid-template-columns: 1fr } }
-h3, article p, figure { margin: 0 0 .3rem; font-size: 1rem }
-.frames { display: grid; grid-template-columns: repeat(4, 1fr); gap: 4px }
-img { display: block; width: 100%; max-height: 180px; object-fit: contain }
-figcaption { text-align: center }
-.text { white-space: pre-wrap }
-.note, figcaption { font-size: .85rem; opacity: .75 }
-.error { color: light-dark(#b3261e, #f2b8b5) }
-</style>
-{% macro name(record) %}
-<h3>{{ record.path.rpartition("/")[2] if record.id == record.path else record.id }}</h3>
-<p class="note">{{ record.path }}</p>
-{% endmacro %}
-<h1>{{ title }}</h1>
-<p>{{ captioned.seen }} captioned,
-{% if failed.seen %}<a href="#failed">{{ failed.seen }} failed</a>{% else %}none failed
-{%- endif %}.</p>
-{% if rows %}
-<p class="note">Model: {{ rows[0][0].model }}
-{% if prompt %}<br>Prompt: {{ prompt }}{% endif %}</p>
-<h2>Captions{{ captioned.share }}</h2>
-{% endif %}
-{% for record, frames in rows %}
-<article>
-<div>
-<div class="frames">
-{% for time, jpeg in frames.pictures %}
-<figure><img alt="What the model was given" src="data:image/jpeg;base64,{{ jpeg }}">
-{% if time is not none %}<figcaption>{{ time | round(2) }} s</figcaption>{% endif %}
-</figure>
-{% endfor %}
-</div>
-<p class="note">{{ frames.note }}</p>
-</div>
-<div>
-{{ name(record) }}
-{% if record.prompt != prompt %}<p class="note">Prompt: {{ record.prompt }}</p>
-{% endif %}
-<p class="text" dir="auto">{{ text(record) }}</p>
-<p class="note">{{ facts(record) }}</p>
-</div>
-</article>
-{% endfor %}
-{% if failed.seen %}<h2 id="failed">Failures{{ failed.share }}</h2>{% endif %}
-{% for record in failed.records %}
-<article><div>{{ name(record) }}</div><p class="text error">{{ record.error }}</p>
-</article>
-{% endfor %}
-</html>
-"""
+_VALUES_SHOWN = 50
 
 
-@dataclass
-class _Sample:
-    """A uniform sample of a stream, the same one each time."""
-
-    size: int
-    seen: int = 0
-    records: list[Record] = field(default_factory=list)
-    _random: random.Random = field(default_factory=lambda: random.Random(0))
-
-    def offer(self, record: Record) -> None:
-        self.seen += 1
-        if len(self.records) < self.size:
-            self.records.append(record)
-        elif (place := self._random.randrange(self.seen)) < self.size:
-            self.records[place] = record
-
-    @property
-    def share(self) -> str:
-        return f" (a random {self.size})" if self.seen > self.size else ""
+@dataclass(frozen=True)
+class _Field:
+    name: str
+    values: list[tuple[str, int]]
+    note: str = ""
 
 
-def _text(record: Record) -> str | None:
+def _field(name: str, counts: Counter[str]) -> _Field:
+    if not counts:
+        return _Field(name, [], "It has too many different values to count.")
+    values = counts.most_common(_VALUES_SHOWN)
+    if not (others := len(counts) - len(values)):
+        return _Field(name, values)
+    if values[0][1] == 1:
+        return _Field(name, [], f"All its {len(counts)} values differ.")
+    return _Field(name, values, f"{others} more values are no commoner than these.")
+
+
+def _for_rare_labels(
+    sample: list[Record], examples: dict[Label, Record], most: int
+) -> list[Record]:
+    """More captions, so that ticking a label that the sample lacks shows something."""
+    covered, more = {x for record in sample for x in labels_of(record)}, list[Record]()
+    for label, record in examples.items():
+        if label not in covered and record.caption and len(more) < most:
+            covered.update(labels_of(record))
+            more.append(record)
+    return more
+
+
+def _clock(seconds: float, digits: int = 1) -> str:
+    minutes, rest = divmod(round(seconds, digits), 60)
+    hours, minutes = divmod(int(minutes), 60)
+    start = f"{hours}:{minutes:02}" if hours else str(minutes)
+    return f"{start}:{rest:0{digits + 3}.{digits}f}".rstrip("0").rstrip(".")
+
+
+def _text(record: Record) -> str:
     if record.labels is None:
-        return record.caption
+        return record.caption or record.error or "The model's answer is empty"
     return json.dumps(record.labels, indent=2, ensure_ascii=False)
 
 
@@ -140,23 +104,47 @@ def write_report(
     locate: Callable[[Record], Clip | None] = lambda _: None,
     frames: int = 16,
 ) -> None:
-    """Show up to `size` captions, and as many failures. `locate` finds their clips."""
-    captioned, failed, prompt = _Sample(size), _Sample(size), None
+    """Show `size` random captions, and as many failures. `locate` finds their clips."""
+    captioned, failed = Reservoir[Record](size), Reservoir[Record](size)
+    counts, recordings, prompt = LabelCounts(_VALUES_SHOWN), Recordings(), None
     for record in records:
-        (captioned if record.error is None else failed).offer(record)
-        if record.error is None and record.prompt_source == "command":
+        (captioned if record.caption else failed).offer(record)
+        counts.add(record)
+        recordings.add(record)
+        if record.caption and record.prompt_source == "command" and not record.question:
             prompt = record.prompt
-    for sample in (captioned, failed):
-        sample.records.sort(key=lambda record: (record.path, record.id))
-    rows = list(zip(captioned.records, _pictures(captioned.records, locate, frames)))
-    html = jinja2.Template(_PAGE, autoescape=True, trim_blocks=True).render(
+    fields = [_field(*item) for item in counts.counts.items()]
+    listed = [(field.name, value) for field in fields for value, _ in field.values]
+    numbers = {label: str(number) for number, label in enumerate(listed)}
+    examples = {x: counts.examples[x] for x in listed if x in counts.examples}
+    shown = captioned.items + _for_rare_labels(captioned.items, examples, size)
+    for sample in (shown, failed.items):
+        sample.sort(key=lambda record: (record.path, record.start or 0, record.id))
+
+    def marks(record: Record) -> str:
+        return " ".join(filter(None, map(numbers.get, labels_of(record))))
+
+    anchors = defaultdict[str, int](count().__next__)
+    digest = hashlib.sha256(SCRIPT.encode()).digest()
+    html = jinja2.Template(PAGE, autoescape=True, trim_blocks=True).render(
         title=title,
         prompt=prompt,
-        rows=rows,
         captioned=captioned,
         failed=failed,
-        text=_text,
+        rows=list(zip(shown, _pictures(shown, locate, frames))),
+        fields=fields,
+        has_more_fields=counts.has_more_fields,
+        numbers=numbers,
+        recordings=recordings.in_several_pieces(),
+        has_all_recordings=recordings.are_all,
+        script=SCRIPT,
+        script_digest=base64.b64encode(digest).decode(),
+        anchor=lambda record: f"line-{anchors[record.id]}",
+        clock=_clock,
+        end_of=end_of,
         facts=_facts,
+        marks=marks,
+        text=_text,
     )
     with writing(page) as file:
         file.write(html.encode(errors="replace"))
