@@ -15,6 +15,7 @@ from ..gpu.placement import place_decoders
 from ..gpu_ipc_memory import MultiModalGPUMemoryPool, maybe_init_mm_gpu_ipc_pool
 from ..media.connector import MEDIA_CONNECTOR_REGISTRY, MediaConnector
 from ..prepare.fit import FrameFit
+from ..prepare.model_fits import ModelFits
 from ..prepare.prepared_image import image_offer_getter
 from ..sources.storage import check_prefixes
 from ..video_decoders.planning.shared_index import IndexCache
@@ -45,6 +46,7 @@ class MediaFrontEnd:
     indexes: IndexCache | None = None
     byte_budget: ByteBudget | None = None
     storage_prefixes: tuple[str, ...] = ()
+    fits: ModelFits | None = None
 
     @classmethod
     def create(
@@ -80,6 +82,7 @@ class MediaFrontEnd:
             indexes=IndexCache(),
             byte_budget=ByteBudget(encoded_bytes) if encoded_bytes > 0 else None,
             storage_prefixes=tuple(prefixes),
+            fits=ModelFits(processor.info),
         )
 
     def warm_up(self) -> None:
@@ -117,7 +120,7 @@ class MediaFrontEnd:
             # If the two differ, it is not sure which the processor will follow.
             if processor is None or kwargs != (chat_kwargs or {}):
                 return None
-            fit = processor.info.get_video_frame_fit(kwargs)
+            fit = (self.fits or ModelFits(processor.info)).get(kwargs)
             if fit is not None and _connector_may_edit_videos():
                 return replace(fit, packer=None)
             return fit if arena is None else arena.lend_to(fit)

@@ -4,7 +4,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -82,7 +82,7 @@ def hf_video_frame_fit(
     ):
         return None
 
-    @cache
+    @lru_cache(maxsize=1024)
     def size(num_frames: int, height: int, width: int) -> Size:
         no_videos = torch.empty((0, num_frames, 3, height, width), dtype=torch.uint8)
         *_, height, width = video_processor.resize(no_videos, **arguments).shape
