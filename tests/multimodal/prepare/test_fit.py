@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 import torch
 
-from vllm.config import ModelConfig, VllmConfig
+from vllm.config import VllmConfig
 from vllm.multimodal.hasher import MultiModalHasher
+from vllm.multimodal.inputs import nested_tensors_equal
 from vllm.multimodal.loading.front_end import MediaFrontEnd
 from vllm.multimodal.media import ImageMediaIO, MediaWithBytes, VideoMediaIO
 from vllm.multimodal.media.base import MediaDecodedBudget
@@ -21,11 +22,16 @@ from vllm.multimodal.video import VIDEO_LOADER_REGISTRY, VideoBackend
 from vllm.renderers import ChatParams, renderer_from_config
 from vllm.utils.torch_utils import set_default_torch_num_threads
 
-from ..tiny_models import write_model
+from ..tiny_video_models import model_config
 from ..video_decoders.clips import assert_close, data_url, encode
 
 QWEN = ["Qwen2VL", "Qwen2_5_VL", "Qwen3VL", "Qwen3VLMoe"]
 FAMILIES = [*QWEN, "Glm4v", "InternVL", "LlavaOnevision"]
+# With the size that each gives the clip.
+MORE_FAMILIES = {
+    "Qwen2_5Omni": (364, 644),
+    "Qwen3OmniMoe": (352, 640),
+}
 HALF = FrameFit(lambda frames, height, width: (80, 96), "bicubic")
 
 
@@ -36,15 +42,14 @@ def clip():
 @pytest.fixture(scope="module")
 def renderer_of(tmp_path_factory):
     @cache
-    def create(family):
-        folder = tmp_path_factory.mktemp(family)
-        write_model(family, folder)
-        config = ModelConfig(
-            str(folder),
-            trust_remote_code=True,
+    def create(family, **model_options):
+        config = model_config(
+            family,
+            tmp_path_factory.mktemp(family),
             dtype="float32",
             max_model_len=16384,
             mm_processor_cache_gb=0,
+            **model_options,
         )
         return renderer_from_config(VllmConfig(model_config=config))
 
@@ -53,7 +58,7 @@ def renderer_of(tmp_path_factory):
 
 @pytest.fixture
 def render(renderer_of, monkeypatch):
-    """Render a chat: its tokens, its pixels, and the size that was decoded to."""
+    """Render a chat: its tokens, its tensors, and the size that was decoded to."""
     sizes = []
     load_bytes = VideoMediaIO.load_bytes
 
@@ -64,8 +69,8 @@ def render(renderer_of, monkeypatch):
 
     monkeypatch.setattr(VideoMediaIO, "load_bytes", record)
 
-    def run(family, options=None, early=True, is_async=False, **video):
-        renderer = renderer_of(family)
+    def run(family, options=None, early=True, is_async=False, model=None, **video):
+        renderer = renderer_of(family, **model or {})
         url = data_url(clip())
         content = [{"type": "video_url", "video_url": {"url": url}}]
         arguments = (
@@ -87,18 +92,24 @@ def render(renderer_of, monkeypatch):
             else:
                 _, (prompt,) = renderer.render_chat(*arguments, **extras)
         (item,) = prompt["mm_kwargs"]["video"]
-        (pixels,) = (v for k, v in item.get_data().items() if k.startswith("pixel_val"))
-        return prompt["prompt_token_ids"], pixels, sizes[-1]
+        return prompt["prompt_token_ids"], item.get_data(), sizes[-1]
 
     return run
 
 
+def pixels_in(data):
+    (pixels,) = (value for name, value in data.items() if name.startswith("pixel_val"))
+    return pixels
+
+
 def check_same_input(render, family, options=None, **arguments):
-    tokens, pixels, size = render(family, options, **arguments)
-    stock_tokens, stock_pixels, full = render(family, options, early=False, **arguments)
+    tokens, data, size = render(family, options, **arguments)
+    stock_tokens, stock_data, full = render(family, options, early=False, **arguments)
     assert full == (360, 640)
     assert tokens == stock_tokens
-    assert torch.equal(pixels, stock_pixels)
+    assert torch.equal(pixels_in(data), pixels_in(stock_data))
+    assert data.keys() == stock_data.keys()
+    assert all(nested_tensors_equal(data[name], stock_data[name]) for name in data)
     return size
 
 
@@ -107,6 +118,11 @@ def check_same_input(render, family, options=None, **arguments):
 def test_model_input_is_bit_identical(render, family, backend):
     height, width = check_same_input(render, family, backend=backend)
     assert height * width < 360 * 640
+
+
+@pytest.mark.parametrize(("family", "size"), MORE_FAMILIES.items())
+def test_more_families_get_the_same_input(render, family, size):
+    assert check_same_input(render, family) == size
 
 
 def test_async_rendering_fits_too(render):
@@ -129,6 +145,9 @@ def edges(longest, shortest=4096):
         ("Qwen3VL", {"resample": 2}, (160, 288)),
         ("Glm4v", edges(100_000), (84, 168)),
         ("LlavaOnevision", {"videos_kwargs": {"resample": 2}}, (384, 384)),
+        ("Qwen2_5Omni", {"min_pixels": 3136, "max_pixels": 20_000}, (84, 168)),
+        ("Qwen2_5Omni", {"size": {"longest_edge": 150_000}}, (280, 504)),
+        ("Qwen3OmniMoe", {"videos_kwargs": edges(20_000)}, (96, 160)),
         ("Qwen3VL", edges(10**8, 1_450_000), (384, 672)),
         # Not a fixed point; much larger; nearest neighbour; sampled again.
         ("Qwen2VL", {"min_pixels": 50_176, "max_pixels": 50_176}, (360, 640)),
@@ -144,11 +163,19 @@ def test_no_early_resize_where_the_processor_samples_again(render):
     assert check_same_input(render, "Qwen3VL", min_frames=75) == (360, 640)
 
 
+def test_a_derived_model_that_resizes_by_itself_gets_no_fit(renderer_of):
+    from vllm.model_executor.models.clef_omni import ClefOmniProcessingInfo
+
+    context = renderer_of("Qwen3OmniMoe").mm_processor.info.ctx
+    assert ClefOmniProcessingInfo(context).get_video_frame_fit({}) is None
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES, *MORE_FAMILIES])
 def test_nvdec_gives_the_same_tokens_and_close_pixels(render, family):
-    tokens, pixels, size = render(family, backend="pynvvideocodec", fallback=False)
-    cpu_tokens, cpu_pixels, _ = render(family, early=False)
+    tokens, data, size = render(family, backend="pynvvideocodec", fallback=False)
+    cpu_tokens, cpu_data, _ = render(family, early=False)
+    pixels, cpu_pixels = pixels_in(data), pixels_in(cpu_data)
     assert tokens == cpu_tokens
     assert size != (360, 640)
     # Some processors normalise; bring those back to levels of 255.

@@ -24,6 +24,8 @@ logger = init_logger(__name__)
 _KNOWN_PROCESSORS = {
     ("Qwen2VLProcessor", "Qwen2VLVideoProcessor"),
     ("Qwen2_5_VLProcessor", "Qwen2VLVideoProcessor"),
+    ("Qwen2_5OmniProcessor", "Qwen2VLVideoProcessor"),
+    ("Qwen3OmniMoeProcessor", "Qwen2VLVideoProcessor"),
     ("Qwen3VLProcessor", "Qwen3VLVideoProcessor"),
     ("Glm4vProcessor", "Glm4vVideoProcessor"),
     ("Glm46VProcessor", "Glm46VVideoProcessor"),

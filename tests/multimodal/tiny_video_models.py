@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Weightless models of the families whose processors need more than a tokenizer."""
+
+import transformers as hf
+
+from vllm import ModelRegistry
+from vllm.config import ModelConfig
+
+from .tiny_models import TEMPLATE, make_tokenizer, write_model
+
+
+def _imported(architecture):
+    """vLLM would else start an interpreter to look at the class, which is slow."""
+    model = ModelRegistry.models[architecture].load_model_cls()
+    ModelRegistry.register_model(architecture, model)
+    return architecture
+
+
+def _tokenizer(*more, **named):
+    tokenizer = make_tokenizer()
+    tokenizer.add_tokens(list(more), special_tokens=True)
+    return hf.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer.backend_tokenizer,
+        eos_token=tokenizer.eos_token,
+        pad_token=tokenizer.pad_token,
+        chat_template=TEMPLATE,
+        extra_special_tokens={f"{name}_token": text for name, text in named.items()},
+    )
+
+
+def _write_omni(family, folder):
+    is_second = family == "Qwen2_5Omni"
+    marks = ("IMAGE", "VIDEO", "AUDIO", "vision_bos", "vision_eos")
+    if not is_second:
+        marks = ("image_pad", "video_pad", "audio_pad", "vision_start", "vision_end")
+    names = ("image", "video", "audio", "vision_bos", "vision_eos")
+    tokens = {name: f"<|{mark}|>" for name, mark in zip(names, marks)}
+    tokenizer = _tokenizer(**tokens, audio_bos="<|a|>", audio_eos="<|/a|>")
+    patch_size = 14 if is_second else 16
+    _imported(f"{family}ThinkerForConditionalGeneration")
+    config = getattr(hf, f"{family}Config")(
+        architectures=[f"{family}ForConditionalGeneration"],
+        thinker_config={"vision_config": {"patch_size": patch_size}},
+    )
+    config.save_pretrained(folder)
+    getattr(hf, f"{family}Processor")(
+        image_processor=hf.Qwen2VLImageProcessor(patch_size=patch_size),
+        video_processor=hf.Qwen2VLVideoProcessor(patch_size=patch_size),
+        feature_extractor=hf.WhisperFeatureExtractor(feature_size=128),
+        tokenizer=tokenizer,
+        chat_template=TEMPLATE,
+    ).save_pretrained(folder)
+
+
+_WRITERS = {
+    "Qwen2_5Omni": _write_omni,
+    "Qwen3OmniMoe": _write_omni,
+}
+
+
+def model_config(family, folder, **options):
+    """It takes the families of `write_model` too."""
+    _WRITERS.get(family, write_model)(family, folder)
+    return ModelConfig(str(folder), trust_remote_code=True, **options)
