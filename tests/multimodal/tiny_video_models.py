@@ -2,6 +2,8 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Weightless models of the families whose processors need more than a tokenizer."""
 
+import json
+
 import transformers as hf
 
 from vllm import ModelRegistry
@@ -53,9 +55,42 @@ def _write_omni(family, folder):
     ).save_pretrained(folder)
 
 
+def _write_nemotron(family, folder):
+    """The checkpoints bring their own configuration class. The processor is vLLM's."""
+    config = {
+        "architectures": [_imported("NemotronH_Nano_VL_V2")],
+        "model_type": "tiny_nemotron",
+        "auto_map": {"AutoConfig": "config.Config"},
+        "text_config": hf.NemotronHConfig(max_position_embeddings=16384).to_dict(),
+        "vision_config": {
+            "args": {},
+            "video_target_num_patches": 256,
+            "video_maintain_aspect_ratio": True,
+        },
+        "force_image_size": 128,
+        "patch_size": 16,
+        "downsample_ratio": 0.5,
+        "use_thumbnail": True,
+        "norm_mean": [0.5] * 3,
+        "norm_std": [0.25] * 3,
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "config.py").write_text(
+        "from transformers import NemotronHConfig, PreTrainedConfig as Base\n"
+        "class Config(Base):\n"
+        "    model_type = 'tiny_nemotron'\n"
+        "    def __init__(self, text_config=None, vision_config=None, **kwargs):\n"
+        "        self.text_config = NemotronHConfig(**(text_config or {}))\n"
+        "        self.vision_config = Base(**(vision_config or {}))\n"
+        "        super().__init__(**kwargs)\n"
+    )
+    make_tokenizer().save_pretrained(folder)
+
+
 _WRITERS = {
     "Qwen2_5Omni": _write_omni,
     "Qwen3OmniMoe": _write_omni,
+    "Nemotron": _write_nemotron,
 }
 
 

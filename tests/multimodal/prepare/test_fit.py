@@ -31,6 +31,7 @@ FAMILIES = [*QWEN, "Glm4v", "InternVL", "LlavaOnevision"]
 MORE_FAMILIES = {
     "Qwen2_5Omni": (364, 644),
     "Qwen3OmniMoe": (352, 640),
+    "Nemotron": (192, 320),
 }
 HALF = FrameFit(lambda frames, height, width: (80, 96), "bicubic")
 
@@ -85,6 +86,10 @@ def render(renderer_of, monkeypatch):
         with monkeypatch.context() as patch:
             if not early:
                 patch.setattr(renderer, "media_front_end", MediaFrontEnd())
+            # Nemotron sets video options at start, and then a request cannot add NVDEC.
+            at_start = renderer.model_config.get_multimodal_config().media_io_kwargs
+            if "video" in at_start and "backend" in video:
+                patch.setitem(at_start["video"], "backend", video["backend"])
             if is_async:
                 _, (prompt,) = asyncio.run(
                     renderer.render_chat_async(*arguments, **extras)
@@ -94,7 +99,9 @@ def render(renderer_of, monkeypatch):
         (item,) = prompt["mm_kwargs"]["video"]
         return prompt["prompt_token_ids"], item.get_data(), sizes[-1]
 
-    return run
+    # Compiling Nemotron's processor would take longer than all these tests.
+    with torch.compiler.set_stance("force_eager"):
+        yield run
 
 
 def pixels_in(data):
@@ -161,6 +168,18 @@ def test_request_options_choose_the_size(render, family, options, size):
 
 def test_no_early_resize_where_the_processor_samples_again(render):
     assert check_same_input(render, "Qwen3VL", min_frames=75) == (360, 640)
+
+
+@pytest.mark.parametrize("family", ["Qwen2_5Omni", "Qwen3OmniMoe", "Nemotron"])
+def test_asking_for_the_soundtrack_keeps_the_fit(renderer_of, family):
+    info = renderer_of(family).mm_processor.info
+    frame_fit = info.get_video_frame_fit({"use_audio_in_video": True})
+    assert frame_fit.target(6, (360, 640)) == MORE_FAMILIES[family]
+
+
+def test_nemotron_keeps_the_full_size_when_it_resizes_floats(render):
+    model = {"mm_device_do_normalize": False}
+    assert check_same_input(render, "Nemotron", model=model) == (360, 640)
 
 
 def test_a_derived_model_that_resizes_by_itself_gets_no_fit(renderer_of):
