@@ -87,10 +87,50 @@ def _write_nemotron(family, folder):
     make_tokenizer().save_pretrained(folder)
 
 
+def _write_gemma(family, folder):
+    marks = {name: f"<|{name}|>" for name in ("image", "audio", "boi", "eoi", "boa")}
+    tokenizer = _tokenizer(**marks, eoa="<|eoa|>")
+    token = tokenizer.convert_tokens_to_ids
+    getattr(hf, f"{family}Config")(
+        architectures=[_imported(f"{family}ForConditionalGeneration")],
+        vision_config={"default_output_length": 280},
+        boi_token_id=token("<|boi|>"),
+        eoi_token_id=token("<|eoi|>"),
+    ).save_pretrained(folder)
+    getattr(hf, f"{family}Processor")(
+        feature_extractor=getattr(hf, f"{family}AudioFeatureExtractor")(),
+        image_processor=getattr(hf, f"{family}ImageProcessor")(),
+        video_processor=getattr(hf, f"{family}VideoProcessor")(),
+        tokenizer=tokenizer,
+        chat_template=TEMPLATE,
+    ).save_pretrained(folder)
+
+
+def _write_internvl(family, folder):
+    tokenizer = _tokenizer(
+        start_image="<img>",
+        end_image="</img>",
+        context_image="<IMG_CONTEXT>",
+        video="<video>",
+    )
+    architectures = [_imported("InternVLForConditionalGeneration")]
+    hf.InternVLConfig(architectures=architectures).save_pretrained(folder)
+    hf.InternVLProcessor(
+        image_processor=hf.GotOcr2ImageProcessor(size={"height": 112, "width": 112}),
+        video_processor=hf.InternVLVideoProcessor(),
+        tokenizer=tokenizer,
+        image_seq_length=16,
+        chat_template=TEMPLATE,
+    ).save_pretrained(folder)
+
+
 _WRITERS = {
     "Qwen2_5Omni": _write_omni,
     "Qwen3OmniMoe": _write_omni,
     "Nemotron": _write_nemotron,
+    "Gemma4": _write_gemma,
+    "Gemma4Unified": _write_gemma,
+    "InternVLHf": _write_internvl,
 }
 
 

@@ -32,6 +32,9 @@ MORE_FAMILIES = {
     "Qwen2_5Omni": (364, 644),
     "Qwen3OmniMoe": (352, 640),
     "Nemotron": (192, 320),
+    "Gemma4": (288, 528),
+    "Gemma4Unified": (288, 528),
+    "InternVLHf": (112, 112),
 }
 HALF = FrameFit(lambda frames, height, width: (80, 96), "bicubic")
 
@@ -155,11 +158,15 @@ def edges(longest, shortest=4096):
         ("Qwen2_5Omni", {"min_pixels": 3136, "max_pixels": 20_000}, (84, 168)),
         ("Qwen2_5Omni", {"size": {"longest_edge": 150_000}}, (280, 504)),
         ("Qwen3OmniMoe", {"videos_kwargs": edges(20_000)}, (96, 160)),
+        ("Gemma4", {"max_soft_tokens": 560, "resample": 2}, (288, 528)),
+        ("Gemma4", {"images_kwargs": {"resample": 2}}, (288, 528)),
+        ("InternVLHf", {"videos_kwargs": {"resample": 2}}, (112, 112)),
         ("Qwen3VL", edges(10**8, 1_450_000), (384, 672)),
         # Not a fixed point; much larger; nearest neighbour; sampled again.
         ("Qwen2VL", {"min_pixels": 50_176, "max_pixels": 50_176}, (360, 640)),
         ("Qwen3VL", edges(10**8, 10**7 // 4), (360, 640)),
         ("Qwen3VL", {"resample": 0}, (360, 640)),
+        ("InternVLHf", {"resample": 0}, (360, 640)),
     ],
 )
 def test_request_options_choose_the_size(render, family, options, size):
@@ -187,6 +194,24 @@ def test_a_derived_model_that_resizes_by_itself_gets_no_fit(renderer_of):
 
     context = renderer_of("Qwen3OmniMoe").mm_processor.info.ctx
     assert ClefOmniProcessingInfo(context).get_video_frame_fit({}) is None
+
+
+def test_embedding_gemma_does_not_inherit_gemma_s_fit(renderer_of):
+    from vllm.model_executor.models.embedding_gemma2 import (
+        EmbeddingGemma2ProcessingInfo,
+    )
+
+    info = renderer_of("Gemma4").mm_processor.info
+    derived = EmbeddingGemma2ProcessingInfo(info.ctx)
+    derived.get_hf_processor = info.get_hf_processor
+    assert derived.get_video_frame_fit({}) is None
+
+
+def test_one_request_s_fit_leaves_another_s_processor_alone(renderer_of):
+    info = renderer_of("InternVLHf").mm_processor.info
+    in_use = info.get_hf_processor()
+    assert info.get_video_frame_fit({"resample": 2}).filter == "bilinear"
+    assert in_use.video_processor.resample == 3
 
 
 @pytest.mark.gpu

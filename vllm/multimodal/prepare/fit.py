@@ -91,6 +91,10 @@ class FrameFit:
 
     packer: FramePacker | None = None
 
+    is_exact: Callable[[Size, Size], bool] | None = None
+    """Whether the processor's output stays the same if frames of the first size are
+    resized to the second beforehand. It replaces the test for a fixed point."""
+
     def target(self, num_frames: int, source: Size) -> Size:
         """The size to decode to: the processor's if that is safe, else `source`.
 
@@ -99,8 +103,11 @@ class FrameFit:
         """
         try:
             size = self.size(num_frames, *source)
-            is_modest = math.prod(size) <= _MAX_GROWTH * math.prod(source)
-            if is_modest and self.size(num_frames, *size) == size:
+            if size == source or math.prod(size) > _MAX_GROWTH * math.prod(source):
+                return source
+            if self.is_exact is not None:
+                return size if self.is_exact(source, size) else source
+            if self.size(num_frames, *size) == size:
                 return size
         except (ArithmeticError, TypeError, ValueError):
             pass  # The processor meets the same fault, and reports it.

@@ -1,0 +1,137 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Find a `FrameFit` by running a processor on one frame, and watching it.
+
+The first `interpolate` that it calls gives the size and the filter. Each size of clip
+is then tried with noise, resized early and not, and the two outputs must be equal. So
+nothing is assumed of the processor's code, which may be a checkpoint's own.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import numpy.typing as npt
+import torch
+from PIL import Image
+from torch.overrides import TorchFunctionMode
+
+from vllm.logger import init_logger
+
+from ..inputs import batched_tensors_equal
+from .fit import Filter, FrameFit, FrameOutput, Size, single_threaded
+
+if TYPE_CHECKING:
+    from ..processing.context import BaseProcessingInfo
+
+logger = init_logger(__name__)
+
+_Process = Callable[[npt.NDArray[np.uint8]], Mapping[str, Any]]
+"""From one HWC frame to the processor's output."""
+
+# By `interpolate`'s mode, and whether it antialiases.
+_FILTERS: dict[tuple[str, bool], Filter] = {
+    ("bilinear", True): "bilinear",
+    ("bicubic", True): "bicubic",
+}
+# Both sides are prime, so no processor leaves a frame of this size as it is.
+_ODD_SIZE = (101, 151)
+_KEPT_SIZES = 1024
+
+
+@dataclass(eq=False)
+class _Resize(Exception):
+    size: Size
+    filter: Filter | None
+
+
+class _StopAtResize(TorchFunctionMode):
+    """Like any function mode, it acts only on the thread that enters it."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is torch.nn.functional.interpolate:
+            height, width = map(int, kwargs["size"])
+            filter_ = _FILTERS.get((kwargs["mode"], kwargs["antialias"]))
+            raise _Resize((height, width), filter_)
+        return func(*args, **(kwargs or {}))
+
+
+@single_threaded()
+def _first_resize(process: _Process, source: Size) -> FrameOutput:
+    """Without a filter if there is no resize that a decoder could do."""
+    try:
+        with _StopAtResize():
+            process(np.zeros((*source, 3), np.uint8))
+    except _Resize as resize:
+        if resize.filter is not None:
+            return FrameOutput(*resize.size, resize.filter)
+    except Exception:
+        # The processor meets the same fault with the real frames, and reports it.
+        logger.debug("Video frames are not resized early.", exc_info=True)
+    return FrameOutput(*source)
+
+
+@single_threaded()
+def _gives_same_output(process: _Process, source: Size, output: FrameOutput) -> bool:
+    noise = np.random.default_rng(0).integers(256, size=(*source, 3), dtype=np.uint8)
+    try:
+        early, late = dict(process(output.resize(noise))), dict(process(noise))
+        return early.keys() == late.keys() and batched_tensors_equal(early, late)
+    except Exception:
+        logger.debug("Video frames are not resized early.", exc_info=True)
+        return False
+
+
+def _fit_of(process: _Process) -> FrameFit | None:
+    filter_ = _first_resize(process, _ODD_SIZE).filter
+    if filter_ is None:
+        return None
+
+    @lru_cache(maxsize=_KEPT_SIZES)
+    def size(height: int, width: int) -> Size:
+        output = _first_resize(process, (height, width))
+        return output.height, output.width
+
+    @lru_cache(maxsize=_KEPT_SIZES)
+    def is_exact(source: Size, target: Size) -> bool:
+        return _gives_same_output(process, source, FrameOutput(*target, filter_))
+
+    return FrameFit(lambda _, *source: size(*source), filter_, is_exact=is_exact)
+
+
+def probed_frame_fit(
+    info: "BaseProcessingInfo",
+    mm_kwargs: Mapping[str, object],
+    *,
+    as_images: bool = False,
+) -> FrameFit | None:
+    """The fit of a processor that treats a frame alike however many there are.
+
+    Args:
+        info: The model's processing info.
+        mm_kwargs: The options with which the processor will be called.
+        as_images: Whether the model gives the frames to its image processor.
+
+    """
+    scope: Literal["images_kwargs", "videos_kwargs"]
+    scope = "images_kwargs" if as_images else "videos_kwargs"
+    try:
+        processor: Any = info.get_hf_processor(**mm_kwargs)
+        part = processor.image_processor if as_images else processor.video_processor
+        given = info.ctx.get_hf_processor_kwargs(processor, mm_kwargs, scope=scope)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        # Bad options are the processor's to report. Full-size frames are never wrong.
+        logger.debug("Video frames are not resized early.", exc_info=True)
+        return None
+    if str(given.get("device") or getattr(part, "device", None) or "cpu") != "cpu":
+        return None
+
+    options = {**given, "return_tensors": "pt"}
+    if as_images:
+        return _fit_of(lambda frame: part([Image.fromarray(frame)], **options))
+    options |= {"do_sample_frames": False, "return_metadata": False}
+    return _fit_of(lambda frame: part([frame[None]], **options))
