@@ -10,6 +10,7 @@ from vllm import ModelRegistry
 from vllm.config import ModelConfig
 
 from .tiny_models import TEMPLATE, make_tokenizer, write_model
+from .tiny_smolvlm import smolvlm_config
 
 
 def _imported(architecture):
@@ -124,6 +125,34 @@ def _write_internvl(family, folder):
     ).save_pretrained(folder)
 
 
+def _write_molmo(family, folder):
+    marks = {
+        "image_patch_id": "<im_patch>",
+        "frame_start_token_id": "<frame_start>",
+        "frame_end_token_id": "<frame_end>",
+        "image_col_id": "<im_col>",
+        "image_start_token_id": "<im_start>",
+        "image_end_token_id": "<im_end>",
+        "low_res_image_start_token_id": "<low_res_im_start>",
+        "image_low_res_id": "<im_low>",
+    }
+    tokenizer = _tokenizer(*marks.values())
+    ids = {name: tokenizer.convert_tokens_to_ids(mark) for name, mark in marks.items()}
+    architectures = [_imported("Molmo2ForConditionalGeneration")]
+    hf.Molmo2Config(architectures=architectures, **ids).save_pretrained(folder)
+    hf.Molmo2Processor(
+        image_processor=hf.Molmo2ImageProcessor(),
+        video_processor=hf.Molmo2VideoProcessor(),
+        tokenizer=tokenizer,
+        chat_template=TEMPLATE,
+    ).save_pretrained(folder)
+
+
+def _write_smolvlm(family, folder):
+    _imported("TransformersMultiModalForCausalLM")
+    smolvlm_config(folder)
+
+
 _WRITERS = {
     "Qwen2_5Omni": _write_omni,
     "Qwen3OmniMoe": _write_omni,
@@ -131,10 +160,14 @@ _WRITERS = {
     "Gemma4": _write_gemma,
     "Gemma4Unified": _write_gemma,
     "InternVLHf": _write_internvl,
+    "Molmo2": _write_molmo,
+    "SmolVLM": _write_smolvlm,
 }
 
 
 def model_config(family, folder, **options):
     """It takes the families of `write_model` too."""
     _WRITERS.get(family, write_model)(family, folder)
+    if family == "SmolVLM":
+        options |= {"model_impl": "transformers", "max_model_len": 2048}
     return ModelConfig(str(folder), trust_remote_code=True, **options)

@@ -36,6 +36,8 @@ MORE_FAMILIES = {
     "Gemma4Unified": (288, 528),
     "InternVLHf": (112, 112),
 }
+# The GPU does not have their filters.
+CPU_FAMILIES = {"Molmo2": (378, 378), "SmolVLM": (36, 64)}
 HALF = FrameFit(lambda frames, height, width: (80, 96), "bicubic")
 
 
@@ -80,7 +82,9 @@ def render(renderer_of, monkeypatch):
         arguments = (
             [[{"role": "user", "content": content}]],
             ChatParams(
-                chat_template_content_format="string",
+                chat_template_content_format=(
+                    "openai" if family == "SmolVLM" else "string"
+                ),
                 media_io_kwargs={"video": {"num_frames": 6, **video}},
                 mm_processor_kwargs=options,
             ),
@@ -133,6 +137,18 @@ def test_model_input_is_bit_identical(render, family, backend):
 @pytest.mark.parametrize(("family", "size"), MORE_FAMILIES.items())
 def test_more_families_get_the_same_input(render, family, size):
     assert check_same_input(render, family) == size
+
+
+@pytest.mark.parametrize("backend", ["opencv", "pyav"])
+@pytest.mark.parametrize(("family", "size"), CPU_FAMILIES.items())
+def test_other_filters_give_the_same_input(render, family, size, backend, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    video = {}
+    if family == "Molmo2":
+        # Its own loader knows only OpenCV, and samples only if it is told how.
+        own = {"frame_sample_mode": "uniform_last_frame"}
+        video = own if backend == "opencv" else {"video_backend": "opencv"}
+    assert check_same_input(render, family, backend=backend, **video) == size
 
 
 def test_async_rendering_fits_too(render):
@@ -215,13 +231,15 @@ def test_one_request_s_fit_leaves_another_s_processor_alone(renderer_of):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("family", [*FAMILIES, *MORE_FAMILIES])
+@pytest.mark.parametrize("family", [*FAMILIES, *MORE_FAMILIES, *CPU_FAMILIES])
 def test_nvdec_gives_the_same_tokens_and_close_pixels(render, family):
-    tokens, data, size = render(family, backend="pynvvideocodec", fallback=False)
-    cpu_tokens, cpu_data, _ = render(family, early=False)
+    video = {"video_backend": "opencv"} if family == "Molmo2" else {}
+    on_gpu = {"backend": "pynvvideocodec", "fallback": False}
+    tokens, data, size = render(family, **on_gpu, **video)
+    cpu_tokens, cpu_data, _ = render(family, early=False, **video)
     pixels, cpu_pixels = pixels_in(data), pixels_in(cpu_data)
     assert tokens == cpu_tokens
-    assert size != (360, 640)
+    assert (size == (360, 640)) == (family in CPU_FAMILIES)
     # Some processors normalise; bring those back to levels of 255.
     levels = 255 / float(cpu_pixels.max() - cpu_pixels.min())
     assert_close(*(np.rint(p.float().numpy() * levels) for p in (pixels, cpu_pixels)))

@@ -82,3 +82,17 @@ def test_other_threads_resize_undisturbed():
         return shrink(frames)
 
     assert fit_of(processor(change)).target(8, SOURCE) == (32, 48)
+
+
+@pytest.mark.parametrize(("threads", "has_fit"), [("1", True), ("4", False)])
+def test_floats_are_resized_early_only_on_one_thread(threads, has_fit, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", threads)
+    assert (fit_of(hf.Molmo2VideoProcessor()) is not None) == has_fit
+
+
+def test_smolvlm_s_second_resize_is_never_taken_for_its_first():
+    fit = fit_of(hf.SmolVLMVideoProcessor(size={"longest_edge": 640}))
+    assert fit.target(8, (720, 1280)) == SOURCE
+    # The first is skipped at this size, but would not be after the second.
+    assert fit.size(8, *SOURCE) == (364, 364)
+    assert fit.target(8, SOURCE) == SOURCE

@@ -12,7 +12,7 @@ from vllm import envs
 from vllm.logger import init_logger
 from vllm.utils.mem_constants import GiB_bytes, MiB_bytes
 
-from ..prepare.fit import FrameOutput, Size
+from ..prepare.fit import GPU_FILTERS, FrameOutput, Size
 from ..video_decoders import PYNVVIDEOCODEC_VIDEO_BACKEND, pynvvideocodec
 from ..video_decoders.nvdec import caps
 from .placement import count_decode_gpus
@@ -214,7 +214,9 @@ def _largest_output(
     fit = info.get_video_frame_fit({})
 
     def size(frames: int) -> Size:
-        return fit.target(frames, source) if fit else source
+        if fit is None or fit.filter not in GPU_FILTERS:
+            return source
+        return fit.target(frames, source)
 
     # A model that budgets pixels by clip has its largest frames when they are few.
     fewest = max(2, video.get("min_frames") or 2)

@@ -27,8 +27,12 @@ from .packed_frames import PackedFrames
 Size = tuple[int, int]
 """Height, then width."""
 
-Filter = Literal["bilinear", "bicubic", "pillow_bicubic"]
-"""Antialiased filters: torchvision's two, and Pillow's, which rounds differently."""
+Filter = Literal["bilinear", "bicubic", "pillow_bicubic", "lanczos", "float_bilinear"]
+"""Torchvision's antialiased filters, and Pillow's, which rounds differently.
+`float_bilinear` does not antialias. It works in floats, and rounds the result."""
+
+GPU_FILTERS: tuple[Filter, ...] = ("bilinear", "bicubic", "pillow_bicubic")
+"""For any other filter, the GPU's decoders return frames at their own size."""
 
 # Rounding a side up to whole patches enlarges many clips a little. Beyond that,
 # frames are held at their own size, which a request's options cannot raise.
@@ -135,12 +139,14 @@ class FrameOutput:
 
         from torchvision.transforms.v2 import InterpolationMode, functional
 
-        resized = functional.resize(
-            torch.from_numpy(np.ascontiguousarray(picture)).permute(2, 0, 1),
-            [self.height, self.width],
-            InterpolationMode(self.filter),
-            antialias=True,
-        )
+        planes = torch.from_numpy(np.ascontiguousarray(picture)).permute(2, 0, 1)
+        sides = [self.height, self.width]
+        if self.filter == "float_bilinear":
+            floats = functional.resize(planes.float(), sides, antialias=False)
+            resized = floats.round_().to(torch.uint8)
+        else:
+            mode = InterpolationMode(self.filter)
+            resized = functional.resize(planes, sides, mode, antialias=True)
         return resized.permute(1, 2, 0).numpy()
 
 
@@ -247,13 +253,19 @@ def reserve_frames(
     total_frames: int,
     source: Size,
     context: MediaContext | None = None,
+    *,
+    on_gpu: bool = False,
 ) -> FrameOutput:
-    """Choose the size of the sampled frames, and charge them to the request."""
+    """Choose the size of the sampled frames, and charge them to the request.
+
+    `on_gpu` says that the GPU's kernels will resize them.
+    """
     output = FrameOutput(*source)
     if (state := (context or current_context()).frame_load) is not None:
         state.source = state.kept = None
+        has_filter = not on_gpu or state.fit.filter in GPU_FILTERS
         # A processor that is given every frame samples them itself.
-        if num_frames != total_frames:
+        if has_filter and num_frames != total_frames:
             size = state.fit.target(num_frames, source)
             if size != source:
                 state.source, output = source, FrameOutput(*size, state.fit.filter)

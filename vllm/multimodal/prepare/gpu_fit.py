@@ -15,7 +15,7 @@ from ..video_decoders.base import BackendRefusal
 from ..video_decoders.nvdec.caps import LAYOUTS
 from ..video_decoders.planning.container import StreamFormat
 from ..video_decoders.planning.sequence_header import FULL_RANGE, LUMA_WEIGHTS
-from .fit import FrameOutput, Size
+from .fit import GPU_FILTERS, FrameOutput, Size
 from .gpu_kernels import convert, resample, tone_map
 from .tone import ToneMap, signal_matrix
 
@@ -38,6 +38,12 @@ def scratch_bytes(
 ) -> int:
     """The GPU memory that one `GpuFitter` holds."""
     return sum(3 * math.prod(s) for s in _stage_sizes(source, output, unstretched))
+
+
+def _is_cubic(output: FrameOutput) -> bool:
+    if output.filter not in (None, *GPU_FILTERS):
+        raise BackendRefusal(f"the {output.filter} filter")
+    return output.filter != "bilinear"
 
 
 def _resize(source: torch.Tensor, target: torch.Tensor, is_cubic: bool) -> None:
@@ -63,7 +69,7 @@ def resize_picture(picture: torch.Tensor, output: FrameOutput) -> torch.Tensor:
     for size in _stage_sizes((picture.shape[0], picture.shape[1]), output)[1:]:
         source, picture = picture, picture.new_empty((*size, 3))
         with launching:
-            _resize(source, picture, output.filter != "bilinear")
+            _resize(source, picture, _is_cubic(output))
     return picture
 
 
@@ -133,7 +139,7 @@ class GpuFitter:
         self._stages = [
             torch.empty((*size, 3), dtype=torch.uint8, device=device) for size in sizes
         ]
-        self._is_cubic = [output.filter != "bilinear"] * (len(sizes) - 1)
+        self._is_cubic = [_is_cubic(output)] * (len(sizes) - 1)
         if format_.upright_size != format_.turned_size:
             self._is_cubic[0] = True
         turn = format_.orientation

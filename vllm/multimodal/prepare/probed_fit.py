@@ -7,6 +7,7 @@ is then tried with noise, resized early and not, and the two outputs must be equ
 nothing is assumed of the processor's code, which may be a checkpoint's own.
 """
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -35,6 +36,8 @@ _Process = Callable[[npt.NDArray[np.uint8]], Mapping[str, Any]]
 _FILTERS: dict[tuple[str, bool], Filter] = {
     ("bilinear", True): "bilinear",
     ("bicubic", True): "bicubic",
+    ("lanczos", True): "lanczos",
+    ("bilinear", False): "float_bilinear",
 }
 # Both sides are prime, so no processor leaves a frame of this size as it is.
 _ODD_SIZE = (101, 151)
@@ -89,6 +92,10 @@ def _gives_same_output(process: _Process, source: Size, output: FrameOutput) -> 
 def _fit_of(process: _Process) -> FrameFit | None:
     filter_ = _first_resize(process, _ODD_SIZE).filter
     if filter_ is None:
+        return None
+    # Torch rounds this one differently on one thread and on several, too rarely for a
+    # probe to see. Only without this variable is it sure that both sides use one.
+    if filter_ == "float_bilinear" and os.environ.get("OMP_NUM_THREADS", "1") != "1":
         return None
 
     @lru_cache(maxsize=_KEPT_SIZES)

@@ -55,12 +55,15 @@ class Sample:
             rows[frame].append(row)
         return rows
 
-    def reserve(self, format_: StreamFormat, count: int | None = None) -> FrameOutput:
+    def reserve(
+        self, format_: StreamFormat, count: int | None = None, *, on_gpu: bool = False
+    ) -> FrameOutput:
         """`count` is for a backend that holds fewer frames than were chosen."""
         total = self.source.total_frames_num
         size = format_.upright_size
         check_frame_pixel_limit(size[1], size[0])
-        return reserve_frames(count or len(self.frames), total, size, self.context)
+        count = count or len(self.frames)
+        return reserve_frames(count, total, size, self.context, on_gpu=on_gpu)
 
     def result(
         self, frames: Any, backend: str, valid: list[int] | None = None
@@ -123,7 +126,12 @@ class Job:
 
     @stage("index")
     def __init__(
-        self, index: VideoIndex, sampler: Sampler, avoided: Iterable[int] = ()
+        self,
+        index: VideoIndex,
+        sampler: Sampler,
+        avoided: Iterable[int] = (),
+        *,
+        on_gpu: bool = False,
     ) -> None:
         """`avoided` are frames of an outline whose groups could not be decoded."""
         sample = sampler(index.timeline, index.keyframes)
@@ -145,7 +153,7 @@ class Job:
         self.work = len(needed)
         check_decode_work(self.work, format_.width, format_.height, len(index.data))
         self.pixels = self.work * format_.width * format_.height
-        self.output = self.sample.reserve(format_)
+        self.output = self.sample.reserve(format_, on_gpu=on_gpu)
         self.shape = (len(self.sample.frames), self.output.height, self.output.width, 3)
         self._packets = PacketStore(index, needed)
 

@@ -147,7 +147,7 @@ def decode_torchcodec_cuda(
     index: VideoIndex, sampler: Sampler, device: torch.device
 ) -> DecodedVideo:
     check_format(index)
-    job = Job(with_picture_colours(index), sampler)
+    job = Job(with_picture_colours(index), sampler, on_gpu=True)
     device = _with_index(device)
     stays = gpu_ipc_memory.frames_stay_on_gpu()
     room = _resident_frames(job.shape, device) if stays else None

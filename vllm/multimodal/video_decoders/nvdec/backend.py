@@ -115,7 +115,7 @@ def decode_nvdec(
     def decode(index: VideoIndex) -> DecodedVideo:
         check_stream(index)
         check_card(index.format, max_size)
-        job = Job(with_picture_colours(index), sampler)
+        job = Job(with_picture_colours(index), sampler, on_gpu=True)
         need = _need_of(job)
         capacity = need.with_headroom(pool.slot_bytes, card_takes)
         choice = DecoderChoice(need, capacity, capacity.num_bytes)
