@@ -90,6 +90,8 @@ class MediaFrontEnd:
         media_metrics().register()
         if self.startup is not None:
             self.startup.warm_up()
+        if self.fits is not None:
+            self.fits.log_if_unused()
 
     def clear_cache(self) -> None:
         """Call when the processor's cache is cleared."""

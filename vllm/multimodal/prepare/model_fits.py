@@ -10,12 +10,18 @@ from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
-from .fit import FrameFit
+from vllm.logger import init_logger
+
+from .fit import GPU_FILTERS, FrameFit
 
 if TYPE_CHECKING:
     from ..processing import BaseProcessingInfo
 
+logger = init_logger(__name__)
+
 _KEPT_FITS = 32
+_USUAL_FRAMES = 16
+_USUAL_SIZES = ((1080, 1920), (2160, 3840))
 
 
 class ModelFits:
@@ -39,3 +45,20 @@ class ModelFits:
         with self._lock:
             self._fits[key] = fit
         return fit
+
+    def log_if_unused(self) -> None:
+        """Say so if large clips keep their size under the server's own options."""
+        if self._info.allowed_mm_limits.get("video", 0) == 0:
+            return
+        fit, mm_config = self.get({}), self._info.ctx.get_mm_config()
+        if fit is None or all(fit.target(_USUAL_FRAMES, s) == s for s in _USUAL_SIZES):
+            logger.info(
+                "Video is not resized early for this model with these options. Frames "
+                "are held at their full size until its processor resizes them."
+            )
+        elif fit.filter not in GPU_FILTERS and mm_config.use_gpu_video_backend():
+            logger.info(
+                "Video that NVDEC decodes is not resized early for this model, as "
+                "the GPU does not have its %s filter.",
+                fit.filter,
+            )
