@@ -168,6 +168,8 @@ _WRITERS = {
 def model_config(family, folder, **options):
     """It takes the families of `write_model` too."""
     _WRITERS.get(family, write_model)(family, folder)
+    if family not in _WRITERS:
+        _imported(*json.loads((folder / "config.json").read_text())["architectures"])
     if family == "SmolVLM":
         options |= {"model_impl": "transformers", "max_model_len": 2048}
     return ModelConfig(str(folder), trust_remote_code=True, **options)

@@ -11,6 +11,7 @@ from vllm.logger import init_logger
 
 from ..media.connector import MODALITY_IO_MAP
 from ..media.image import ImageMediaIO
+from ..prepare.unchanged_frames import DROP_OPTIONS
 from ..video import VIDEO_LOADER_REGISTRY
 from ..video_decoders import _BACKEND_OPTION_DEFAULTS, resolve_video_backend_kwargs
 
@@ -38,6 +39,7 @@ _VIDEO_OPTIONS = {
     *("frames_indices", "total_num_frames", "duration", "do_sample_frames"),
     *(name for options in _BACKEND_OPTION_DEFAULTS.values() for name in options),
     *ANY_SAMPLERS_OPTIONS,
+    *DROP_OPTIONS,
 }
 _IMAGE_OPTIONS = {"image_mode", "image_backend", "rgba_background_color"}
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from vllm import envs
 from vllm.transformers_utils.processor import get_video_processor_cls_name
 
+from ..prepare.unchanged_frames import DROP_OPTIONS, FrameDropper
 from ..video import get_video_loader_backend_for_processor
 from .option_checks import (
     check_media_io_kwargs,
@@ -41,6 +42,8 @@ class MediaStartup:
         loader = video_loader_name(options, models_loader)
         backend = video_decoder_name(options, loader)
         is_ours = is_built_in_loader(loader) and envs.VLLM_MEDIA_CONNECTOR == "http"
+        if takes_video and options.keys() & DROP_OPTIONS:
+            FrameDropper.of(options, info.get_video_frame_fit({}) if is_ours else None)
         # The default backend has no device and nothing to compile.
         if takes_video and is_ours and backend != "opencv":
             from ..video_decoders.warmup import check_installed, warm_up

@@ -99,6 +99,10 @@ class FrameFit:
     """Whether the processor's output stays the same if frames of the first size are
     resized to the second beforehand. It replaces the test for a fixed point."""
 
+    frames_per_timestamp: int | None = None
+    """How many frames in a row share a time in the prompt. None if the model is not
+    told their times, and so takes them to be evenly spaced."""
+
     def target(self, num_frames: int, source: Size) -> Size:
         """The size to decode to: the processor's if that is safe, else `source`.
 

@@ -88,6 +88,14 @@ class PatchLayout:
         frames = pixels.clone(memory_format=torch.contiguous_format)
         return frames.view(-1, *shape[1:])[: shape[0]].numpy()
 
+    def picture(
+        self, patches: torch.Tensor, shape: tuple[int, ...], row: int
+    ) -> torch.Tensor:
+        """One of those frames, on the patches' device."""
+        time, step = divmod(row, self.temporal)
+        pixels = patches.view(self.axes(shape))[time, ..., step, :, :]
+        return pixels.permute(0, 2, 5, 1, 3, 6, 4).reshape(shape[1:])
+
 
 @dataclass(frozen=True)
 class DevicePatches:

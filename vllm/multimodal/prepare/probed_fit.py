@@ -89,7 +89,7 @@ def _gives_same_output(process: _Process, source: Size, output: FrameOutput) -> 
         return False
 
 
-def _fit_of(process: _Process) -> FrameFit | None:
+def _fit_of(process: _Process, has_timestamps: bool = False) -> FrameFit | None:
     filter_ = _first_resize(process, _ODD_SIZE).filter
     if filter_ is None:
         return None
@@ -107,7 +107,12 @@ def _fit_of(process: _Process) -> FrameFit | None:
     def is_exact(source: Size, target: Size) -> bool:
         return _gives_same_output(process, source, FrameOutput(*target, filter_))
 
-    return FrameFit(lambda _, *source: size(*source), filter_, is_exact=is_exact)
+    return FrameFit(
+        lambda _, *source: size(*source),
+        filter_,
+        is_exact=is_exact,
+        frames_per_timestamp=1 if has_timestamps else None,
+    )
 
 
 def probed_frame_fit(
@@ -115,6 +120,7 @@ def probed_frame_fit(
     mm_kwargs: Mapping[str, object],
     *,
     as_images: bool = False,
+    has_timestamps: bool = False,
 ) -> FrameFit | None:
     """The fit of a processor that treats a frame alike however many there are.
 
@@ -122,6 +128,7 @@ def probed_frame_fit(
         info: The model's processing info.
         mm_kwargs: The options with which the processor will be called.
         as_images: Whether the model gives the frames to its image processor.
+        has_timestamps: Whether the prompt gives each frame's time.
 
     """
     scope: Literal["images_kwargs", "videos_kwargs"]
@@ -139,6 +146,6 @@ def probed_frame_fit(
 
     options = {**given, "return_tensors": "pt"}
     if as_images:
-        return _fit_of(lambda frame: part([Image.fromarray(frame)], **options))
+        return _fit_of(lambda f: part([Image.fromarray(f)], **options), has_timestamps)
     options |= {"do_sample_frames": False, "return_metadata": False}
-    return _fit_of(lambda frame: part([frame[None]], **options))
+    return _fit_of(lambda frame: part([frame[None]], **options), has_timestamps)

@@ -42,6 +42,7 @@ def hf_video_frame_fit(
     mm_kwargs: Mapping[str, object],
     *,
     loader_decides_sampling: bool = False,
+    has_timestamps: bool = False,
     get_packer: Callable[[Any, dict[str, Any], FrameFit], FramePacker | None]
     | None = None,
 ) -> FrameFit | None:
@@ -52,6 +53,7 @@ def hf_video_frame_fit(
         mm_kwargs: The options with which the processor will be called.
         loader_decides_sampling: Whether the model replaces the processor's own
             `do_sample_frames` default with the flag in the video's metadata.
+        has_timestamps: Whether the prompt gives the time of each temporal patch.
         get_packer: Called with the video processor, its options and the fit.
 
     """
@@ -92,7 +94,10 @@ def hf_video_frame_fit(
 
     fit = FrameFit(size, filter_)
     packer = get_packer(video_processor, options, fit) if get_packer else None
-    return FrameFit(size, filter_, packer)
+    group = options.get("temporal_patch_size") if has_timestamps else None
+    # A request may set it, and the processor reports a bad one.
+    group = group if isinstance(group, int) and group > 0 else None
+    return FrameFit(size, filter_, packer, frames_per_timestamp=group)
 
 
 def _resize_arguments(video_processor: Any, options: dict[str, Any]) -> dict[str, Any]:
