@@ -5,10 +5,10 @@
 The processor would copy each clip four times to do the same, on its one thread.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -19,6 +19,7 @@ from .fit import DeviceFrames, FrameFit
 from .packed_frames import PackedFrames
 
 Allocate = Callable[[tuple[int, ...], torch.device], torch.Tensor | None]
+_Outputs = TypeVar("_Outputs", bound=MutableMapping[str, Any])
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ class PatchPacker:
     fit: FrameFit
     allocate: Allocate | None = None
 
-    def _is_final(self, shape: tuple[int, ...]) -> bool:
+    def is_final(self, shape: tuple[int, ...]) -> bool:
         frames, height, width, channels = shape
         try:
             return channels == 3 and self.fit.size(*shape[:3]) == (height, width)
@@ -137,7 +138,7 @@ class PatchPacker:
     def on_device(
         self, shape: tuple[int, ...], device: torch.device
     ) -> DevicePatches | None:
-        if self.allocate is None or not self._is_final(shape):
+        if self.allocate is None or not self.is_final(shape):
             return None
         room = self.allocate(self.layout.axes(shape), device)
         return None if room is None else DevicePatches(self.layout, shape[0], room)
@@ -145,7 +146,7 @@ class PatchPacker:
     def attach(self, frames: Any, written: DeviceFrames | None) -> Any:
         if isinstance(frames, torch.Tensor) and not frames.is_cpu:
             return frames
-        if frames is not None and not self._is_final(tuple(frames.shape)):
+        if frames is not None and not self.is_final(tuple(frames.shape)):
             return frames
         host = None if frames is None else np.ascontiguousarray(frames)
         if isinstance(written, DevicePatches) and (
@@ -225,3 +226,37 @@ def take_patches(
         "pixel_values_videos": patches if may_be_on_gpu else patches.cpu(),
         "video_grid_thw": torch.tensor([layout.grid(shape)]),
     }
+
+
+def call_with_patches(
+    call: Callable[[Mapping[str, Any]], _Outputs],
+    data: Mapping[str, Any],
+    get_fit: Callable[[], FrameFit | None],
+) -> _Outputs:
+    """`call(data)`, for a processor that uses a video's pixels only to make patches.
+
+    If the videos carry their patches, it is given tiny blank ones with the real
+    metadata. So all else in its output is still its own.
+    """
+    videos = data.get("videos", ())
+    packed = [video for video in videos if isinstance(video, PackedFrames)]
+    packer = fit.packer if packed and (fit := get_fit()) else None
+    if not (
+        isinstance(packer, PatchPacker)
+        and len(packed) == len(videos)
+        and all(v.layout == packer.layout and packer.is_final(v.shape) for v in packed)
+    ):
+        for video in packed:
+            video.numpy()
+            video.patches = None  # Its request must not keep a GPU lease.
+        return call(data)
+
+    layout = packer.layout
+    side = 2 * layout.patch * layout.merge
+    blank = np.zeros((layout.temporal, side, side, 3), np.uint8)
+    outputs = call({**data, "videos": [blank] * len(videos)})
+    taken = [take_patches(v, layout, v.shape, len(videos) == 1) for v in videos]
+    for name in ("pixel_values_videos", "video_grid_thw"):
+        parts = [output[name] for output in taken if output is not None]
+        outputs[name] = torch.cat(parts) if parts[1:] else parts[0]
+    return outputs
