@@ -75,6 +75,23 @@ def test_the_default_is_the_fleet_and_files_can_be_mixed(tmp_path, monkeypatch):
     assert all(order.count(clip) == 10 for clip in clips) and order != clips * 10
 
 
+def test_the_still_fleet_is_still_but_for_its_crossings(tmp_path, monkeypatch):
+    gate = next(kind for kind in media_fleet.STILL_KINDS if kind.name == "gate")
+    small = replace(gate, width=320, height=240, fps=4)
+    kinds = {small: (0, 0), replace(small, name="busy"): (0, 10)}
+    monkeypatch.setattr(media_fleet, "STILL_KINDS", kinds)
+    monkeypatch.setattr(media_fleet, "sample_footage", lambda: None)
+    monkeypatch.setattr(media_fleet, "_FOOTAGE_FPS", 2)
+    parser = argparse.ArgumentParser()
+    media.add_cli_args(parser)
+    options = ["--generate=still", "--seconds=0", "--size=160x128"]
+    args = parser.parse_args([*options, f"--clip-dir={tmp_path}"])
+    ((name, clips),) = media._workloads(args, media.FLEET)
+    backend = '{"backend": "pyav", "drop_unchanged": true}'
+    kept = [media._measure(backend, [clip], args)["frames_per_clip"] for clip in clips]
+    assert (name, kept) == ("still", [2, 16])
+
+
 def test_audio_is_decoded_and_resampled(tmp_path):
     output = tmp_path / "results.json"
     run(

@@ -32,7 +32,7 @@ logger = init_logger(__name__)
 
 Row = dict[str, Any]
 Load = Callable[[], Row]
-FLEET = "fleet"
+FLEET, STILL_FLEET = "fleet", "still"
 # A modality's workload and backends.
 _DEFAULTS = {"video": (FLEET, ["opencv", "auto"]), "audio": (TRACK, ["pyav", "auto"])}
 _SHUFFLES = 16
@@ -41,6 +41,7 @@ _COLUMNS = {
     "alone_ms": ("alone ms", ".0f"),
     "loaded_p50_ms": ("loaded p50 ms", ".0f"),
     "cpu_ms": ("CPU ms/clip", ".0f"),
+    "frames_per_clip": ("frames", ".1f"),
     "gpu_mib": ("GPU MiB", ".0f"),
 }
 
@@ -71,10 +72,11 @@ def add_cli_args(parser: argparse.ArgumentParser) -> None:
     add(
         "--generate",
         nargs="+",
-        choices=[FLEET, *RECIPES, TRACK],
+        choices=[FLEET, STILL_FLEET, *RECIPES, TRACK],
         default=[],
         help=f"Generated workloads to load too. Without files: {FLEET}, a shuffled "
-        f"set of unlike clips, or for audio {TRACK}.",
+        f"set of unlike clips, or for audio {TRACK}. {STILL_FLEET} is a set from "
+        "fixed cameras.",
     )
     add(
         "--footage",
@@ -120,7 +122,9 @@ def _video_io(options: Row, args: argparse.Namespace) -> VideoMediaIO:
     if args.size:
         from vllm.multimodal.prepare.fit import FrameFit, offering_frame_fit
 
-        fitting = offering_frame_fit(lambda: FrameFit(lambda *_: args.size, "bicubic"))
+        # Frames come in pairs, as Qwen3-VL's do.
+        fit = FrameFit(lambda *_: args.size, "bicubic", frames_per_timestamp=2)
+        fitting = offering_frame_fit(lambda: fit)
     with fitting:
         return VideoMediaIO(
             ImageMediaIO(), **{"num_frames": args.num_frames, **options}
@@ -161,9 +165,12 @@ def _measure(backend: str, paths: list[Path], args: argparse.Namespace) -> Row:
     load = (_audio_load if is_audio else _video_load)(backend, args)
     files = {path: path.read_bytes() for path in paths}
     first, *others = map(load, files.values())
+    frames = sum(row["shape"][0] for row in (first, *others))
     if others:
         decoders = {row["decoder"] for row in (first, *others)}
         first = {"decoder": ", ".join(sorted(decoders)), "files": len(files)}
+    if not is_audio:
+        first["frames_per_clip"] = frames / len(files)
     order = cycle(shuffled(paths, _SHUFFLES * len(paths)))
     timing = time_loader(
         lambda: load(files[next(order)]), args.concurrency, args.seconds, len(paths)
@@ -219,8 +226,9 @@ def _workloads(args: argparse.Namespace, default: str) -> list[tuple[str, list[P
     if args.files and getattr(args, "mix", False):
         workloads = [("mix", args.files)]
     for name in args.generate or ([] if args.files else [default]):
-        if name == FLEET:
-            workloads.append((name, generate_fleet(args.clip_dir, footage)))
+        if name in (FLEET, STILL_FLEET):
+            clips = generate_fleet(args.clip_dir, footage, name == STILL_FLEET)
+            workloads.append((name, clips))
         else:
             path = generate_clip(name, args.clip_dir)
             workloads.append((path.name, [path]))

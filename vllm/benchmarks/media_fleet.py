@@ -44,6 +44,8 @@ class Kind:
     mbit_per_s: float
     options: str
     pix_fmt: str = "yuv420p"
+    grain: int | None = None
+    """The strength of FFmpeg's noise filter. By default, the bit rate decides."""
 
 
 KINDS = [
@@ -75,6 +77,18 @@ KINDS = [
     Kind("robot", 1280, 720, 15, _H264, 4, "g=2 bf=0"),
     Kind("hdv", 1440, 1080, 25, _H264, 8, "g=12 bf=2"),
 ]
+# Fixed cameras and screens, with the seconds between which something moves.
+STILL_KINDS = {
+    Kind("yard", 1920, 1080, 15, _H264, 4, "g=30 bf=0", grain=6): (0, 0),
+    Kind("gate", 1280, 960, 15, _H264, 2, "g=30 profile=baseline", grain=6): (4, 6),
+    Kind("shop", 2304, 1296, 20, _HEVC, 3, "g=40 bf=0", grain=4): (7, 8),
+    Kind("night", 1280, 720, 10, _H264, 3, "g=20 bf=0", grain=12): (2, 3),
+    Kind("corridor", 704, 576, 12, _H264, 1, "g=24 bf=0", grain=6): (5, 9),
+    Kind("street", 1280, 720, 25, _H264, 3, "g=50", grain=6): (0, 10),
+    Kind("lecture", 1280, 720, 25, _VP9, 1, "g=128"): (0, 0),
+    Kind("screen", 1920, 1080, 30, _H264, 2, "g=250"): (3, 5),
+}
+_THING_COLOUR = (200, 40, 40)
 
 
 def sample_footage() -> Path | None:
@@ -101,13 +115,14 @@ def _write(frames: list[Any], folder: Path, kind: Kind) -> Path:
     if path.exists():
         return path
     first, graph = frames[0], Graph()
+    # A camera's own recording has grain, which a re-encoded one has lost.
+    grain = (6 if kind.mbit_per_s >= 8 else 0) if kind.grain is None else kind.grain
     graph.link_nodes(
         graph.add_buffer(
             None, first.width, first.height, first.format, time_base=first.time_base
         ),
         graph.add("scale", f"{kind.width}:{kind.height}"),
-        # A camera's own recording has grain, which a re-encoded one has lost.
-        graph.add("noise", f"alls={6 if kind.mbit_per_s >= 8 else 0}:allf=t"),
+        graph.add("noise", f"alls={grain}:allf=t"),
         graph.add("format", kind.pix_fmt),
         graph.add("buffersink"),
     ).configure()
@@ -128,20 +143,50 @@ def _write(frames: list[Any], folder: Path, kind: Kind) -> Path:
     return unfinished.rename(path)
 
 
-def generate_fleet(folder: Path, footage: Path | None = None) -> list[Path]:
-    """The fleet's clips under `folder`, of which only missing ones are written."""
+def _crossing(scene: Any, start: int, stop: int) -> list[Any]:
+    """`scene`, which a thing a twentieth as high crosses between these seconds."""
+    still = scene.to_ndarray(format="rgb24")
+    height, width, _ = still.shape
+    side, count = max(1, height // 20), (stop - start) * _FOOTAGE_FPS
+
+    def as_frame(picture: Any) -> Any:
+        frame = av.VideoFrame.from_ndarray(picture, "rgb24").reformat(format="yuv420p")
+        frame.time_base = scene.time_base
+        return frame
+
+    frames = [as_frame(still)] * (_SECONDS * _FOOTAGE_FPS)
+    for step in range(count):
+        picture, left = still.copy(), step * (width - side) // count
+        picture[height // 2 :][:side, left : left + side] = _THING_COLOUR
+        frames[start * _FOOTAGE_FPS + step] = as_frame(picture)
+    return frames
+
+
+def _write_still(frames: list[Any], folder: Path, kind: Kind) -> Path:
+    scene = frames[list(STILL_KINDS).index(kind) * len(frames) // 2 // len(STILL_KINDS)]
+    return _write(_crossing(scene, *STILL_KINDS[kind]), folder, kind)
+
+
+def generate_fleet(
+    folder: Path, footage: Path | None = None, is_still: bool = False
+) -> list[Path]:
+    """The fleet's clips under `folder`, of which only missing ones are written.
+
+    `is_still` chooses the still fleet, whose clips each show one frame of the footage.
+    """
     footage = footage or sample_footage()
     if footage is None:
         logger.warning("The fleet shows a test pattern, as no footage was given.")
     name = hashlib.sha256(footage.read_bytes()).hexdigest()[:8] if footage else "test"
-    folder /= f"fleet-{name}"
-    paths = [folder / f"{kind.name}.mp4" for kind in KINDS]
+    folder /= f"{'still' if is_still else 'fleet'}-{name}"
+    kinds, write = (list(STILL_KINDS), _write_still) if is_still else (KINDS, _write)
+    paths = [folder / f"{kind.name}.mp4" for kind in kinds]
     if all(path.exists() for path in paths):
         return paths
     logger.info("Encoding the fleet into %s, once. This takes some minutes.", folder)
     folder.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(available_cpu_count()) as threads:
-        return list(threads.map(partial(_write, _read_footage(footage), folder), KINDS))
+        return list(threads.map(partial(write, _read_footage(footage), folder), kinds))
 
 
 def shuffled(clips: list[Path], count: int, seed: int = 0) -> list[Path]:
