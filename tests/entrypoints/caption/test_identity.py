@@ -11,6 +11,9 @@ from pathlib import Path
 import pytest
 
 from vllm.entrypoints.caption.identity import without_credentials
+from vllm.entrypoints.caption.job import CaptionError
+from vllm.entrypoints.caption.runners import ServerRunner
+from vllm.entrypoints.caption.runners.client import Limits
 
 from .harness import OUT, caption, captioned, events, make_clips, read_lines
 
@@ -25,6 +28,12 @@ FILE = "https://host/a.mp4"
         (f"{FILE}?AWSAccessKeyId=k&Signature=s&Expires=1", FILE),
         (f"{FILE}?X-Goog-Credential=k&X-Goog-Signature=s", FILE),
         (f"{FILE}?sv=1&sr=b&se=2&sig=s&snapshot=3", f"{FILE}?snapshot=3"),
+        (f"{FILE}?q-ak=k&q-sign-time=1;2&q-header-list=host&q-signature=s", FILE),
+        (f"{FILE}?X-Tos-Date=1&X-Tos-Credential=k&X-Tos-Signature=s", FILE),
+        (f"{FILE}?AccessKeyId=k&Expires=1&x-obs-security-token=t&Signature=s", FILE),
+        (f"{FILE}?temp_url_sig=s&temp_url_expires=1", FILE),
+        (f"{FILE}?Authorization=s&auth_key=s&accessToken=s", FILE),
+        (f"{FILE}?design=1&author=2&key=3&raw", f"{FILE}?design=1&author=2&key=3&raw"),
         (f"{FILE}?id=1&access_token=s&expires=2", f"{FILE}?id=1"),
         (f"{FILE}?sv=1&st=2&expires=3", f"{FILE}?sv=1&st=2&expires=3"),
         (
@@ -115,3 +124,40 @@ def test_a_data_set_with_ids_may_move_but_not_be_swapped(server, capsys):
     assert "under the id '0'" in capsys.readouterr().err
     assert run(Path("clips").rename("moved")) == 0
     assert captioned() == ["a"]
+
+
+def test_no_cell_brings_a_credential_into_a_prompt_or_a_file(server, site):
+    url, question = f"{site[0]}/000.mp4", "Is it http://h/a? Ask me@h."
+    options = ("--keep-columns=*", "--prompt-template={url} {more}", "--export=a.csv")
+    for secret in ("first", "second"):
+        notes = [f"See ({url}?sig={secret}).", f"s3://me:{secret}@b/c", question]
+        more = {"notes": notes, "cover": f"{site[0]}/a b.jpg?token={secret}"}
+        row = {"url": f"{url}?X-Amz-Signature={secret}", "more": more}
+        Path("list.jsonl").write_text(json.dumps(row))
+        assert caption("list.jsonl", server, *options) == 0
+        assert "first" not in OUT.read_text() + Path("a.csv").read_text()
+    (line,) = read_lines()
+    notes = [f"See ({url}).", "s3://b/c", question]
+    more = {"notes": notes, "cover": f"{site[0]}/a b.jpg"}
+    assert line["columns"] == {"url": url, "more": more}
+    assert line["prompt"] == f"{url} {json.dumps(more)}"
+
+
+def test_a_quoted_url_that_names_no_file_may_be_signed_anew(server):
+    def run(page):
+        row = {"path": f"{make_clips('a')}/000.mp4", "page": f"https://host/{page}"}
+        Path("list.jsonl").write_text(json.dumps(row))
+        return caption("list.jsonl", server, "--prompt-template=See {page}")
+
+    assert [run(f"watch?v=1&token={secret}") for secret in "ab"] == [0, 0]
+    assert len(events("clip")) == 1
+    assert run("watch?v=2&token=b") == 2
+
+
+def test_a_servers_password_is_not_shown(server, capsys):
+    with_user = server.replace("//", "//me:secret@")
+    assert caption(make_clips("a"), with_user, "--api-key=k") == 2
+    assert "a user in its URL or an API key" in capsys.readouterr().err
+    with pytest.raises(CaptionError) as refusal:
+        ServerRunner(with_user.partition("=")[2], None, "other", Limits(1, 1), False)
+    assert str(refusal.value) == f"{server.partition('=')[2]} serves alias, not other"

@@ -5,24 +5,35 @@
 import hashlib
 import os
 import re
+from functools import lru_cache
+from typing import Any
 from urllib.parse import unquote
 
 from .job import is_url, local_file
 
 _PARTS = re.compile(r"([^/]+//)(?:[^/?#]*@)?([^?#]*)\??([^#]*)(.*)", re.DOTALL)
+_VALUE = re.compile("=[^&]*")
+# A cell that is one URL may have spaces in its path.
+_URL_IN_TEXT = re.compile(
+    r"""(?i)^\w{2,8}://[^?\n]*\?\S*$|\w{2,8}://[^\s"<>]*[^\s"'<>.,;)]"""
+)
 # Each scheme's signature, and its other fields. They sign the rest of the URL, so that
 # is what names the object.
 _SCHEMES = {
     "x-amz-signature": "x-amz-.*|x-id",
     "x-goog-signature": "x-goog-.*",
     "x-oss-signature": "x-oss-(sig.*|credential|date|expires|security-token|add.*)",
-    "signature": "signature|expires|(aws|oss)accesskeyid|googleaccessid|key-pair-id"
-    "|keyname|policy|urlprefix|(x-amz-)?security-token",
+    "x-tos-signature": "x-tos-(sig.*|algorithm|credential|date|expires|security-token)",
+    "q-signature": "q-(ak|sign.*|key-time|.*-list)|x-cos-security-token",
+    "temp_url_sig": "temp_url_.*",
+    "signature": "signature|expires|(aws|oss)?accesskeyid|googleaccessid|key-pair-id"
+    "|keyname|policy|urlprefix|(x-(amz|obs)-)?security-token",
     "sv": "s(ig|v|s|rt|p|e|t|pr|ip|r|i|dd|es|aoid|uoid|cid|k(oid|tid|t|e|s|v))",
 }
 # One of these may be all that tells two clips apart.
 _TOKEN = re.compile(
-    r"(.*[-_])?(token|secret|password|sig|signature|hmac|jwt|auth|hdnts|api[-_]?key)_*"
+    r"(.*(token|secret|passw(or)?d|signature|credential|authorization|tempauth)"
+    r"|(.*[-_])?(sig|sign|pwd|hmac|jwt|auth|hdn(ts|ea)|(api|auth|access)[-_]?key))_*"
 )
 _TOKEN_TIMES = re.compile("exp|expires|expiry")
 _DIGEST = re.compile("sha256-[0-9a-f]{16}")
@@ -34,8 +45,6 @@ _NAMES_A_FILE = re.compile(
 
 def _digest(field: str) -> str:
     name, _, value = field.partition("=")
-    if _DIGEST.fullmatch(value):
-        return field
     digest = hashlib.sha256(value.encode(errors="replace")).hexdigest()
     return f"{name}=sha256-{digest[:16]}"
 
@@ -56,27 +65,53 @@ def without_credentials(path: str, keep_apart: bool = False) -> str:
     if parts is None:
         return path
     scheme, place, query, fragment = parts.groups()
-    fields = [(unquote(f.partition("=")[0]).lower(), f) for f in query.split("&") if f]
-    names = {name for name, _ in fields}
-    for mark, members in _SCHEMES.items():
-        if mark in names and (mark != "sv" or "sig" in names):
-            fields = [(n, f) for n, f in fields if not re.fullmatch(members, n)]
-    if any(_TOKEN.fullmatch(name) for name, _ in fields):
-        fields = [
-            (name, _digest(field) if _TOKEN.fullmatch(name) else field)
-            for name, field in fields
-            if not _TOKEN_TIMES.fullmatch(name)
-            and not (_is_dropped(name, field, place) and not keep_apart)
-        ]
-    query = "&".join(field for _, field in fields)
+    fields = []
+    if kept := _kept_fields(_VALUE.sub("=", query)):
+        given = query.split("&")
+        for position, is_token in kept:
+            if not is_token or _DIGEST.fullmatch(given[position].partition("=")[2]):
+                fields.append(given[position])
+            elif keep_apart or not _NAMES_A_FILE.search(place):
+                fields.append(_digest(given[position]))
+    query = "&".join(fields)
     return f"{scheme}{place}{'?' * bool(query)}{query}{fragment}"
 
 
-def _is_dropped(name: str, field: str, place: str) -> bool:
-    is_digest = _DIGEST.fullmatch(field.partition("=")[2])
-    return bool(
-        _TOKEN.fullmatch(name) and _NAMES_A_FILE.search(place) and not is_digest
-    )
+@lru_cache(256)
+def _kept_fields(query: str) -> list[tuple[int, bool]]:
+    """The places of the fields that sign nothing, and whether each is a token.
+
+    `query` is without its values, and so is the same for most of a manifest's URLs.
+    """
+    fields = enumerate(query.split("&"))
+    names = {n: unquote(field.rstrip("=")).lower() for n, field in fields if field}
+    given = set(names.values())
+    for mark, members in _SCHEMES.items():
+        if mark in given and (mark != "sv" or "sig" in given):
+            names = {n: x for n, x in names.items() if not re.fullmatch(members, x)}
+    if any(map(_TOKEN.fullmatch, names.values())):
+        names = {n: x for n, x in names.items() if not _TOKEN_TIMES.fullmatch(x)}
+    return [(n, bool(_TOKEN.fullmatch(name))) for n, name in names.items()]
+
+
+def cell_without_credentials(cell: Any) -> Any:
+    """A manifest's cell, with each URL in it as it may be stored."""
+
+    def stored(url: re.Match[str]) -> str:
+        return without_credentials(url[0]) if "=" in url[0] or "@" in url[0] else url[0]
+
+    if isinstance(cell, dict):
+        return {name: cell_without_credentials(part) for name, part in cell.items()}
+    if isinstance(cell, list):
+        return list(map(cell_without_credentials, cell))
+    if isinstance(cell, str) and may_hold_credentials(cell):
+        return _URL_IN_TEXT.sub(stored, cell)
+    return cell
+
+
+def is_same_but_for_tokens(old: str, new: str) -> bool:
+    """For two prompts, which may quote a URL that has been signed anew."""
+    return _DIGEST.sub("", old) == _DIGEST.sub("", new)
 
 
 def may_have_moved(old: str, new: str) -> bool:

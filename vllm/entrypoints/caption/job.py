@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
+from vllm.utils.url_secrets import without_secrets
+
 BATCH = 256
 """Rows to work on at once. More would wake the garbage collector, which is slow."""
 
@@ -17,6 +19,9 @@ _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 
 class CaptionError(Exception):
     """The run cannot go on. The text is for the user."""
+
+    def __str__(self) -> str:
+        return without_secrets(super().__str__())
 
 
 # Only its maker changes it, but a frozen class takes five times as long to make.

@@ -15,7 +15,12 @@ import numpy as np
 from vllm.utils.url_secrets import without_secrets
 
 from .clip_list import ClipList, Rows
-from .identity import may_have_moved, may_hold_credentials, without_credentials
+from .identity import (
+    is_same_but_for_tokens,
+    may_have_moved,
+    may_hold_credentials,
+    without_credentials,
+)
 from .job import BATCH, CaptionError, Clip, Job
 from .outputs.jsonl import Output
 from .record import Brief, Record, schema_digest
@@ -78,7 +83,7 @@ def _conflict(job: Job, record: Record, clip: Clip | None) -> str | None:
         return f"{old or 'the whole file'} under the id {record.id!r}, not {new}"
     prompt = job.prompt_for(clip) if clip else job.asking(record.question).prompt
     is_jobs = record.prompt_source == "command" and job.asks(record.question)
-    if record.prompt != prompt and (clip or is_jobs):
+    if (clip or is_jobs) and not is_same_but_for_tokens(record.prompt, prompt):
         return f"the prompt {record.prompt!r}, not {prompt!r}"
     return None
 
@@ -110,8 +115,8 @@ class Ledger:
         while batch := list(islice(clips, BATCH)):
             paths = [clip.path for clip in batch]
             if may_hold_credentials("".join([*paths, *[clip.id for clip in batch]])):
-                batch = list(map(known_without_credentials, batch))
                 paths = list(map(without_credentials, paths))
+                batch = list(map(known_without_credentials, batch, paths))
             self._clips.extend(batch)
             self._marks.fromlist(_marks(batch, paths))
             states.extend([_FAULTY if clip.fault else _PENDING for clip in batch])
@@ -305,9 +310,12 @@ class Ledger:
         return (Cause(text, clips, self._examples[text]) for text, clips in ranked)
 
 
-def known_without_credentials(clip: Clip) -> Clip:
-    source_id = clip.source_id and without_credentials(clip.source_id)
-    return replace(clip, id=without_credentials(clip.id), source_id=source_id)
+def known_without_credentials(clip: Clip, stored_path: str | None = None) -> Clip:
+    """Take them out of a new clip's ids, which are often its path."""
+    is_path = clip.id == clip.path
+    clip.id = stored_path if is_path and stored_path else without_credentials(clip.id)
+    clip.source_id = clip.source_id and without_credentials(clip.source_id)
+    return clip
 
 
 def _own_id(clip: Clip) -> str:

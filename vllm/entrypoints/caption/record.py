@@ -17,7 +17,7 @@ import numpy as np
 
 from vllm.utils.url_secrets import without_secrets
 
-from .identity import without_credentials
+from .identity import cell_without_credentials, without_credentials
 from .job import Clip, Job
 from .media import media_of
 
@@ -98,6 +98,8 @@ class Record:
         for name in _FIELDS:
             if (value := getattr(self, name)) is not None or name not in _OPTIONAL:
                 values[name] = value
+        if self.columns:
+            values["columns"] = cell_without_credentials(self.columns)
         del values["error" if self.error is None else "caption"]
         text = json.dumps(values, ensure_ascii=False).translate(_LINE_BREAKS)
         return text.encode(errors="replace") + b"\n"

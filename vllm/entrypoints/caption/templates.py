@@ -5,7 +5,7 @@
 import json
 import re
 
-from .identity import without_credentials
+from .identity import cell_without_credentials, without_credentials
 from .job import Clip
 
 # Other braces, such as those of an example in JSON, are text.
@@ -31,7 +31,7 @@ def filled_in(template: str, clip: Clip) -> str:
     def text_for(field: re.Match[str]) -> str:
         if field[1]:
             return f"{{{field[1]}}}"
-        if (value := values.get(field[2])) is None:
+        if (value := cell_without_credentials(values.get(field[2]))) is None:
             raise LookupError(field[2])
         return (
             value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

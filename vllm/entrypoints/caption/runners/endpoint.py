@@ -3,6 +3,7 @@
 """The server that captions: reaching it, and waiting for it or restarting it."""
 
 import asyncio
+import re
 import time
 from http import HTTPStatus
 from typing import Any
@@ -11,6 +12,7 @@ import aiohttp
 
 from vllm.entrypoints.launchers.private_server import PrivateServer
 from vllm.logger import init_logger
+from vllm.utils.url_secrets import without_secrets
 
 from ..job import CaptionError
 
@@ -37,6 +39,11 @@ class Endpoint:
         self.url = "http://localhost"
         if isinstance(server, str):
             self.url = server.rstrip("/").removesuffix("/v1")
+        self._name = without_secrets(self.url)
+        if api_key and re.match("[^/]*//[^/]*@", self.url):
+            raise CaptionError(
+                "Give the server a user in its URL or an API key, not both"
+            )
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         # A connection for each request spreads them over the API processes.
         self.session = self._session(self._headers, force_close=True)
@@ -74,7 +81,7 @@ class Endpoint:
             async with self.session.get(f"{self.url}/v1/models", timeout=_PROBE) as got:
                 if got.status < HTTPStatus.INTERNAL_SERVER_ERROR:
                     return await self._cards(got)
-            logger.warning("Waiting for the server at %s to start.", self.url)
+            logger.warning("Waiting for the server at %s to start.", self._name)
             await self._wait()
             async with self.session.get(f"{self.url}/v1/models", timeout=_PROBE) as got:
                 return await self._cards(got)
@@ -128,7 +135,7 @@ class Endpoint:
             logger.warning("The engine stopped. Restarting it; see %s.", self._own.log)
             await self._start(self._own)
         else:
-            logger.warning("The server at %s is down. Waiting for it.", self.url)
+            logger.warning("The server at %s is down. Waiting for it.", self._name)
             await self._wait()
 
     async def _is_healthy(self) -> bool:
