@@ -46,8 +46,8 @@ def arena():
 def render(renderer, monkeypatch):
     own = renderer.media_front_end
 
-    def run(content, arena=None, is_early=True, **video):
-        front_end = replace(own, arena=arena) if is_early else MediaFrontEnd()
+    def run(content, arena=None, is_early=True, front_end=own, **video):
+        front_end = replace(front_end, arena=arena) if is_early else MediaFrontEnd()
         monkeypatch.setattr(renderer, "media_front_end", front_end)
         options = {"backend": "pyav", "video_backend": "opencv", "num_frames": 5}
         _, (prompt,) = renderer.render_chat(

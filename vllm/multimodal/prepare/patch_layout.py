@@ -5,7 +5,7 @@
 The processor would copy each clip four times to do the same, on its one thread.
 """
 
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
@@ -228,6 +228,14 @@ def take_patches(
     }
 
 
+def release_patches(videos: Iterable[object]) -> None:
+    """For videos that the processor will read. A request must not keep a GPU lease."""
+    for video in videos:
+        if isinstance(video, PackedFrames):
+            video.numpy()
+            video.patches = None
+
+
 def call_with_patches(
     call: Callable[[Mapping[str, Any]], _Outputs],
     data: Mapping[str, Any],
@@ -246,9 +254,7 @@ def call_with_patches(
         and len(packed) == len(videos)
         and all(v.layout == packer.layout and packer.is_final(v.shape) for v in packed)
     ):
-        for video in packed:
-            video.numpy()
-            video.patches = None  # Its request must not keep a GPU lease.
+        release_patches(packed)
         return call(data)
 
     layout = packer.layout
