@@ -148,6 +148,20 @@ def _write_molmo(family, folder):
     ).save_pretrained(folder)
 
 
+def _write_minicpm(family, folder):
+    marks = {"image": "<|image_pad|>", "video": "<|video_pad|>"}
+    for name in ("image", "slice", "image_id"):
+        marks |= {f"{name}_start": f"<{name}>", f"{name}_end": f"</{name}>"}
+    architectures = [_imported(f"{family}ForConditionalGeneration")]
+    getattr(hf, f"{family}Config")(architectures=architectures).save_pretrained(folder)
+    getattr(hf, f"{family}Processor")(
+        image_processor=hf.MiniCPMV4_6ImageProcessor(),
+        video_processor=hf.MiniCPMV4_6VideoProcessor(),
+        tokenizer=_tokenizer(**marks),
+        chat_template=TEMPLATE,
+    ).save_pretrained(folder)
+
+
 def _write_smolvlm(family, folder):
     _imported("TransformersMultiModalForCausalLM")
     smolvlm_config(folder)
@@ -160,6 +174,8 @@ _WRITERS = {
     "Gemma4": _write_gemma,
     "Gemma4Unified": _write_gemma,
     "InternVLHf": _write_internvl,
+    "MiniCPMV4_6": _write_minicpm,
+    "MiniCPMV4_7": _write_minicpm,
     "Molmo2": _write_molmo,
     "SmolVLM": _write_smolvlm,
 }

@@ -35,7 +35,11 @@ MORE_FAMILIES = {
     "Gemma4": (288, 528),
     "Gemma4Unified": (288, 528),
     "InternVLHf": (112, 112),
+    "MiniCPMV4_6": (336, 616),
+    "MiniCPMV4_7": (336, 616),
 }
+UNSLICED = {"videos_kwargs": {"max_slice_nums": 1}}
+NEEDED_OPTIONS = {"MiniCPMV4_6": UNSLICED, "MiniCPMV4_7": UNSLICED}
 # The GPU does not have their filters.
 CPU_FAMILIES = {"Molmo2": (378, 378), "SmolVLM": (36, 64)}
 HALF = FrameFit(lambda frames, height, width: (80, 96), "bicubic")
@@ -112,7 +116,7 @@ def render(renderer_of, monkeypatch):
 
 
 def pixels_in(data):
-    (pixels,) = (value for name, value in data.items() if name.startswith("pixel_val"))
+    (pixels,) = (value for name, value in data.items() if "pixel_values" in name)
     return pixels
 
 
@@ -123,7 +127,9 @@ def check_same_input(render, family, options=None, **arguments):
     assert tokens == stock_tokens
     assert torch.equal(pixels_in(data), pixels_in(stock_data))
     assert data.keys() == stock_data.keys()
-    assert all(nested_tensors_equal(data[name], stock_data[name]) for name in data)
+    # MiniCPM-V notes the size that it was given, but only to count tokens.
+    names = data.keys() - {"video_image_sizes"}
+    assert all(nested_tensors_equal(data[name], stock_data[name]) for name in names)
     return size
 
 
@@ -136,7 +142,7 @@ def test_model_input_is_bit_identical(render, family, backend):
 
 @pytest.mark.parametrize(("family", "size"), MORE_FAMILIES.items())
 def test_more_families_get_the_same_input(render, family, size):
-    assert check_same_input(render, family) == size
+    assert check_same_input(render, family, NEEDED_OPTIONS.get(family)) == size
 
 
 @pytest.mark.parametrize("backend", ["opencv", "pyav"])
@@ -177,6 +183,9 @@ def edges(longest, shortest=4096):
         ("Gemma4", {"max_soft_tokens": 560, "resample": 2}, (288, 528)),
         ("Gemma4", {"images_kwargs": {"resample": 2}}, (288, 528)),
         ("InternVLHf", {"videos_kwargs": {"resample": 2}}, (112, 112)),
+        ("MiniCPMV4_6", {"max_slice_nums": 1, "downsample_mode": "4x"}, (336, 588)),
+        # Slices are cut from the whole picture.
+        ("MiniCPMV4_6", {"images_kwargs": {"max_slice_nums": 1}}, (360, 640)),
         ("Qwen3VL", edges(10**8, 1_450_000), (384, 672)),
         # Not a fixed point; much larger; nearest neighbour; sampled again.
         ("Qwen2VL", {"min_pixels": 50_176, "max_pixels": 50_176}, (360, 640)),
@@ -223,6 +232,13 @@ def test_embedding_gemma_does_not_inherit_gemma_s_fit(renderer_of):
     assert derived.get_video_frame_fit({}) is None
 
 
+def test_minicpm_ocr_does_not_inherit_minicpm_s_fit(renderer_of):
+    from vllm.model_executor.models.minicpm_ocr import MiniCPMOcrProcessingInfo
+
+    context = renderer_of("MiniCPMV4_6").mm_processor.info.ctx
+    assert MiniCPMOcrProcessingInfo(context).get_video_frame_fit(UNSLICED) is None
+
+
 def test_one_request_s_fit_leaves_another_s_processor_alone(renderer_of):
     info = renderer_of("InternVLHf").mm_processor.info
     in_use = info.get_hf_processor()
@@ -235,8 +251,9 @@ def test_one_request_s_fit_leaves_another_s_processor_alone(renderer_of):
 def test_nvdec_gives_the_same_tokens_and_close_pixels(render, family):
     video = {"video_backend": "opencv"} if family == "Molmo2" else {}
     on_gpu = {"backend": "pynvvideocodec", "fallback": False}
-    tokens, data, size = render(family, **on_gpu, **video)
-    cpu_tokens, cpu_data, _ = render(family, early=False, **video)
+    options = NEEDED_OPTIONS.get(family)
+    tokens, data, size = render(family, options, **on_gpu, **video)
+    cpu_tokens, cpu_data, _ = render(family, options, early=False, **video)
     pixels, cpu_pixels = pixels_in(data), pixels_in(cpu_data)
     assert tokens == cpu_tokens
     assert (size == (360, 640)) == (family in CPU_FAMILIES)

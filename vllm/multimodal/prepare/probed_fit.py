@@ -89,7 +89,8 @@ def _gives_same_output(process: _Process, source: Size, output: FrameOutput) -> 
         return False
 
 
-def _fit_of(process: _Process, has_timestamps: bool = False) -> FrameFit | None:
+def fit_of(process: _Process, has_timestamps: bool = False) -> FrameFit | None:
+    """For a model that calls its processor in its own way, which `process` repeats."""
     filter_ = _first_resize(process, _ODD_SIZE).filter
     if filter_ is None:
         return None
@@ -146,6 +147,6 @@ def probed_frame_fit(
 
     options = {**given, "return_tensors": "pt"}
     if as_images:
-        return _fit_of(lambda f: part([Image.fromarray(f)], **options), has_timestamps)
+        return fit_of(lambda f: part([Image.fromarray(f)], **options), has_timestamps)
     options |= {"do_sample_frames": False, "return_metadata": False}
-    return _fit_of(lambda frame: part([frame[None]], **options), has_timestamps)
+    return fit_of(lambda frame: part([frame[None]], **options), has_timestamps)
