@@ -49,6 +49,7 @@ def caption(
     server: str | None = None,
     api_key: str | None = None,
     send_paths: bool = False,
+    preset: str | None = None,
     **settings: Any,
 ) -> Iterator[Record]:
     """Yield a record for each row, or each of its questions, as they are answered.
@@ -66,13 +67,13 @@ def caption(
         raise ValueError(f"media must be one of {', '.join(SUFFIXES)}")
     if questions and prompt:
         raise ValueError("Give either prompt or questions")
-    if server and engine_options:
-        raise ValueError("engine_options cannot change a running server")
+    if server and (engine_options or preset):
+        name = "engine_options" if engine_options else "preset"
+        raise ValueError(f"{name} cannot change a running server")
     asked = parse_questions(dict(questions), Path()) if questions else {}
     limits = Limits(None, _BYTES_IN_FLIGHT, len(asked) > 1)
-    plain = Job(
-        "", prompt or default_prompt([media]), max_tokens, media=(media,), **settings
-    )
+    text = prompt or default_prompt([media])
+    plain = Job("", text, max_tokens, media=(media,), preset=preset, **settings)
 
     def start() -> tuple[LocalRunner | ServerRunner, Job]:
         runner: LocalRunner | ServerRunner

@@ -149,6 +149,8 @@ def _check(args: argparse.Namespace) -> None:
     if args.server and args.serve_options:
         name = next(iter(args.serve_options)).replace("_", "-")
         raise CaptionError(f"--{name} is an engine's option. Give it to the server")
+    if args.server and args.preset:
+        raise CaptionError("--preset sets an engine's options. Give it to the server")
     if not args.server and (args.send_paths or args.api_key):
         raise CaptionError("--send-paths and --api-key need --server")
 

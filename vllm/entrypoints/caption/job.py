@@ -4,7 +4,7 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote_to_bytes
@@ -67,7 +67,7 @@ class Job:
     fps: float | None = None
     num_frames: int | None = None
     engine: dict[str, Any] = field(default_factory=dict)
-    """The options of the command's own engine that bear on what the model sees."""
+    """The options of the command's own engine that bear on the answers."""
 
     split: str | None = None
     """How recordings are split, in words."""
@@ -77,6 +77,14 @@ class Job:
 
     questions: dict[str, "Job"] = field(default_factory=dict)
     """By name. If there are any, they are asked in its place."""
+
+    preset: str | None = None
+    """For the command's own engine, whose machine decides what it comes to."""
+
+    def on_engine(self, options: dict[str, Any]) -> "Job":
+        """The same job, with more `engine` options to record."""
+        asked = {name: job.on_engine(options) for name, job in self.questions.items()}
+        return replace(self, engine=self.engine | options, questions=asked)
 
     def asking(self, question: str | None) -> "Job":
         return self if question is None else self.questions.get(question, self)

@@ -20,7 +20,10 @@ from .progress import progress_bar, tell_inputs
 from .questions import columns_asked_for, with_prompts, with_questions
 from .selection import a_few, in_shard
 
-_SHAPING_OPTIONS = ("media_io_kwargs", "mm_processor_kwargs")
+_SHAPING_OPTIONS = (
+    *("media_io_kwargs", "mm_processor_kwargs"),
+    *("quantization", "kv_cache_dtype"),
+)
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 1.0, 60.0
 
 
@@ -66,6 +69,7 @@ def job_of(args: argparse.Namespace, model: str = "") -> Job:
         engine={k: v for k, v in args.serve_options.items() if k in _SHAPING_OPTIONS},
         split=None if splitting is None else str(splitting),
         is_template=args.prompt_template is not None,
+        preset=args.preset,
     )
     return with_questions(job, args.questions or {})
 

@@ -9,6 +9,7 @@ from functools import partial
 from vllm.entrypoints.caption import option_types as types
 from vllm.entrypoints.cli.serve_options import ServingSubcommand, positive_int
 from vllm.entrypoints.cli.types import CLISubcommand
+from vllm.entrypoints.launchers.presets import PRESET_HELP, PRESETS
 
 _EPILOG = """\
 manifests:
@@ -258,6 +259,7 @@ def _add_runners(group: argparse._ArgumentGroup) -> None:
         metavar="N",
         help="Their total size; a larger clip goes alone. Default: %(default)s.",
     )
+    add("--preset", choices=PRESETS, help=PRESET_HELP)
     where = group.add_mutually_exclusive_group().add_argument
     where("--server", metavar="URL", help="Use a running server.")
     where("--ray", metavar="ADDRESS", help="Run on a Ray cluster, or `auto`.")

@@ -6,6 +6,7 @@ import sys
 
 from vllm.entrypoints.cli.serve_options import ServingSubcommand, positive_int
 from vllm.entrypoints.cli.types import CLISubcommand
+from vllm.entrypoints.launchers.presets import PRESET_HELP, PRESETS
 from vllm.logger import configure_logging_from_args
 
 
@@ -24,6 +25,7 @@ class ReplicasSubcommand(ServingSubcommand):
             metavar="N",
             help="Default: as many as the visible GPUs hold, or one on the CPU.",
         )
+        add("--preset", choices=PRESETS, help=PRESET_HELP)
 
     @staticmethod
     def cmd(args: argparse.Namespace) -> None:
@@ -36,7 +38,7 @@ class ReplicasSubcommand(ServingSubcommand):
         given = args.serve_options | ({"model": args.words[0]} if args.words else {})
         try:
             with exit_on_signals(signal.SIGINT, signal.SIGTERM):
-                run_replicas(given, args.host, args.port, args.replicas)
+                run_replicas(given, args.host, args.port, args.replicas, args.preset)
         except LaunchError as error:
             sys.exit(f"error: {error}")
 

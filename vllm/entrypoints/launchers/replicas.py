@@ -16,6 +16,7 @@ from typing import NoReturn
 from vllm.logger import init_logger
 
 from .clip_transport import with_clip_transport
+from .presets import choose_preset
 from .private_server import PrivateServer, make_socket_folder
 from .replica_plan import Share, by_locality, plan_replicas
 from .retries import retrying
@@ -160,7 +161,11 @@ def _make_replicas(
 
 
 def run_replicas(
-    given: ServeOptions, host: str, port: int, count: int | None
+    given: ServeOptions,
+    host: str,
+    port: int,
+    count: int | None,
+    preset: str | None = None,
 ) -> NoReturn:
     """Serve until an exception, such as a signal's, and then stop everything."""
     if (nginx := find_nginx()) is None:
@@ -169,6 +174,9 @@ def run_replicas(
         raise LaunchError("Choose GPUs with CUDA_VISIBLE_DEVICES, not --device-ids")
     machine = Machine.detect()
     given = {"model": default_model(machine.is_cpu)} | given
+    if preset is not None:
+        logger.info("%s", chosen := choose_preset(preset, given, machine))
+        given |= chosen.options
     cores = by_locality(list(os.sched_getaffinity(0)))
     try:
         shares = plan_replicas(machine, cores, gpus_per_server(given), count)

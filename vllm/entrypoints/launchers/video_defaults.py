@@ -26,6 +26,9 @@ class Machine:
     is_cpu: bool = True
     """Whether the model runs on the CPU, not on any kind of accelerator."""
 
+    compute_capability: int = 0
+    """The lowest of the GPUs', as in 90 for an H100."""
+
     @classmethod
     def detect(cls) -> "Machine":
         from vllm.platforms import current_platform as platform
@@ -38,9 +41,10 @@ class Machine:
         if not numbers:
             return cls(cores)
         gpus = tuple(map(platform.get_device_uuid, numbers))
-        return cls(
-            cores, gpus, min(map(platform.get_device_total_memory, numbers)), False
-        )
+        gpu_bytes = min(map(platform.get_device_total_memory, numbers))
+        found = map(platform.get_device_capability, numbers)
+        capability = min(each.to_int() if each else 0 for each in found)
+        return cls(cores, gpus, gpu_bytes, False, capability)
 
     @property
     def env(self) -> dict[str, str]:

@@ -25,7 +25,7 @@ class FakeGpus:
             def detect():
                 names = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
                 gpus = tuple(f"GPU-{name.removeprefix('GPU-')}" for name in names)
-                return module.Machine(16, gpus, 80 << 30, is_cpu=False)
+                return module.Machine(16, gpus, 80 << 30, False, 90)
 
             load(module)
             module.Machine.detect = staticmethod(detect)

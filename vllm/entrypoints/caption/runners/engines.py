@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from vllm.entrypoints.launchers.clip_transport import with_clip_transport
+from vllm.entrypoints.launchers.presets import choose_preset
 from vllm.entrypoints.launchers.private_server import PrivateServer
 from vllm.entrypoints.launchers.utils.mps import cuda_mps
 from vllm.entrypoints.launchers.utils.signals import run_interruptibly
@@ -23,6 +24,7 @@ from vllm.entrypoints.launchers.video_defaults import (
 
 from ..buckets import SCHEMES
 from ..job import CaptionError, Clip, Job
+from ..progress import say
 from ..record import Record
 from .client import Client, Limits
 from .endpoint import Endpoint
@@ -84,6 +86,9 @@ def _room_for_questions(machine: Machine) -> ServeOptions:
 async def own_engine(
     given: ServeOptions, machine: Machine, job: Job, limits: Limits, log: Path
 ) -> AsyncIterator[Client]:
+    if job.preset is not None:
+        say(str(preset := choose_preset(job.preset, given, machine)))
+        given, job = given | preset.options, job.on_engine(preset.options)
     used = None if "device_ids" in given else gpus_per_server(given)
     with cuda_mps(machine.gpus[:used]) as mps:
         if len(job.questions) > 1:

@@ -1,0 +1,107 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What `--preset fast` chooses, and that the engine and the output are told."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from vllm.entrypoints.caption import api
+from vllm.entrypoints.cli.caption import CaptionSubcommand
+from vllm.entrypoints.launchers.presets import choose_preset
+from vllm.entrypoints.launchers.video_defaults import Machine
+
+from .harness import (
+    OUT,
+    caption,
+    events,
+    free_port,
+    make_clips,
+    pretend_gpus,
+    read_lines,
+    running,
+    until,
+)
+
+H100 = Machine(16, ("GPU-a",), 80 << 30, False, 90)
+WEIGHTS, CACHE = {"quantization": "fp8_per_tensor"}, {"kv_cache_dtype": "fp8"}
+AWQ = {"quantization_config": {"quant_method": "awq"}}
+
+
+def model(**config):
+    """Its folder's name does not tell what it is, as with most fine-tuned models."""
+    Path("mine").mkdir(exist_ok=True)
+    Path("mine/config.json").write_text(json.dumps({"model_type": "qwen3_vl"} | config))
+    return str(Path("mine").absolute())
+
+
+@pytest.mark.parametrize(
+    ("config", "given", "options"),
+    [
+        ({}, {"dtype": "bfloat16"}, WEIGHTS | CACHE),
+        ({}, {"kv_cache_dtype": "auto"}, WEIGHTS),
+        ({}, {"quantization": "fp8_per_block"}, CACHE),
+        ({}, {"quantization_config": {"linear": "mxfp8"}}, CACHE),
+        (AWQ, {}, CACHE),
+        ({"text_config": AWQ}, {}, CACHE),
+    ],
+)
+def test_the_user_and_the_checkpoint_come_first(config, given, options):
+    given = given | {"model": model(**config)}
+    assert choose_preset("fast", given, H100).options == options
+
+
+@pytest.mark.parametrize(
+    ("machine", "config", "given", "cause"),
+    [
+        (Machine(2), {}, {}, "on this hardware"),
+        (replace(H100, compute_capability=80), {}, {}, "on this hardware"),
+        (H100, {"model_type": "smolvlm"}, {}, "for smolvlm"),
+        (H100, {}, {"dtype": "float32"}, "only with bfloat16"),
+        (H100, {}, {"model": "/no/such/model"}, "config.json cannot be read"),
+        (H100, AWQ, CACHE, "nothing to set"),
+    ],
+)
+def test_it_says_why_it_sets_nothing(machine, config, given, cause):
+    preset = choose_preset("fast", {"model": model(**config)} | given, machine)
+    assert preset.options == {} and cause in str(preset)
+
+
+def test_the_printed_options_are_the_ones_that_it_sets():
+    preset = choose_preset("fast", {"model": model()}, H100)
+    flags = str(preset).partition(" sets ")[2].partition(". ")[0].split()
+    args = CaptionSubcommand().parse(["a", "-o", "b", *flags])
+    assert args.serve_options == preset.options == WEIGHTS | CACHE
+
+
+def test_each_answer_records_what_its_engine_was_given(monkeypatch):
+    pretend_gpus(monkeypatch, 1)
+    Path("q.json").write_text('{"a": "Where?", "b": "Who?"}')
+    options = ("--preset=fast", "--model", model(), "--questions=q.json", "-o", OUT)
+    with (
+        open("log", "w") as log,
+        running("caption", make_clips("a"), *options, stderr=log) as process,
+    ):
+        assert process.wait() == 0
+    assert "--preset fast sets --quantization" in Path("log").read_text()
+    assert events("options")[0]["options"].items() >= (WEIGHTS | CACHE).items()
+    recorded = [line["settings"]["engine"] for line in read_lines()]
+    assert recorded == [WEIGHTS | CACHE] * 2
+
+
+def test_every_replica_gets_it(monkeypatch):
+    pretend_gpus(monkeypatch, 2)
+    options = (model(), "--preset=fast", "--port", free_port())
+    with open("log", "w") as log, running("replicas", *options, stdout=log):
+        until(lambda: "All replicas are serving" in Path("log").read_text())
+    assert Path("log").read_text().count("--preset fast sets --quantization") == 1
+    assert [e["options"]["kv_cache_dtype"] for e in events("options")] == ["fp8"] * 2
+
+
+def test_a_running_server_cannot_take_it(server, capsys):
+    assert caption(make_clips("a"), server, "--preset=fast") == 2
+    assert "Give it to the server" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="preset cannot change a running server"):
+        api.caption(["a.mp4"], server=server.partition("=")[2], preset="fast")
