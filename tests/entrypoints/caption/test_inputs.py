@@ -181,6 +181,9 @@ def test_a_pipe_is_a_manifest():
         ("m.jsonl", '"a.mp4"\n{"path": ', "line 2: it is not JSON"),
         ("m.jsonl", '{"path": ["a.mp4"]}', "line 1: its path is not text"),
         ("m.jsonl", '{"path": "a.mp4", "id": "\\ud800"}', "line 1: .* surrogate"),
+        ("m.jsonl", '[{"path": "a.mp4"}]', "line 1: it is an array"),
+        ("m.jsonl", '{"video": {"bytes": "AA"}}', "line 1: it holds a file"),
+        ("m.csv.zip", "PK", "unpack this archive"),
         ("m.xlsx", "PK", "save this manifest as CSV"),
         ("out.jsonl", '"a.mp4"', "both an input and the output"),
     ],
@@ -199,3 +202,11 @@ def test_an_input_without_videos_is_refused(given, message):
     touch("a/notes.md")
     with pytest.raises(CaptionError, match=message):
         find(given)
+
+
+def test_a_folder_of_tables_is_told_how_to_name_them():
+    touch("a.mp4", "set/day=1/_SUCCESS")
+    Path("set/day=1/part-0.jsonl").write_text('{"video": {"path": "a.mp4"}}')
+    with pytest.raises(CaptionError, match="To read its .jsonl files") as refusal:
+        find("set/")
+    assert names(str(refusal.value).split("'")[1]) == ["a.mp4"]

@@ -23,6 +23,7 @@ from .harness import OUT, caption, events, make_clips, read_lines
             "1:02:03.5",
             "01:02:03,500",
         ),
+        *("0 days 01:02:03.500000", "3.7235e+03"),
         *(datetime.time(1, 2, 3, 500_000), datetime.timedelta(seconds=3723.5)),
     ],
 )
@@ -30,8 +31,13 @@ def test_a_time_in_any_form(cell):
     assert seconds_in(cell) == 3723.5
 
 
+def test_days_count_and_a_missing_value_is_an_empty_cell():
+    assert seconds_in(str(datetime.timedelta(days=1, seconds=2))) == 86402
+    assert {seconds_in(cell) for cell in ("NaN", "NA", " NaT")} == {None}
+
+
 @pytest.mark.parametrize(
-    "cell", ["-1", -1, "1,500", "1:75", "1:2:3:4", "inf", "2024-01-02"]
+    "cell", ["-1", -1, "1,500", "1:75", "1:2:3:4", "inf", "2024-01-02", "2 days 5"]
 )
 def test_what_is_no_time(cell):
     with pytest.raises(ValueError, match="is not a time"):

@@ -12,9 +12,12 @@ from .job import Clip, is_url
 
 # 1,500 may be a second and a half, or 25 minutes.
 _TIME = re.compile(
-    r"(?a)(?!\d+,\d{3}$)(?:(?:(\d+):(?=[0-5]?\d:))?(\d+):(?=[0-5]\d\b))?"
-    r"(\d+(?:[.,]\d*)?|\.\d+) ?s?"
+    r"(?a)(?!\d+,\d{3}$)(?:(\d+) days?,? (?=\d+:\d\d:))?"
+    r"(?:(?:(\d+):(?=[0-5]?\d:))?(\d+):(?=[0-5]\d\b))?"
+    r"(\d+(?:[.,]\d*)?(?:[eE][-+]?\d\d?)?|\.\d+) ?s?"
 )
+# As pandas, NumPy and R write a cell that has no value.
+_NO_TIME = ("", "nan", "nat", "na")
 _FRAGMENT = re.compile(r"#t=(?:npt:)?([\d:.]*),?([\d:.]*)$")
 
 
@@ -28,16 +31,16 @@ def seconds_in(cell: object) -> float | None:
         cell = cell.isoformat()
     elif isinstance(cell, datetime.timedelta):
         cell = cell.total_seconds()
-    if cell is None or cell != cell or (isinstance(cell, str) and not cell.strip()):
+    if cell is None or cell != cell or str(cell).strip().lower() in _NO_TIME:
         return None
     if isinstance(cell, str) and (found := _TIME.fullmatch(cell.strip())):
-        hours, minutes, seconds = (
+        days, hours, minutes, seconds = (
             float(n.replace(",", ".")) for n in found.groups("0")
         )
-        return round(3600 * hours + 60 * minutes + seconds, 3)
+        return round(3600 * (24 * days + hours) + 60 * minutes + seconds, 3)
     if isinstance(cell, float | int | Decimal) and 0 <= float(cell) < math.inf:
         return round(float(cell), 3)
-    raise ValueError(f"{cell!r} is not a time. Write 62.5, 1:02.5 or 0:01:02.5")
+    raise ValueError(f"{cell!r} is not a time. Write seconds, M:SS or H:MM:SS")
 
 
 def _text(time: float) -> str:

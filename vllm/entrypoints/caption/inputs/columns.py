@@ -146,6 +146,11 @@ class Layout:
 
     def _path(self, number: int, cells: Iterable[Any]) -> str:
         for name in cells:
+            # Hugging Face's `datasets` saves a video, a photo or a sound like this.
+            if isinstance(name, dict) and name.keys() & {"path", "bytes"}:
+                if name.get("bytes"):
+                    raise BadLine(number, "it holds a file, and not a file's path")
+                name = name.get("path")
             if name is not None and not isinstance(name, str):
                 raise BadLine(number, "its path is not text")
             if name and not name.isspace():

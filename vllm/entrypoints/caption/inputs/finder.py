@@ -34,6 +34,8 @@ from .webdataset import read_shard
 _NUMBERED = re.compile(r"\{\d+\.\.\d+\}")
 _PLURALS = {"video": "videos", "image": "images", "audio": "audio files"}
 _OTHER_TABLES = (".json", ".ods", ".xls", ".xlsx")
+_ARCHIVES = (".7z", ".rar", ".zip")
+_LISTS_OF_CLIPS = (".parquet", ".tar", ".jsonl", ".csv", ".tsv")
 # File systems and storage boxes keep bins, snapshots and previews in these.
 _SYSTEM_FOLDERS = (
     *("#recycle", "#snapshot", "$recycle.bin", "@eadir", "@recycle", "__macosx"),
@@ -51,6 +53,14 @@ def _clip(name: str) -> Clip:
 
 def _is_hidden(folder: str) -> bool:
     return folder.startswith(".") or folder.lower() in _SYSTEM_FOLDERS
+
+
+def _advice(given: str, skipped: Counter[str]) -> str:
+    """A data set is often a folder of tables or shards, which a search passes over."""
+    suffix = next((kind for kind in _LISTS_OF_CLIPS if skipped[kind]), None)
+    if suffix is None or "*" in given:
+        return ""
+    return f". To read its {suffix} files, name '{given.rstrip('/')}/**/*{suffix}'"
 
 
 class ClipFinder:
@@ -74,7 +84,7 @@ class ClipFinder:
         return self._find(given)
 
     def _find(self, given: str) -> Iterator[Clip]:
-        repeats = self.skipped_folders["reached twice"]
+        repeats, skipped = self.skipped_folders["reached twice"], self.skipped.copy()
         try:
             if given == STANDARD_INPUT:
                 clips = self.manifests.read(given)
@@ -92,7 +102,8 @@ class ClipFinder:
                 yield first
                 yield from clips
             elif repeats == self.skipped_folders["reached twice"]:
-                raise CaptionError(f"{given}: no {self.wanted} found")
+                advice = _advice(given, self.skipped - skipped)
+                raise CaptionError(f"{given}: no {self.wanted} found{advice}")
         except OSError as error:
             name, cause = error.filename or given, why_unreadable(error)
             raise CaptionError(f"{name}: {cause}") from None
@@ -134,6 +145,8 @@ class ClipFinder:
     def _by_kind(self, name: str) -> Iterator[Clip]:
         if (suffix := kind_of(name)) in _OTHER_TABLES:
             raise CaptionError(f"{name}: save this manifest as CSV, JSONL or Parquet")
+        if suffix in _ARCHIVES:
+            raise CaptionError(f"{name}: unpack this archive first")
         if suffix in (".tar", ".tgz"):
             return self._shard(clip_path(name))
         if suffix in MANIFEST_SUFFIXES:

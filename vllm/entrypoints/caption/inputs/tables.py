@@ -84,6 +84,8 @@ def json_blocks(text: Text) -> Iterator[Block]:
                 list(filled),
                 [_as_python_writes(*x) for x in filled.items()],
             )
+        if rows and isinstance(rows[0], list):
+            raise BadLine(numbers[0], "it is an array. Put one object on each line")
         yield from object_blocks(numbers, rows)
 
 
