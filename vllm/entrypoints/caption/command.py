@@ -12,6 +12,7 @@ from vllm.entrypoints.launchers.utils.signals import exit_on_signals
 
 from .alarm import Alarm
 from .buckets import BucketPath, Target
+from .doubts import doubts_about_output
 from .job import CaptionError, Job
 from .ledger import Ledger
 from .outputs.jsonl import Output, OutputReader
@@ -38,6 +39,8 @@ def _run(args: argparse.Namespace, stack: ExitStack) -> int:
         ledger = stack.enter_context(closing(Ledger(())))
         _present(args, _reader(args.output, stack), ledger)
         return 0
+    for doubt in doubts_about_output(args.output.name):
+        say(doubt)
     job = job_of(args)
     ledger = list_inputs(args, job, stack)
     if args.dry_run:

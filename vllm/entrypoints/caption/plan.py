@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from .buckets import BucketPath
+from .doubts import doubts_about_prompts
 from .inputs import ClipFinder
 from .inputs.columns import ColumnChoices
 from .job import CaptionError, Clip, Job
@@ -16,7 +17,7 @@ from .ledger import Ledger
 from .media import default_prompt
 from .pieces.splitting import Shots, Splitting, Windows
 from .pieces.survey import in_pieces
-from .progress import progress_bar, tell_inputs
+from .progress import progress_bar, say, tell_inputs
 from .questions import columns_asked_for, with_prompts, with_questions
 from .selection import a_few, in_shard
 
@@ -104,6 +105,8 @@ def list_inputs(args: argparse.Namespace, job: Job, stack: ExitStack) -> Ledger:
     clips = in_shard(found, *args.shard) if args.shard else found
     inputs = _listed("Reading the inputs", clips, stack)
     tell_inputs(finder, inputs.merged)
+    for doubt in doubts_about_prompts(job, finder.manifests.ignored):
+        say(doubt)
     if args.sample:
         few = a_few(inputs.clips(), args.sample, args.sample_seed)
         return _listed("Sampling", few, stack)
