@@ -152,6 +152,21 @@ def test_a_soundtrack_keeps_to_the_pictures_clock(make, late):
         assert_same(soundtrack(data, f"{start},{start + 2}"), expected, slack=48)
 
 
+@pytest.mark.parametrize(
+    ("suffix", "codec", "first_picture"),
+    [("ts", "h264", 2), ("mp4", "h264", 2), ("mkv", "h264", 2), ("mkv", "mpeg4", 1)],
+)
+def test_a_capture_between_keyframes(make, tmp_path, suffix, codec, first_picture):
+    """It begins at 1 s of a 9 s recording, whose next keyframe is at 2 s."""
+    source = tmp_path / "source.mkv"
+    source.write_bytes(make("mkv", f"{PICTURES} {SWEEP} -c:v {codec} -g 20 -bf 0"))
+    data = make(suffix, f"-i {source} -ss 1 -c:v copy -copyinkf -c:a aac")
+    _, metadata = MediaConnector().fetch_video(url(data, "0"))
+    assert metadata["duration"] == pytest.approx(9 - first_picture, abs=0.15)
+    hertz = np.abs(np.fft.rfft(soundtrack(data, "2,2.5"), RATE)).argmax()
+    assert 2 <= (hertz - 200) / 80 - first_picture <= 2.5
+
+
 def test_pictures_after_the_sounds_end_are_silent(make):
     audio = soundtrack(make("mp4", f"{PICTURES} {SWEEP}"), "7.5,8.5")
     np.testing.assert_array_equal(audio, np.zeros(RATE))

@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -36,12 +37,31 @@ _SPLICEABLE = ("mpeg", "mpegts", "ogg")
 _SPLICE_SECONDS = 10.0
 # It holds even where the caller sets no limit.
 _MAX_SILENT_SAMPLES = 1 << 28
+# The decoders of other codecs, such as MPEG-4 part 2, make pictures of any packets.
+_WAIT_FOR_KEYFRAME = ("av1", "h264", "hevc", "mpeg1video", "mpeg2video", "vp8", "vp9")
+# A stream that marks no keyframes is not read to its end.
+_MAX_PACKETS_BEFORE_KEYFRAME = 1000
 
 
 def _pictures(container: Any) -> Any:
     """The video stream, if there is one other than cover art."""
     cover = av.stream.Disposition.attached_pic
     return next((s for s in container.streams.video if not s.disposition & cover), None)
+
+
+def _first_picture(video: Any) -> float:
+    """A capture may begin between keyframes, with packets that cannot be decoded."""
+    start, context = video.start_time, video.codec_context
+    waits = context and context.codec.canonical_name in _WAIT_FOR_KEYFRAME
+    most = _MAX_PACKETS_BEFORE_KEYFRAME if waits else 0
+    with suppress(av.FFmpegError, IndexError):  # It ends at the damage.
+        for number, packet in enumerate(islice(video.container.demux(video), most)):
+            if packet.is_keyframe:
+                # An edit list may hide the keyframe.
+                if number and packet.pts is not None:
+                    start = max(start, packet.pts)
+                break
+    return float(start * video.time_base)
 
 
 class _Container:
@@ -58,7 +78,7 @@ class _Container:
             name, video = container.format.name.partition(",")[0], _pictures(container)
             if video is None or video.start_time is None:
                 return name, math.inf
-            return name, float(video.start_time * video.time_base)
+            return name, _first_picture(video)
 
     @cached_property
     def _picture_times(self) -> npt.NDArray[np.float64]:
@@ -71,11 +91,16 @@ class _Container:
                             times.append(float(packet.pts * video.time_base))
         return np.sort(times)
 
+    @property
+    def first_picture(self) -> float:
+        """Its time, or infinity if there is none."""
+        return self._format_and_start[1]
+
     def start(self, first_sound: float) -> float:
         """The time of the first picture or sound."""
         if abs(first_sound) <= _TOLERANCE_SECONDS:
             return first_sound
-        return min(first_sound, self._format_and_start[1])
+        return min(first_sound, self.first_picture)
 
     def seconds_between(self, start: float, end: float) -> float:
         """How long a player takes from one timestamp to a later one."""
@@ -85,6 +110,12 @@ class _Container:
             steps = np.diff([start, *times[(start < times) & (times < end)], end])
             return float(steps[steps <= _SPLICE_SECONDS].sum())
         return end - start if name in _STAMPED + _SPLICEABLE else 0.0
+
+
+def clock_start(encoded: Content | str, first_sound: float) -> float:
+    """The timestamp from which a time range counts."""
+    first_picture = _Container(encoded).first_picture
+    return first_sound if first_picture == math.inf else first_picture
 
 
 def on_the_clock(

@@ -19,7 +19,7 @@ from ..sources.byte_source import HEAD_BYTES, ByteSource, Content
 from ..sources.mp4_boxes import has_encrypted_track, headers_of
 from ..sources.time_range import TimeRange
 from . import pyav
-from .clock import StampedBlock, _pictures, on_the_clock
+from .clock import StampedBlock, _pictures, clock_start, on_the_clock
 from .downmix import Downmix
 from .formats import _after_tags, states_its_format
 from .probe import as_file, av
@@ -81,16 +81,14 @@ def _can_seek(stream: Any, encoded: Content | str) -> bool:
 
 
 def _from(
-    stream: Any, start: float, can_seek: bool
+    stream: Any, start: float, encoded: Content | str
 ) -> tuple[float, Iterator[StampedBlock]]:
     """The timestamp of second `start`, and the blocks from a little before it."""
     blocks = pyav._blocks_by_packet(stream)
     if (first := next(blocks, None)) is None:
         raise UnreadableAudioError("it holds no audio samples")
-    zero, video = first[2], _pictures(stream.container)
-    if video is not None and video.start_time is not None:
-        zero = float(video.start_time * video.time_base)
-    if not (can_seek and zero + start - _LEAD_SECONDS > first[2]):
+    zero = clock_start(encoded, first[2]) if _pictures(stream.container) else first[2]
+    if not (zero + start - _LEAD_SECONDS > first[2] and _can_seek(stream, encoded)):
         return zero + start, chain([first], blocks)
     try:
         ticks = (zero + start - _LEAD_SECONDS) / stream.time_base
@@ -134,7 +132,7 @@ def load_excerpt(
     encoded, size = _checked(source), limits.block_size
 
     def blocks(stream: Any) -> Iterator[Block]:
-        begin, stamped = _from(stream, wanted.start, _can_seek(stream, encoded))
+        begin, stamped = _from(stream, wanted.start, encoded)
         is_empty = True
         if (first := next(stamped, None)) is not None:
             origin = min(first[2], begin)
