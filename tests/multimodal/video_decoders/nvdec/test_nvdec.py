@@ -32,7 +32,7 @@ from vllm.multimodal.video_decoders.warmup import warm_up
 from vllm.platforms import current_platform
 from vllm.utils.mem_constants import GiB_bytes, MiB_bytes
 
-from ..clips import assert_close, decode_all, encode, load
+from ..clips import assert_close, decode_all, encode, load, remux
 from . import gpu_fit_cases
 
 NVDEC = {"backend": "pynvvideocodec", "fallback": False}
@@ -282,6 +282,14 @@ def test_decoders_are_retained_and_share_one_clip(monkeypatch):
 )
 def test_nvdec_takes_what_the_card_decodes(memory, options):
     data, wanted = encode(**options), [0, 9, 22, 39]
+    assert_close(load(data, wanted, **NVDEC)[0], decode_all(data)[wanted])
+
+
+@gpu
+@pytest.mark.parametrize("skipped", [4, 10])
+def test_nvdec_takes_mpeg2_that_begins_inside_a_group(memory, skipped):
+    whole = encode("mpeg2video", "mpegts", g=12, bf=2, sc_threshold=10**9)
+    data, wanted = remux(whole, "mpegts", skip_packets=skipped), [0, 1, 11, 27]
     assert_close(load(data, wanted, **NVDEC)[0], decode_all(data)[wanted])
 
 

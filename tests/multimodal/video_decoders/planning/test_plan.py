@@ -166,6 +166,25 @@ def test_each_frame_decodes_alone(make, planned):
         check_frames(data, [number], planned, everything)
 
 
+@pytest.mark.parametrize("container", ["mpegts", "matroska"])
+@pytest.mark.parametrize(
+    ("skipped", "is_closed", "frames"),
+    [(4, False, 28), (10, False, 28), (10, True, 30)],
+    ids=["between keyframes", "an open group", "a closed group"],
+)
+def test_how_mpeg2_may_begin(container, skipped, is_closed, frames, monkeypatch):
+    """Packet 10 is the keyframe of frame 12. Frames 10 and 11 are B-pictures."""
+    monkeypatch.setattr(pyav, "decode_sequentially", None)
+    whole = encode("mpeg2video", "mpegts", g=12, bf=2, sc_threshold=10**9)
+    data = bytearray(remux(whole, container, skip_packets=skipped))
+    if is_closed:
+        data[data.index(b"\0\0\x01\xb8") + 7] |= 0x40
+    everything = decode_all(data := bytes(data))
+    assert len(everything) == frames
+    for number in range(frames):
+        check_frames(data, [number], {"backend": "pyav"}, everything)
+
+
 @pytest.mark.parametrize("codec", ["h264", "hevc"])
 def test_plan_drops_groups_tails_and_unreferenced_pictures(codec):
     params = "keyint=13:min-keyint=13:bframes=2:b-pyramid=0:open-gop=0"

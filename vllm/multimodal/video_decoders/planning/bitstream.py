@@ -22,7 +22,7 @@ NO_PICTURE: Final = 8
 SKIPPED_AFTER_ENTRY: Final = 16
 """Left out when decoding starts at the entry before it (HEVC's RASL)."""
 DECODABLE_LEADING: Final = 32
-"""Shown before its entry, yet needs nothing earlier (HEVC's RADL)."""
+"""Shown before its entry, yet needs nothing earlier, as HEVC's RADL."""
 BIDIRECTIONAL: Final = 64
 """A B-picture, which is usually shown before one that is decoded earlier."""
 SECOND_FIELD: Final = 128
@@ -60,6 +60,10 @@ class Bitstream:
 
     tells_reordering = False
     """Whether `may_reorder` overrules a decoder that always delays its pictures."""
+
+    tells_first_pictures = False
+    """Whether the flags tell which pictures around the first keyframe can be decoded,
+    although the keyframes are the container's word."""
 
     preferred_transfer: int | None = None
     """What a message says in place of the header's transfer, as HLG broadcasts do."""

@@ -7,7 +7,7 @@ Keyframes are still taken on the container's word.
 
 import regex as re
 
-from .bitstream import BIDIRECTIONAL, Bitstream
+from .bitstream import BIDIRECTIONAL, DECODABLE_LEADING, Bitstream
 
 _HEADER_BYTES = 512
 
@@ -24,6 +24,38 @@ class MpegBitstream(Bitstream):
             self.may_reorder |= is_b or (self.tells_reordering and not found)
             return BIDIRECTIONAL * is_b
         return super().scan(number, packet, is_keyframe)
+
+
+class Mpeg2Bitstream(MpegBitstream):
+    """MPEG-1 too. FFmpeg drops the pictures that lack a reference at a stream's start.
+
+    Those are all before the first keyframe, and the B-pictures right after it unless
+    its group is closed (6.3.8).
+    """
+
+    tells_first_pictures = True
+    _group = re.compile(rb"(?s)\0\0\x01\xb8...(.)")
+    _CLOSED_GROUP = 0b1000000
+    _sequence = re.compile(rb"\0\0\x01\xb3")
+
+    def __init__(self, extradata: bytes) -> None:
+        super().__init__(extradata)
+        self._first_keyframe: int | None = None
+        self._leading = 0
+
+    def scan(self, number: int, packet: memoryview, is_keyframe: bool) -> int:
+        flags = super().scan(number, packet, is_keyframe)
+        if self._first_keyframe is None:
+            if is_keyframe:
+                self._first_keyframe = number
+            elif self._sequence.search(packet[:_HEADER_BYTES]):
+                self.tells_first_pictures = False  # FFmpeg would begin here.
+        if flags & BIDIRECTIONAL:
+            return flags | self._leading
+        group = self._group.search(packet) if number == self._first_keyframe else None
+        is_closed = bool(group and group[1][0] & self._CLOSED_GROUP)
+        self._leading = DECODABLE_LEADING * is_closed
+        return flags
 
 
 class Mpeg4Bitstream(MpegBitstream):

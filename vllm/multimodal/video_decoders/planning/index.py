@@ -24,7 +24,7 @@ from .bitstream import (
     BitstreamError,
     Ints,
 )
-from .bitstream_mpeg import Mpeg4Bitstream, MpegBitstream
+from .bitstream_mpeg import Mpeg2Bitstream, Mpeg4Bitstream
 from .bitstream_nal import H264Bitstream, HevcBitstream
 from .bitstream_vpx import Av1Bitstream, Vp8Bitstream, Vp9Bitstream
 from .container import (
@@ -50,8 +50,8 @@ BITSTREAMS: dict[str, type[Bitstream]] = {
     "av1": Av1Bitstream,
     "h264": H264Bitstream,
     "hevc": HevcBitstream,
-    "mpeg1video": MpegBitstream,
-    "mpeg2video": MpegBitstream,
+    "mpeg1video": Mpeg2Bitstream,
+    "mpeg2video": Mpeg2Bitstream,
     "mpeg4": Mpeg4Bitstream,
     "vp8": Vp8Bitstream,
     "vp9": Vp9Bitstream,
@@ -158,7 +158,7 @@ def _has_false_keyframes(stream: Any, packets: Packets, bitstream: Bitstream) ->
 
 
 def _is_decodable(
-    flags: Ints, ranks: Ints, is_parsed: bool, is_ordered: bool
+    flags: Ints, ranks: Ints, is_told: bool, is_ordered: bool
 ) -> npt.NDArray[np.bool_]:
     """Which packets give a picture when the whole stream is decoded."""
     entries = np.flatnonzero(flags & ENTRY)
@@ -170,7 +170,7 @@ def _is_decodable(
     if flags[first] & OPEN_ENTRY:
         is_lost = is_decodable & (ranks < ranks[first])
         is_lost &= flags & DECODABLE_LEADING == 0
-        is_uncertain = not is_ordered if is_parsed else first or is_lost.any()
+        is_uncertain = not is_ordered if is_told else first or is_lost.any()
         if is_uncertain:
             raise IndexMismatchError("it starts inside a group of pictures")
         is_decodable &= ~is_lost
@@ -226,7 +226,8 @@ def index_packets(
         ordered = ~in_doubtful_groups(packets, format_.codec != "hevc")
     ranks = np.argsort(order)
     starts_ordered = bool(ordered[np.argmax(packets.flags & ENTRY != 0)])
-    is_shown = _is_decodable(packets.flags, ranks, bitstream.is_parsed, starts_ordered)
+    is_told = bitstream.is_parsed or (bitstream.tells_first_pictures and starts_ordered)
+    is_shown = _is_decodable(packets.flags, ranks, is_told, starts_ordered)
     frame_packets = order[(is_shown & ~packets.is_discarded)[order]]
     if not frame_packets.size:
         raise InvalidVideoError("it has no frames")
