@@ -2,6 +2,7 @@
 import importlib.metadata
 import io
 import shutil
+import subprocess
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -13,7 +14,9 @@ import pytest
 from vllm.entrypoints.caption.pieces import shot_finder
 from vllm.entrypoints.caption.pieces.durations import duration_of
 from vllm.entrypoints.caption.pieces.splitting import Shots, Windows
+from vllm.multimodal.media import MediaConnector
 from vllm.multimodal.sources.byte_source import MemorySource
+from vllm.multimodal.video_decoders.planning.index import IndexMismatchError, try_index
 
 from .harness import OUT, caption, events, read_lines
 
@@ -73,6 +76,42 @@ def test_the_duration_of_a_sound(container, codec):
     assert duration_of(file, "audio") == pytest.approx(5, abs=0.1)
     with pytest.raises(ValueError, match="it has no video"):
         duration_of(file, "video")
+
+
+def ffmpeg(arguments, path):
+    subprocess.run(["ffmpeg", "-v", "error", *arguments.split(), path], check=True)
+    return path
+
+
+SOUND = "-f lavfi -i sine=r=48000:d=40"
+PICTURES = "-f lavfi -i testsrc=s=64x48:r=25:d=40"
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "seconds"),
+    [
+        ("rounded.flv", f"{SOUND} -c:a aac", 40),
+        ("rounded.wma", SOUND, 40),
+        ("late.ts", f"{PICTURES} -itsoffset 3 {SOUND}", 43),
+        ("early.ts", f"{SOUND} -itsoffset 3 {PICTURES} -vsync passthrough", 37),
+        ("gap.opus", rf"{SOUND} -af aselect=not(between(t\,20\,25))", 40),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_a_sound_is_as_long_as_its_clock_runs(tmp_path, name, arguments, seconds):
+    file = MemorySource(ffmpeg(arguments, tmp_path / name).read_bytes())
+    assert duration_of(file, "audio") == pytest.approx(seconds, abs=0.15)
+
+
+def test_a_video_that_cannot_be_planned_is_as_long_as_its_frames(tmp_path):
+    """The header of two joined captures tells the length of one."""
+    path = ffmpeg(f"{PICTURES} -c:v mpeg4 -g 250", tmp_path / "a.ts")
+    whole = path.read_bytes()
+    path.write_bytes(data := whole[len(whole) // 10 :] + whole)
+    assert isinstance(try_index(data), IndexMismatchError)
+    connector = MediaConnector(allowed_local_media_path=str(tmp_path))
+    _, metadata = connector.fetch_video(path.as_uri())
+    assert duration_of(MemorySource(data), "video") == metadata["duration"] > 70
 
 
 def test_windows_resume_one_by_one_and_a_mended_file_loses_its_error(server, capsys):
