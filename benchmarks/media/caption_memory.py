@@ -31,6 +31,7 @@ def main(scratch: Path) -> None:
     setup.make_model("tiny", model)
     command = ["caption", scratch / "clips", "-o", output, "--model", model]
     command += ["--load-format=dummy", "--max-model-len=512", "--max-tokens=1"]
+    command += ['--extra-body={"ignore_eos": true}']
     rows = []
     with setup.running(*command, "--max-inflight=64") as process:
         # The last is taken just before the end, when the engine stops.

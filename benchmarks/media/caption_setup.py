@@ -31,7 +31,7 @@ def parse(description: str | None, clips: int) -> tuple[argparse.Namespace, list
     add("--output", type=Path, required=True, help="JSON; logs are written beside it")
     add("--model", choices=["tiny", "2b", "8b"], default="2b")
     add("--clips", type=int, default=clips)
-    add("--clip", type=Path, help="caption copies of it, and not the fleet")
+    add("--clip", type=Path, nargs="+", help="caption copies of it, not the fleet")
     add("--clip-dir", type=Path, default=HERE.parents[1] / ".build/clips")
     args, engine = parser.parse_known_args()
     args.clip = args.clip or generate_fleet(args.clip_dir)

@@ -30,12 +30,18 @@ from workload_w import (
 )
 
 from vllm.benchmarks.media_clips import generate_clip
-from vllm.benchmarks.media_fleet import generate_fleet, shuffled
+from vllm.benchmarks.media_fleet import KINDS, generate_fleet, shuffled
 from vllm.platforms import current_platform
 
 STOCK = ["--mm-ipc-gpu-memory-gb=4"]
 FIRST_CLIPS = 48
 ARMS = ["first", "fleet", "one-core", "ready-made", "W"]
+# By name, whether the cameras are still, and whether unchanged frames are dropped.
+DROP_ARMS = {
+    "still": (True, False),
+    "still-dropped": (True, True),
+    "fleet-dropped": (False, True),
+}
 
 
 def start(
@@ -56,8 +62,14 @@ def start(
 
 
 def run_arm(server: Server, name: str, arm: str, args: argparse.Namespace) -> Row:
-    fleet, cores = generate_fleet(args.clip_dir), len(os.sched_getaffinity(0))
-    count, video = args.rounds * len(fleet), {}
+    is_still, drops = DROP_ARMS.get(arm, (False, False))
+    fleet = generate_fleet(args.clip_dir, is_still=is_still)
+    cores = len(os.sched_getaffinity(0))
+    if args.stock and not is_still:
+        # Stock passes such frames on as 16-bit numbers, of which its engine dies.
+        fleet = [clip for clip, kind in zip(fleet, KINDS) if "10" not in kind.pix_fmt]
+    count = args.rounds * (len(KINDS) if is_still else len(fleet))
+    video: Row = {"drop_unchanged": True} if drops else {}
     if arm == "first":
         count = FIRST_CLIPS
     elif arm == "one-core":
@@ -89,6 +101,8 @@ def run(args: argparse.Namespace, scratch: Path, stack: ExitStack) -> None:
     report = {"gpu": current_platform.get_device_name(), "model": args.model}
     for name, server in servers.items():
         for arm in args.arms:
+            if arm.endswith("-dropped") and name != "ours":
+                continue
             rows.append({"server": name, "arm": arm} | run_arm(server, name, arm, args))
             rows[-1].pop("prompt_tokens", None)
             print(json.dumps(rows[-1]), flush=True)
@@ -104,7 +118,7 @@ def main() -> None:
     add("--stock", type=Path, help="a folder from make_stock.py")
     add("--other", type=Path, help="a folder that holds another build of this series")
     add("--model", choices=["tiny", "2b", "8b"], default="2b")
-    add("--arms", nargs="+", choices=ARMS, default=ARMS)
+    add("--arms", nargs="+", choices=[*ARMS, *DROP_ARMS], default=ARMS)
     add("--rounds", type=int, default=8, help="over the whole fleet, in each arm")
     add("--concurrency", type=int, default=64)
     add("--kv-cache-gib", type=int, default=44, help="each server's, with reservations")

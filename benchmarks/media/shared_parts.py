@@ -27,7 +27,7 @@ from workload_w import HERE, Row, cpu_seconds
 
 from vllm.benchmarks.media_fleet import shuffled
 from vllm.entrypoints.caption.job import Clip, Job
-from vllm.entrypoints.caption.request import request_body
+from vllm.entrypoints.caption.requests import request_body
 
 MOCKS = HERE.parents[1] / "tests/entrypoints/caption/fake_engine"
 REPLICAS = 8

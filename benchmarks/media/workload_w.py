@@ -124,7 +124,7 @@ def measure(
 def measure_clips(
     server: Server, clips: list[Path], concurrency: int, cores: int, video: Row
 ) -> Row:
-    """Caption a distinct copy of each clip, in order."""
+    """Caption a distinct copy of each clip, in order. Only answered ones count."""
     count = len(clips)
     front, others = server.processes()
     usable = sorted(os.sched_getaffinity(0))
@@ -140,10 +140,12 @@ def measure_clips(
         wall, cpu = time.perf_counter() - start, cpu_seconds(front) - cpu_start
     set_affinity(psutil.Process(), usable)
 
-    row = {"cores": min(cores, len(usable)), "requests": count}
+    row: Row = {"cores": min(cores, len(usable)), "requests": count}
     if errors := [reply["error"]["message"] for reply in replies if "error" in reply]:
-        return row | {"failed": len(errors), "error": errors[0][:200]}
-    tokens = [reply["usage"]["prompt_tokens"] for reply in replies]
+        row |= {"failed": len(errors), "error": errors[0][:200]}
+    tokens = [reply["usage"]["prompt_tokens"] for reply in replies if "usage" in reply]
+    if not (count := len(tokens)):
+        return row
     return row | {
         "clips_per_s": round(count / wall, 2),
         "front_end_cpu_ms": round(cpu * 1e3 / count),
