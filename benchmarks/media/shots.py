@@ -22,8 +22,9 @@ import av
 import cv2
 import scenedetect
 
-from vllm.multimodal.shots import find_shots
+from vllm.multimodal.shots import find_shots, shot_decoders
 from vllm.multimodal.video_decoders.nvdec.caps import count_engines
+from vllm.multimodal.video_decoders.nvdec.pool import DecoderPool
 from vllm.utils.torch_utils import available_cpu_count
 
 # Where each clip's own shots begin. Model-labelled, from a sheet of every frame.
@@ -112,8 +113,8 @@ def write(
     return [shift + start for shift in shifts for start in starts][1:], count
 
 
-def ours(path: Path, backend: str, decoders: int | None = None) -> list[int]:
-    shots = find_shots(path.read_bytes(), backend == "nvdec", decoders)
+def ours(path: Path, backend: str, kept: DecoderPool | None = None) -> list[int]:
+    shots = find_shots(path.read_bytes(), backend == "nvdec", kept=kept)
     if shots.backend != backend:
         raise SystemExit(f"error: {shots.backend} decoded it, and not {backend}")
     return shots.cuts
@@ -154,11 +155,12 @@ def main(scratch: Path) -> None:
         )
     if engines := count_engines():
         finders["ours, NVDEC"] = partial(ours, backend="nvdec")
-        finders[f"ours, NVDEC, {engines} decoders"] = partial(
-            ours, backend="nvdec", decoders=engines
-        )
-        # CUDA starts once for a whole job.
-        ours(Path(str(folder), "bikes.mp4"), "nvdec")
+        for count in (engines, 2 * engines):
+            warm = partial(ours, backend="nvdec", kept=shot_decoders(count))
+            finders[f"ours, NVDEC, {count} kept decoders"] = warm
+            # A job starts CUDA and builds its decoders once, for its first recordings.
+            for path in paths.values():
+                warm(path)
 
     rows = []
     for (name, path), (cuts, length) in zip(paths.items(), made):

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 import torch
 
-from vllm.multimodal.shots import find_cuts, find_shots
+from vllm.multimodal.shots import find_cuts, find_shots, shot_decoders
+from vllm.multimodal.video_decoders.base import BackendRefusal
+from vllm.multimodal.video_decoders.nvdec.clip import DecoderChoice
 from vllm.multimodal.video_decoders.planning.index import build_index
 from vllm.multimodal.video_decoders.pyav import create_decoder, to_packet
 from vllm.multimodal.video_decoders.small_frames import (
@@ -100,6 +102,18 @@ class FfmpegAsNvdec:
         return torch.from_numpy(np.concatenate([y, *chroma]))
 
 
+def mock_reader(index, pool, build, num_bytes=1):
+    def choose(job, _):
+        key = (job.index.format.codec, job.index.format.pix_fmt)
+        return DecoderChoice(key, key, num_bytes)
+
+    return gpu_reader(index.format, torch.device("cpu"), pool, choose, build)
+
+
+def small_frames(index, read, decoders=3):
+    return np.concatenate(list(planned_frames(index, read, decoders)))
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("kind", KINDS, ids=str)
 def test_every_decoder_gives_the_same_small_frames(kind, device):
@@ -107,13 +121,48 @@ def test_every_decoder_gives_the_same_small_frames(kind, device):
     expected = np.concatenate(list(FramesFromStart(data)))
     assert len(np.unique(expected, axis=0)) == kind.get("frames", 40)
     if device == "cuda":
-        on_gpu = gpu_reader(index.format, torch.device("cuda", 0))
+        on_gpu = gpu_reader(index.format, torch.device("cuda", 0), shot_decoders(3))
     else:
-        build = lambda *_: FfmpegAsNvdec(index)  # noqa: E731
-        on_gpu = gpu_reader(index.format, torch.device("cpu"), build)
+        on_gpu = mock_reader(index, shot_decoders(3), lambda *_: FfmpegAsNvdec(index))
     for read in (cpu_reader(1), on_gpu):
-        frames = np.concatenate(list(planned_frames(index, read, 3)))
-        np.testing.assert_array_equal(frames, expected)
+        np.testing.assert_array_equal(small_frames(index, read), expected)
+
+
+@pytest.mark.parametrize("num_bytes", [1, 2**32], ids=["small", "larger than a slot"])
+def test_a_decoder_is_kept_for_the_next_recording_unless_it_fails(num_bytes):
+    pool, built = shot_decoders(1), []
+
+    def read(index):
+        def build(*_):
+            built.append(FfmpegAsNvdec(index))
+            return built[-1]
+
+        return small_frames(index, mock_reader(index, pool, build, num_bytes), 1)
+
+    def refuse(_):
+        raise BackendRefusal("a damaged picture")
+
+    index = build_index(encode(**KINDS[0]))
+    expected = read(index)
+    np.testing.assert_array_equal(read(index), expected)
+    assert len(built) == 1
+    built[0].surface = refuse
+    with pytest.raises(BackendRefusal, match="damaged"):
+        read(index)
+    np.testing.assert_array_equal(read(index), expected)
+    assert len(built) == 2
+    read(build_index(encode(**KINDS[1])))
+    assert len(built) == 3
+
+
+@pytest.mark.gpu
+def test_kept_decoders_give_each_recording_its_own_frames():
+    pool = shot_decoders(3)
+    for kind in [*KINDS, {"size": (640, 360)}, {"size": (360, 640)}, *KINDS]:
+        index = build_index(data := encode(**kind))
+        read = gpu_reader(index.format, torch.device("cuda", 0), pool)
+        expected = np.concatenate(list(FramesFromStart(data)))
+        np.testing.assert_array_equal(small_frames(index, read), expected)
 
 
 @pytest.mark.gpu

@@ -16,7 +16,8 @@ from vllm.utils.torch_utils import available_cpu_count
 
 from .sources.byte_source import Content
 from .video_decoders.base import BackendRefusal
-from .video_decoders.nvdec.caps import count_engines, decode_device
+from .video_decoders.nvdec.caps import count_engines, decode_device, decoder_bytes
+from .video_decoders.nvdec.pool import DecoderPool
 from .video_decoders.planning.container import IndexMismatchError
 from .video_decoders.planning.index import VideoIndex, try_index
 from .video_decoders.planning.timeline import Timeline
@@ -76,18 +77,29 @@ def find_cuts(batches: Iterable[SmallFrames]) -> list[int]:
     return np.flatnonzero(is_cut).tolist()
 
 
-def _on_gpu(index: VideoIndex, decoders: int | None) -> Shots:
+def shot_decoders(count: int | None = None) -> DecoderPool:
+    """Room for NVDEC's decoders, which are built on first use and last as it does."""
+    # A decoder waits for each picture, so a lone engine needs two to stay busy.
+    return DecoderPool(count or max(2, count_engines()), decoder_bytes(3840, 2160))
+
+
+def _on_gpu(index: VideoIndex, pool: DecoderPool) -> Shots:
     check_nvdec_takes(index)
-    read = gpu_reader(index.format, decode_device())
-    # A decoder waits for each picture, so an engine needs two to stay busy.
-    frames = planned_frames(index, read, decoders or 2 * count_engines())
-    return Shots(find_cuts(frames), index.timeline, "nvdec")
+    read = gpu_reader(index.format, decode_device(), pool)
+    cuts = find_cuts(planned_frames(index, read, pool.size))
+    return Shots(cuts, index.timeline, "nvdec")
 
 
 def find_shots(
-    data: Content, use_gpu: bool = True, decoders: int | None = None
+    data: Content,
+    use_gpu: bool = True,
+    decoders: int | None = None,
+    kept: DecoderPool | None = None,
 ) -> Shots:
     """Decode every frame of the video in `data`. Fades and dissolves are not found.
+
+    Each of NVDEC's decoders takes 70 to 100 ms to build. To build them only once, give
+    the same `shot_decoders()` as `kept` to one call after another.
 
     Raises:
         ValueError: If it is not a video, or is over a limit.
@@ -97,7 +109,7 @@ def find_shots(
     if isinstance(index, VideoIndex):
         if use_gpu and count_engines():
             try:
-                return _on_gpu(index, decoders)
+                return _on_gpu(index, kept or shot_decoders(decoders))
             except (
                 BackendRefusal,
                 IndexMismatchError,

@@ -6,11 +6,10 @@ A small frame is made of the decoder's own samples, with no conversion of colour
 NVDEC and FFmpeg give the same bytes for it.
 """
 
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from math import nan
 from typing import Any
@@ -27,10 +26,12 @@ from ..sources.byte_source import Content
 from .base import BackendRefusal
 from .job import Job, Sample
 from .nvdec import cuvid
+from .nvdec.backend import choose_decoder
 from .nvdec.caps import LAYOUTS, MPEG_CODECS, check_card, check_stream
-from .nvdec.clip import PacketDecoder
+from .nvdec.clip import DecoderChoice, PacketDecoder
 from .nvdec.colours import with_picture_colours
 from .nvdec.decoder import NvDecoder
+from .nvdec.pool import DecoderPool, Slot
 from .planning.container import (
     IndexMismatchError,
     InvalidVideoError,
@@ -126,12 +127,29 @@ def check_nvdec_takes(index: VideoIndex) -> None:
     with_picture_colours(index)
 
 
+@contextmanager
+def _borrowed(pool: DecoderPool, choice: DecoderChoice) -> Iterator[Slot]:
+    slot = pool.borrow(choice.need, choice.num_bytes)
+    if slot.decoder is None:
+        # No engine shares the GPU yet, so even a decoder that outgrows a slot is kept.
+        slot.key, slot.num_bytes = choice.key, min(choice.num_bytes, pool.slot_bytes)
+    try:
+        yield slot
+    except BaseException:
+        slot.clear()
+        raise
+    finally:
+        pool.give_back(slot)
+
+
 def gpu_reader(
     format_: StreamFormat,
     device: torch.device,
-    build: Callable[[StreamFormat, Any], PacketDecoder] = NvDecoder,
+    pool: DecoderPool,
+    choose: Callable[[Job, DecoderPool], DecoderChoice] = choose_decoder,
+    build: Callable[[StreamFormat, Any, Any], PacketDecoder] = NvDecoder,
 ) -> RunReader:
-    """Each thread gets a decoder. A picture costs one kernel, which picks samples."""
+    """Each run borrows a decoder. A picture costs one kernel, which picks samples."""
     rows, columns = _grid(format_.height, format_.width)
     height, width = (n + n % 2 for n in (format_.height, format_.width))
     if LAYOUTS[format_.pix_fmt][0] == cuvid.CHROMA_444:
@@ -146,26 +164,31 @@ def gpu_reader(
             torch.from_numpy(np.stack(rows)[:, :, None]).to(device),
             torch.from_numpy(np.stack(columns)[:, None, :]).to(device),
         )
-    own = threading.local()
 
-    def samples_of(picture: object) -> torch.Tensor:
-        if (surface := own.decoder.surface(picture)).shape != shape:
+    def samples_of(surface: torch.Tensor) -> torch.Tensor:
+        if surface.shape != shape:
             raise BackendRefusal("a picture of another size than its header's")
         return surface[places]
 
+    def read_with(
+        decoder: PacketDecoder, job: Job, run: Run
+    ) -> Iterator[tuple[Any, SmallFrames]]:
+        pictures = run.pick(decoder.pictures(job.payloads(run)))
+        sampled = ((n, samples_of(decoder.surface(p))) for n, p in pictures)
+        for batch in _in_batches(sampled):
+            numbers, picked = zip(*batch)
+            samples = torch.stack(picked).cpu().numpy()
+            # Samples deeper than 8 bits fill the top of 16.
+            top_bits = samples >> 8 * (samples.itemsize - 1)
+            yield numbers, _shrunk(top_bits.astype(np.uint8))
+
     def read(job: Job, run: Run) -> Iterator[tuple[Any, SmallFrames]]:
-        if not hasattr(own, "stream"):
-            own.stream = None if device.type == "cpu" else torch.cuda.Stream(device)
-        with on_own_stream(device, own.stream):
-            if not hasattr(own, "decoder"):
-                own.decoder = build(format_, own.stream)
-            pictures = run.pick(own.decoder.pictures(job.payloads(run)))
-            for batch in _in_batches((n, samples_of(p)) for n, p in pictures):
-                numbers, picked = zip(*batch)
-                samples = torch.stack(picked).cpu().numpy()
-                # Samples deeper than 8 bits fill the top of 16.
-                top_bits = samples >> 8 * (samples.itemsize - 1)
-                yield numbers, _shrunk(top_bits.astype(np.uint8))
+        with _borrowed(pool, choose(job, pool)) as slot:
+            if device.type != "cpu":
+                slot.stream = slot.stream or torch.cuda.Stream(device)
+            with on_own_stream(device, slot.stream):
+                slot.decoder = slot.decoder or build(format_, slot.stream, slot.key)
+                yield from read_with(slot.decoder, job, run)
 
     return read
 

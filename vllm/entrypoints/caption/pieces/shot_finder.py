@@ -82,14 +82,15 @@ class ShotFinder:
 
 
 def serve(answers: BinaryIO) -> None:
-    from vllm.multimodal.shots import find_shots
+    from vllm.multimodal.shots import find_shots, shot_decoders
 
     answer: object
+    kept = shot_decoders()
     with suppress(EOFError, BrokenPipeError):
         while clip := pickle.load(sys.stdin.buffer):
             try:
                 with open_clip(clip) as source:
-                    shots = find_shots(source)
+                    shots = find_shots(source, kept=kept)
                 answer = shots.timeline.source.duration, shots.times
             except (OSError, ValueError) as error:
                 answer = why_unreadable(error)

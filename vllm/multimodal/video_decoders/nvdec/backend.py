@@ -4,7 +4,7 @@
 
 import threading
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from vllm.multimodal import gpu_ipc_memory
 from vllm.multimodal.loading.stages import note_backend
@@ -83,6 +83,12 @@ def _need_of(job: Job) -> Capacity:
     return need
 
 
+def choose_decoder(job: Job, pool: DecoderPool) -> DecoderChoice:
+    need = _need_of(job)
+    capacity = need.with_headroom(pool.slot_bytes, card_takes)
+    return DecoderChoice(need, capacity, capacity.num_bytes)
+
+
 def decode_nvdec(
     loader_cls: Any,
     data: bytes,
@@ -116,11 +122,9 @@ def decode_nvdec(
         check_stream(index)
         check_card(index.format, max_size)
         job = Job(with_picture_colours(index), sampler, on_gpu=True)
-        need = _need_of(job)
-        capacity = need.with_headroom(pool.slot_bytes, card_takes)
-        choice = DecoderChoice(need, capacity, capacity.num_bytes)
-        build, device = partial(NvDecoder, capacity=capacity), decode_device()
-        frames = NvdecClip(job, pool, build, device, choice=choice).decode()
+        choice = choose_decoder(job, pool)
+        build = partial(NvDecoder, capacity=cast(Capacity, choice.key))
+        frames = NvdecClip(job, pool, build, decode_device(), choice=choice).decode()
         return job.result(frames, PYNVVIDEOCODEC_VIDEO_BACKEND)
 
     return decode_or_fall_back(
