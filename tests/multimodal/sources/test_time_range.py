@@ -71,6 +71,13 @@ def test_the_rule_samples_within_the_range(backend, container):
     assert (told["fps"], told["duration"]) == (25, 0.4)
 
 
+def test_frames_that_lie_close_together_are_told_apart():
+    data = encode(times=(0, 40, 80, 82, 120, 160), bf=0)
+    for fragment, numbers in [("#t=0.04,0.082", [1, 2]), ("#t=0.082,0.16", [3, 4])]:
+        frames, _ = fetch(data, fragment, backend="pyav")
+        np.testing.assert_array_equal(frames, decode_all(data)[numbers])
+
+
 def test_ranges_side_by_side_share_no_frame_and_lose_none():
     data = encode(container="matroska", rate=30)
     cuts = [0, 0.067, 0.433, 0.7, 99]

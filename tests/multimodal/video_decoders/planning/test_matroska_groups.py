@@ -3,9 +3,15 @@
 """A large Matroska file is read at its cues and at the groups that are sampled."""
 
 import subprocess
+from fractions import Fraction
 
 import numpy as np
 import pytest
+
+from vllm.multimodal.loading.context import MediaContext, using
+from vllm.multimodal.sources.time_range import TimeRange
+from vllm.multimodal.video import VideoBackend
+from vllm.multimodal.video_decoders.planning.index import build_index
 
 from ...sources.recorded import Recorded
 from ..clips import decode_all, encode, load, remux
@@ -41,6 +47,19 @@ def test_every_frame_is_right_without_a_scan(name):
 @pytest.mark.parametrize("name", ["closed", "open hevc", "vp9"])
 def test_nvdec_decodes_the_groups_that_were_read(name, options):
     check_on_gpu(CLIPS[name](), options)
+
+
+@pytest.mark.usefixtures("no_scan")
+@pytest.mark.parametrize("rate", [24, 30, Fraction(30000, 1001), 60, 144], ids=str)
+@pytest.mark.parametrize("every", [11, 13, 17])
+def test_a_range_from_one_frame_s_time_to_the_next_s_is_that_frame(rate, every):
+    """A shot's bounds are such times. The cues put a frame up to 2 ms from them."""
+    data = encode(container="matroska", g=every, rate=rate, size=(64, 48))
+    times = build_index(data).timeline.times.round(3).tolist()
+    for picture, start, end in zip(decode_all(data), times, times[1:]):
+        with using(MediaContext(time_range=TimeRange(start, end))):
+            frames, _ = VideoBackend.load_bytes(Recorded(data), -1, backend="pyav")
+        np.testing.assert_array_equal(frames, [picture])
 
 
 def with_ffmpeg(tmp_path, data, options):

@@ -26,8 +26,6 @@ from ..record import Record
 
 _WIDTH, _HEIGHT = 240, 180
 _WITHOUT_TIMES = 4
-# A line's times are rounded to milliseconds, and so are those of some containers.
-_ROUNDING_SECONDS = 0.002
 
 
 @dataclass(frozen=True)
@@ -60,9 +58,9 @@ def _spread(first: int, last: int, most: int) -> list[int]:
 
 def _frame_at(timeline: Timeline, time: float) -> int:
     """The one on show then. A piece may begin in the midst of a frame that is held."""
-    if time > max(timeline.times[-1], timeline.source.duration) + _ROUNDING_SECONDS:
+    if time > max(timeline.times[-1], timeline.source.duration) + timeline.tolerance:
         raise ValueError(f"the file ends before {time:g} s, so it may have changed")
-    return max(0, int(timeline.times.searchsorted(time + _ROUNDING_SECONDS)) - 1)
+    return max(0, int(timeline.times.searchsorted(time + timeline.tolerance)) - 1)
 
 
 def _sample(record: Record, most: int, timeline: Timeline, _: list[int]) -> Sample:
@@ -71,8 +69,8 @@ def _sample(record: Record, most: int, timeline: Timeline, _: list[int]) -> Samp
         frames = [_frame_at(timeline, times[place]) for place in places]
     else:
         first, end = _frame_at(timeline, record.start or 0), record.end or math.inf
-        last = max(first, int(timeline.times.searchsorted(end - _ROUNDING_SECONDS)) - 1)
-        frames = _spread(first, last, min(most, _WITHOUT_TIMES))
+        stop = int(timeline.times.searchsorted(end - timeline.tolerance))
+        frames = _spread(first, max(first, stop - 1), min(most, _WITHOUT_TIMES))
     return Sample(timeline.source, frames, timeline)
 
 

@@ -3,6 +3,7 @@
 """A video's frames in time: the one source of frame count, rate and duration."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ _SPLICED_CONTAINERS = ("mpegts", "mpeg")
 _SPLICE_SECONDS = 10.0
 # Containers and callers both round times to a millisecond.
 _ROUNDING_SECONDS = 0.00075
+# A time that is worked out from a container's rounded ones can be 2 ms further off.
+_MOST_ERROR_SECONDS = _ROUNDING_SECONDS + 0.002
 # A frame that began before a range is part of it if it stays on show for this long.
 _HELD_SECONDS = 0.25
 
@@ -56,13 +59,19 @@ class Timeline:
         count = len(self.times)
         return VideoSourceMetadata(count, self.fps, count / self.fps)
 
+    @cached_property
+    def tolerance(self) -> float:
+        """A time that is so near to a frame's own, in seconds, names that frame."""
+        closest = np.diff(self.times).min(initial=1.0)
+        return float(np.clip(0.45 * closest, _ROUNDING_SECONDS, _MOST_ERROR_SECONDS))
+
     def within(self, wanted: TimeRange) -> tuple[int, float, "Timeline"]:
         """The number and time of the range's first frame, and the range as a clip."""
         count = len(self.times)
         duration = max(self.source.duration, self.times[-1] + 2 * _ROUNDING_SECONDS)
         if wanted.start + _ROUNDING_SECONDS >= duration:
             raise wanted.outside(duration)
-        bounds = np.array([wanted.start, wanted.end]) - _ROUNDING_SECONDS
+        bounds = np.array([wanted.start, wanted.end]) - self.tolerance
         first, stop = np.searchsorted(self.times, bounds).tolist()
         stop = max(stop, 1)
         if first == stop or self.times[first] - wanted.start > _HELD_SECONDS:
