@@ -17,6 +17,7 @@ import numpy as np
 import numpy.typing as npt
 
 from ..sources.byte_source import Content
+from ..sources.resync import resynced_packets
 from .probe import as_file, av, opened
 from .waveform import Block, Samples
 
@@ -55,7 +56,7 @@ def _first_picture(video: Any) -> float:
     waits = context and context.codec.canonical_name in _WAIT_FOR_KEYFRAME
     most = _MAX_PACKETS_BEFORE_KEYFRAME if waits else 0
     with suppress(av.FFmpegError, IndexError):  # It ends at the damage.
-        for number, packet in enumerate(islice(video.container.demux(video), most)):
+        for number, packet in enumerate(islice(resynced_packets(video), most)):
             if packet.is_keyframe:
                 # An edit list may hide the keyframe.
                 if number and packet.pts is not None:
@@ -86,7 +87,7 @@ class _Container:
         with opened(as_file(self._encoded)) as container:
             if (video := _pictures(container)) is not None:
                 with suppress(av.FFmpegError, IndexError):  # It ends at the damage.
-                    for packet in container.demux(video):
+                    for packet in resynced_packets(video):
                         if packet.pts is not None:
                             times.append(float(packet.pts * video.time_base))
         return np.sort(times)

@@ -4,8 +4,8 @@
 
 A Python loop over packets trades the GIL several times for each, and threads
 then run slower than one alone. FFmpeg's `amovie` filter runs that loop in C. It
-stops at a bad packet or a change of format, and hides a gap inside a block; such
-a file takes the Python loop.
+stops at a bad packet, long damage or a change of format, and hides a gap inside a
+block; such a file takes the Python loop.
 """
 
 import math
@@ -21,6 +21,7 @@ import numpy as np
 from vllm.utils.import_utils import PlaceholderModule
 
 from ..sources.byte_source import Content
+from ..sources.resync import RESYNCING_FORMATS, resynced_packets
 from .clock import BLOCK_DRIFT_SECONDS, StampedBlock, on_the_clock
 from .downmix import Downmix
 from .probe import as_file, best_audio, opened
@@ -48,6 +49,7 @@ _FIND_GAP = (
     "st(0, ld(0) + samples_n);"
     "1 + ld(2) * eq(st(1, ld(1) + ld(2)), 1)"
 )
+_END_SLACK_SECONDS = 0.5
 
 
 @contextmanager
@@ -84,6 +86,14 @@ def _samples(frame: Any) -> Samples:
     return frame.to_ndarray().reshape(frame.samples, -1).T
 
 
+def _goes_on_after(stream: Any, time: float) -> bool:
+    """The filter takes a failed search for the next packet for the file's end."""
+    if stream.container.format.name not in RESYNCING_FORMATS:
+        return False
+    end = ((stream.start_time or 0) + (stream.duration or 0)) * stream.time_base
+    return bool(end > time + _END_SLACK_SECONDS)
+
+
 def _blocks_by_filter(
     encoded: Encoded, stream: Any, block_size: int
 ) -> Iterator[StampedBlock]:
@@ -110,11 +120,15 @@ def _blocks_by_filter(
             graph.add("aformat", sample_fmts="flt"),
             blocks,
         ).configure()
+        end = 0.0
         with suppress(av.EOFError):
             while True:
                 frame: Any = blocks.pull()
                 stamp = math.nan if frame.time is None else frame.time
+                end = stamp + frame.samples / frame.sample_rate
                 yield _samples(frame), frame.sample_rate, stamp
+        if _goes_on_after(stream, end):
+            raise UnreadableAudioError("it goes on behind damage")
         with suppress(av.EOFError):
             gaps.pull()
             raise UnreadableAudioError("it has a gap")
@@ -123,7 +137,7 @@ def _blocks_by_filter(
 def _frames(stream: Any) -> Iterator[Any]:
     def demux() -> Iterator[Any]:
         with suppress(av.FFmpegError, IndexError):  # The file ends at the damage.
-            yield from (p for p in stream.container.demux(stream) if p.size)
+            yield from (p for p in resynced_packets(stream) if p.size)
 
     packets = failures = 0
     for packet in chain(demux(), [None]):

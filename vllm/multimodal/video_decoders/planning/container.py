@@ -19,6 +19,7 @@ from vllm.multimodal.prepare.fit import Size
 from vllm.multimodal.sources.byte_source import Content, as_file
 from vllm.multimodal.sources.file_faults import why_not_media, why_unopenable
 from vllm.multimodal.sources.mp4_boxes import has_encrypted_track, headers_of
+from vllm.multimodal.sources.resync import resynced_packets
 
 from ..base import check_frame_pixel_limit
 from .rotation import stated_matrix
@@ -291,9 +292,9 @@ def open_video(data: Content, probe: bool = True) -> Iterator[Any]:
 
 
 def demux(stream: Any) -> Iterator[Any]:
-    """The stream's packets, up to the end of the file or to the first damage."""
+    """The stream's packets, up to the end of the file or to damage that ends it."""
     try:
-        for packet in stream.container.demux(stream):
+        for packet in resynced_packets(stream):
             if packet.size:
                 yield packet
     except (av.FFmpegError, OSError, IndexError):
