@@ -71,3 +71,10 @@ for path in sys.argv[1:]:
 """
     env = os.environ | {"LD_LIBRARY_PATH": f"{tmp_path}:{bundled}"}
     run_fresh(script, *files, env=env)
+
+
+def test_an_error_gives_its_cause_and_no_place_in_torchcodec_s_source():
+    data = bytearray(encode("mpegts", "-c:a ac3", seconds=20))
+    data[100_000:300_000] = bytes(200_000)
+    with pytest.raises(ValueError, match=r"decode it \(Could not read frame [^/]*\)"):
+        load(bytes(data), "torchcodec")

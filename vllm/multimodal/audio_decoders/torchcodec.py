@@ -205,7 +205,7 @@ def load(
             audio, rate = gather(blocks, mono, limits, Downmix(encoded))
         except RuntimeError as error:
             # The message ends with the cause, after a place in torchcodec's source.
-            cause = str(error).strip().splitlines()[-1].rpartition(", /")[2]
+            cause = re.split(r"\.cpp:\d+, |\n", str(error).strip())[-1]
             fault = f"torchcodec cannot decode it ({cause})"
             raise UnreadableAudioError(fault) from None
         return _without_vorbis_padding(audio, rate, demuxer.streams[0].metadata), rate
