@@ -20,6 +20,7 @@ from vllm.multimodal.video_decoders.small_frames import (
     planned_frames,
 )
 
+from .sources.recorded import Recorded
 from .video_decoders.clips import encode, remux
 
 # Model-labelled, from a sheet of every frame. PySceneDetect finds the same.
@@ -51,6 +52,19 @@ def test_a_stream_that_cannot_be_planned_is_read_from_its_start():
         last = [packet.pos for packet in file.demux(video=0) if packet.size][-1]
     data[last : last + 8] = b"\xff" * 8
     assert find_shots(bytes(data), use_gpu=False).cuts == BIKES
+
+
+@pytest.mark.parametrize("packet", [13, 255, 262, 295])
+def test_the_nearest_sound_frame_stands_for_a_damaged_one(packet):
+    sound = encode(frames=300, size=(96, 64), g=20, bf=0)
+    at, size = build_index(Recorded(sound)).extents[packet]
+    index = build_index(Recorded(sound[:at] + bytes(size) + sound[at + size :]))
+    kept = np.flatnonzero(~index.is_lost)
+    assert packet not in kept
+    nearest = kept[np.abs(kept - np.arange(300)[:, None]).argmin(1)]
+    frames = np.concatenate(list(planned_frames(index, cpu_reader(1), 3)))
+    expected = np.concatenate(list(FramesFromStart(sound)))[nearest]
+    np.testing.assert_array_equal(frames, expected)
 
 
 @pytest.mark.parametrize("batch", [1, 7, 100])

@@ -214,9 +214,11 @@ def planned_frames(
 
     def oldest() -> SmallFrames:
         job, runs = ahead.popleft()
-        frames = np.empty((len(job.rows), 3, _HEIGHT, _WIDTH), np.uint8)
+        frames = np.empty((len(job.sample.frames), 3, _HEIGHT, _WIDTH), np.uint8)
         for numbers, some in chain.from_iterable(run.result() for run in runs):
-            frames[np.array(numbers) - job.sample.frames[0]] = some
+            # A sound frame also fills the rows of the damaged ones near it.
+            for number, frame in zip(numbers, some):
+                frames[job.rows[number]] = frame
         return frames
 
     pool = ThreadPoolExecutor(decoders, "small-frames")
