@@ -17,7 +17,9 @@ from vllm.multimodal.parse import MultiModalDataParser
 from vllm.multimodal.prepare.frame_times import on_even_clock
 from vllm.multimodal.sources.time_range import TimeRange, time_range_of
 from vllm.multimodal.video import VIDEO_LOADER_REGISTRY, VideoLoader
+from vllm.renderers import ChatParams
 
+from ..tiny_models import make_renderer
 from ..video_decoders.backends import BACKENDS
 from ..video_decoders.clips import data_url, decode_all, encode
 
@@ -91,13 +93,31 @@ def test_ranges_side_by_side_share_no_frame_and_lose_none():
 
 @pytest.mark.parametrize(
     ("fragment", "numbers", "times"),
-    [("#t=2,3", [2], [2]), ("#t=3,5.05", [2, 3, 4], [3, 5, 5.04])],
+    [
+        ("#t=2,3", [2, 2], [2, 2]),
+        ("#t=2,2.1", [2], [2]),
+        ("#t=3,5.05", [2, 3, 4], [3, 5, 5.04]),
+    ],
 )
-def test_a_frame_that_stays_on_show_belongs_to_the_range(fragment, numbers, times):
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_frame_that_stays_on_show_belongs_to_the_range(
+    backend, fragment, numbers, times
+):
     data = encode(times=(0, 40, 80, 5000, 5040, 5080))
-    frames, metadata = fetch(data, fragment, backend="pyav")
+    frames, metadata = fetch(data, fragment, backend=backend)
     np.testing.assert_array_equal(frames, decode_all(data)[numbers])
     assert describe_video(metadata).timestamps == times
+
+
+@pytest.mark.parametrize("family", ["Qwen2VL", "Qwen3VL", "Glm4v"])
+def test_a_model_that_needs_two_frames_takes_a_range_of_one_slide(family, tmp_path):
+    url = data_url(encode(times=(0, 40, 80, 5000, 5040, 5080))) + "#t=1,4"
+    content = [{"type": "video_url", "video_url": {"url": url}}]
+    _, (prompt,) = make_renderer(family, tmp_path).render_chat(
+        [[{"role": "user", "content": content}]],
+        ChatParams(chat_template_content_format="string"),
+    )
+    assert prompt["mm_kwargs"]["video"][0].get_data()["video_grid_thw"][0] == 1
 
 
 def test_keyframes_are_taken_from_the_range_alone():

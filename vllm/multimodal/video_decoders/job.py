@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from ..loading.context import MediaContext, current_context
 from ..loading.stages import note_backend, note_packets, stage
 from ..loading.waits import stop_if_cancelled
@@ -46,6 +48,8 @@ class Sample:
     """The first frame of the time range."""
     start: float | None = None
     """Its time, if there is a range."""
+    is_held: bool = False
+    """Whether the range shows that frame alone, which `source` then counts twice."""
 
     @property
     def rows(self) -> dict[int, list[int]]:
@@ -95,6 +99,9 @@ def make_sampler(
         first, start, clip = 0, None, timeline
         if time_range := current_context().time_range:
             first, start, clip = timeline.within(time_range)
+        # A slide may fill a whole range, and many models refuse a clip of one frame.
+        if is_held := time_range is not None and clip.is_one_held_frame:
+            clip = replace(clip, times=np.arange(2) / (2 * clip.fps), fps=2 * clip.fps)
         total = len(clip.times)
         source = loader_cls._prepare_source(clip.source)
         try:
@@ -115,8 +122,10 @@ def make_sampler(
 
             entries = tuple(keyframe - first for keyframe in keyframes)
             frames = _sample_nearest_keyframes(frames, entries, total)
-        frames = [first + frame for frame in frames]
-        return Sample(source, frames, timeline, first=first, start=start)
+        frames = [first if is_held else first + frame for frame in frames]
+        return Sample(
+            source, frames, timeline, first=first, start=start, is_held=is_held
+        )
 
     return sample
 
@@ -137,7 +146,8 @@ class Job:
         sample = sampler(index.timeline, index.keyframes)
         self._all_packets = len(index.flags)
         frames = sample.frames
-        allowed = range(sample.first, sample.first + sample.source.total_frames_num)
+        count = 1 if sample.is_held else sample.source.total_frames_num
+        allowed = range(sample.first, sample.first + count)
         if isinstance(index, Outline):
             index, frames = index_groups(index, frames, allowed, avoided)
         elif index.is_lost is not None:

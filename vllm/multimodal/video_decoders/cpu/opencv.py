@@ -95,6 +95,8 @@ def decode_opencv_indexed(
         if not index.is_ordered and len(index.frame_packets) < len(index.flags):
             raise BackendRefusal("hidden frames in a stream without display times")
         sample = sampler(index.timeline, index.keyframes)
+        if sample.is_held:
+            raise BackendRefusal("a time range that shows one frame")
         wanted, total = set(sample.frames), sample.source.total_frames_num
         work = int(np.max(index.frame_packets[list(wanted)])) + 1
         check_decode_work(work, format_.width, format_.height, len(data))

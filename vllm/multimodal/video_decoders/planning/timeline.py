@@ -59,6 +59,10 @@ class Timeline:
         count = len(self.times)
         return VideoSourceMetadata(count, self.fps, count / self.fps)
 
+    @property
+    def is_one_held_frame(self) -> bool:
+        return len(self.times) == 1 and self.source.duration > _HELD_SECONDS
+
     @cached_property
     def tolerance(self) -> float:
         """A time that is so near to a frame's own, in seconds, names that frame."""
