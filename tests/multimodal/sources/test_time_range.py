@@ -3,25 +3,29 @@
 """`#t=START,END` on a video's URL."""
 
 import asyncio
+import io
 import math
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from vllm.entrypoints.serve import create_error_response
 from vllm.multimodal.hasher import MultiModalHasher
+from vllm.multimodal.loading.context import MediaContext, using
 from vllm.multimodal.loading.repeats import DecodedMediaCache, reusing_decoded_media
 from vllm.multimodal.loading.video_info import describe_video
 from vllm.multimodal.media import MediaConnector
 from vllm.multimodal.parse import MultiModalDataParser
+from vllm.multimodal.prepare.fit import FrameFit, FrameLoad
 from vllm.multimodal.prepare.frame_times import on_even_clock
 from vllm.multimodal.sources.time_range import TimeRange, time_range_of
-from vllm.multimodal.video import VIDEO_LOADER_REGISTRY, VideoLoader
+from vllm.multimodal.video import VIDEO_LOADER_REGISTRY, VideoBackend, VideoLoader
 from vllm.renderers import ChatParams
 
 from ..tiny_models import make_renderer
 from ..video_decoders.backends import BACKENDS
-from ..video_decoders.clips import data_url, decode_all, encode
+from ..video_decoders.clips import data_url, decode_all, encode, picture
 
 
 def fetch(data, fragment, **options):
@@ -118,6 +122,17 @@ def test_a_model_that_needs_two_frames_takes_a_range_of_one_slide(family, tmp_pa
         ChatParams(chat_template_content_format="string"),
     )
     assert prompt["mm_kwargs"]["video"][0].get_data()["video_grid_thw"][0] == 1
+
+
+@pytest.mark.parametrize("kind", ["GIF", "WEBP"])
+@pytest.mark.parametrize(("count", "size"), [(2, (16, 24)), (3, (64, 96))])
+def test_a_range_s_every_frame_is_left_for_the_processor_to_resize(kind, count, size):
+    first, *others = (Image.fromarray(picture(n, 96, 64)) for n in range(6))
+    first.save(file := io.BytesIO(), kind, append_images=others, duration=100)
+    load = FrameLoad(FrameFit(lambda *_: (16, 24), "pillow_bicubic"))
+    with using(MediaContext(frame_load=load, time_range=TimeRange(0.1, 0.4))):
+        frames, _ = VideoBackend.load_bytes(file.getvalue(), count, backend="pyav")
+    assert frames.shape == (count, *size, 3)
 
 
 def test_keyframes_are_taken_from_the_range_alone():

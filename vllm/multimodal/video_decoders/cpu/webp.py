@@ -39,8 +39,8 @@ def _decode(image: Image.Image, num_bytes: int, sampler: Sampler) -> DecodedVide
     check_packet_count(count)
     check_decode_work(2 * count, *image.size, num_bytes)
     sample = sampler(_timeline(image), [0])
-    size = (image.height, image.width)
-    output = reserve_frames(len(sample.frames), count, size, sample.context)
+    size, total = (image.height, image.width), sample.source.total_frames_num
+    output = reserve_frames(len(sample.frames), total, size, sample.context)
     frames = np.empty((len(sample.frames), output.height, output.width, 3), np.uint8)
     for number, rows in sorted(sample.rows.items()):
         stop_if_cancelled()
