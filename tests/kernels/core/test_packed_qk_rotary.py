@@ -19,6 +19,7 @@ from vllm.model_executor.layers.fusion.packed_qk_rotary import (
 from vllm.model_executor.layers.rotary_embedding.common import ApplyRotaryEmb
 from vllm.model_executor.models.qwen2_5_vl import Qwen2_5_VisionAttention
 from vllm.platforms import current_platform
+from vllm.utils import torch_utils
 from vllm.utils.torch_utils import set_default_torch_dtype
 
 # Heads and their size: Qwen3-VL 2B and 8B, Qwen2.5-VL, and an odd share of the heads.
@@ -44,7 +45,8 @@ def test_the_kernel_in_tritons_interpreter(monkeypatch, heads, size):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     monkeypatch.setattr(triton_utils, "triton", triton)
     monkeypatch.setattr(triton_utils, "tl", triton.language)
-    rotate = runpy.run_path(packed_qk_rotary.__file__)["rotate_packed_qk"]
+    monkeypatch.setattr(torch_utils, "direct_register_custom_op", lambda *_, **__: None)
+    rotate = runpy.run_path(packed_qk_rotary.__file__)["_rotate"]
     given = inputs(5, heads, size, torch.float16, "cpu")
     assert torch.equal(rotate(*given), expected(*given))
 
@@ -53,7 +55,6 @@ def test_other_layouts_are_left_to_the_general_path():
     qkv, cos, _ = inputs(6, 2, 8, torch.float32, "cpu")
     assert can_rotate_packed_qk(qkv, cos)
     assert not can_rotate_packed_qk(torch.cat([qkv, qkv]), cos)
-    assert not can_rotate_packed_qk(qkv[:, ::2], cos[::2])
     assert not can_rotate_packed_qk(qkv, cos[:, :2])
     assert not can_rotate_packed_qk(qkv, cos[:5])
 
@@ -72,6 +73,7 @@ def test_attention_gives_the_same_bits(monkeypatch, heads, size, dtype):
         weight.data.normal_(std=width**-0.5)
     qkv, cos, sin = inputs(tokens, heads, size, dtype, "cuda")
     assert torch.equal(rotate_packed_qk(qkv, cos, sin), expected(qkv, cos, sin))
+    torch.library.opcheck(torch.ops.vllm.rotate_packed_qk, (qkv, cos, sin))
 
     x = torch.randn(tokens, 1, width, dtype=dtype, device="cuda")
     starts = torch.tensor([0, 100, tokens], dtype=torch.int32, device="cuda")

@@ -5,9 +5,10 @@
 import torch
 
 from vllm.triton_utils import tl, triton
+from vllm.utils.torch_utils import direct_register_custom_op
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["tokens"])
 def _rotate_kernel(
     qkv: tl.tensor,
     cos: tl.tensor,
@@ -38,34 +39,23 @@ def _rotate_kernel(
 
 
 def can_rotate_packed_qk(qkv: torch.Tensor, cos: torch.Tensor) -> bool:
-    """Whether this is one packed sequence, with an angle for all of each head."""
+    """Whether this is one sequence, with an angle for all of each head."""
     batch, tokens, _, _, head_size = qkv.shape
-    return (
-        batch == 1
-        and qkv.is_contiguous()
-        and cos.shape[0] == tokens
-        and cos.shape[1] * 2 == head_size
-    )
+    return batch == 1 and cos.shape[0] == tokens and cos.shape[1] * 2 == head_size
 
 
-def rotate_packed_qk(
+def _new_output(
     qkv: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor
 ) -> torch.Tensor:
-    """Apply NeoX-style rotary embeddings, in float32, with no copy beforehand.
-
-    Args:
-        qkv: [1, tokens, 3, heads, head_size], contiguous.
-        cos: [tokens, head_size // 2].
-        sin: The same.
-
-    Returns:
-        The queries and the keys, as [2, 1, tokens, heads, head_size].
-
-    """
     _, tokens, _, heads, head_size = qkv.shape
-    out = qkv.new_empty(2, 1, tokens, heads, head_size)
+    return qkv.new_empty(2, 1, tokens, heads, head_size)
+
+
+def _rotate(qkv: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
+    _, tokens, _, heads, head_size = qkv.shape
+    out = _new_output(qkv, cos, sin)
     _rotate_kernel[(tokens, 2)](
-        qkv,
+        qkv.contiguous(),
         cos.contiguous(),
         sin.contiguous(),
         out,
@@ -77,3 +67,23 @@ def rotate_packed_qk(
         num_warps=2,
     )
     return out
+
+
+direct_register_custom_op("rotate_packed_qk", _rotate, fake_impl=_new_output)
+
+
+def rotate_packed_qk(
+    qkv: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor
+) -> torch.Tensor:
+    """Apply NeoX-style rotary embeddings, in float32, with no copy beforehand.
+
+    Args:
+        qkv: [1, tokens, 3, heads, head_size].
+        cos: [tokens, head_size // 2].
+        sin: The same.
+
+    Returns:
+        The queries and the keys, as [2, 1, tokens, heads, head_size].
+
+    """
+    return torch.ops.vllm.rotate_packed_qk(qkv, cos, sin)
