@@ -38,7 +38,7 @@ async def plain_rate(socket: str, clips: list[Path]) -> float:
 
 def main(scratch: Path) -> None:
     args, engine = setup.parse(__doc__, clips=216)
-    (model := scratch / "model").mkdir()
+    setup.make_model(args.model, model := scratch / "model")
     setup.make_copies(args.clip, args.clips, scratch / "clips")
     output = args.output.with_suffix(".jsonl")
     log = output.with_suffix(".jsonl.log")
@@ -49,7 +49,6 @@ def main(scratch: Path) -> None:
     with setup.running(
         *command, *setup.REQUEST, "--max-inflight=64", *engine
     ) as process:
-        setup.make_model(args.model, model)
 
         def servers() -> list[psutil.Process]:
             return [p for p in process.children() if "pickle" in "".join(p.cmdline())]

@@ -119,7 +119,7 @@ def main() -> None:
     add("--other", type=Path, help="a folder that holds another build of this series")
     add("--model", choices=["tiny", "2b", "8b"], default="2b")
     add("--arms", nargs="+", choices=[*ARMS, *DROP_ARMS], default=ARMS)
-    add("--rounds", type=int, default=8, help="over the whole fleet, in each arm")
+    add("--rounds", type=int, default=12, help="over the whole fleet, in each arm")
     add("--concurrency", type=int, default=64)
     add("--kv-cache-gib", type=int, default=44, help="each server's, with reservations")
     add("--clip-dir", type=Path, default=HERE.parents[1] / ".build/clips")

@@ -3,6 +3,7 @@
 """What `--preset fast` chooses, and that the engine and the output are told."""
 
 import json
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,7 +27,9 @@ from .harness import (
 )
 
 H100 = Machine(16, ("GPU-a",), 80 << 30, False, 90)
-WEIGHTS, CACHE = {"quantization": "fp8_per_tensor"}, {"kv_cache_dtype": "fp8"}
+WEIGHTS, CACHE = {"quantization": "fp8_per_channel"}, {"kv_cache_dtype": "fp8"}
+ENCODER = {"compilation_config": {"compile_mm_encoder": True}}
+ALL = WEIGHTS | CACHE | ENCODER
 AWQ = {"quantization_config": {"quant_method": "awq"}}
 
 
@@ -40,12 +43,15 @@ def model(**config):
 @pytest.mark.parametrize(
     ("config", "given", "options"),
     [
-        ({}, {"dtype": "bfloat16"}, WEIGHTS | CACHE),
-        ({}, {"kv_cache_dtype": "auto"}, WEIGHTS),
-        ({}, {"quantization": "fp8_per_block"}, CACHE),
-        ({}, {"quantization_config": {"linear": "mxfp8"}}, CACHE),
-        (AWQ, {}, CACHE),
-        ({"text_config": AWQ}, {}, CACHE),
+        ({}, {"dtype": "bfloat16"}, ALL),
+        ({}, {"enforce_eager": True}, WEIGHTS | CACHE),
+        ({}, {"optimization_level": 0}, WEIGHTS | CACHE),
+        ({}, {"compilation_config": {"mode": 0}}, WEIGHTS | CACHE),
+        ({}, {"kv_cache_dtype": "auto"}, WEIGHTS | ENCODER),
+        ({}, {"quantization": "fp8_per_block"}, CACHE | ENCODER),
+        ({}, {"quantization_config": {"linear": "mxfp8"}}, CACHE | ENCODER),
+        (AWQ, {}, CACHE | ENCODER),
+        ({"text_config": AWQ}, {}, CACHE | ENCODER),
     ],
 )
 def test_the_user_and_the_checkpoint_come_first(config, given, options):
@@ -61,7 +67,7 @@ def test_the_user_and_the_checkpoint_come_first(config, given, options):
         (H100, {"model_type": "smolvlm"}, {}, "for smolvlm"),
         (H100, {}, {"dtype": "float32"}, "only with bfloat16"),
         (H100, {}, {"model": "/no/such/model"}, "config.json cannot be read"),
-        (H100, AWQ, CACHE, "nothing to set"),
+        (H100, AWQ, CACHE | ENCODER, "nothing to set"),
     ],
 )
 def test_it_says_why_it_sets_nothing(machine, config, given, cause):
@@ -71,9 +77,11 @@ def test_it_says_why_it_sets_nothing(machine, config, given, cause):
 
 def test_the_printed_options_are_the_ones_that_it_sets():
     preset = choose_preset("fast", {"model": model()}, H100)
-    flags = str(preset).partition(" sets ")[2].partition(". ")[0].split()
+    flags = shlex.split(str(preset).partition(" sets ")[2].partition(". ")[0])
     args = CaptionSubcommand().parse(["a", "-o", "b", *flags])
-    assert args.serve_options == preset.options == WEIGHTS | CACHE
+    assert preset.options == ALL
+    assert args.serve_options.pop("compilation_config").compile_mm_encoder
+    assert args.serve_options == WEIGHTS | CACHE
 
 
 def test_each_answer_records_what_its_engine_was_given(monkeypatch):
@@ -86,9 +94,9 @@ def test_each_answer_records_what_its_engine_was_given(monkeypatch):
     ):
         assert process.wait() == 0
     assert "--preset fast sets --quantization" in Path("log").read_text()
-    assert events("options")[0]["options"].items() >= (WEIGHTS | CACHE).items()
+    assert events("options")[0]["options"].items() >= ALL.items()
     recorded = [line["settings"]["engine"] for line in read_lines()]
-    assert recorded == [WEIGHTS | CACHE] * 2
+    assert recorded == [ALL] * 2
 
 
 def test_every_replica_gets_it(monkeypatch):

@@ -5,6 +5,8 @@
 docs/features/fast_preset.md gives the measurements.
 """
 
+import json
+import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +17,11 @@ PRESET_HELP = "Set what is fastest for the card and model. It can change the ans
 
 # By compute capability, and by the `model_type` in the model's config.json.
 _FAST: dict[tuple[int, str], ServeOptions] = {
-    (90, "qwen3_vl"): {"quantization": "fp8_per_tensor", "kv_cache_dtype": "fp8"},
+    (90, "qwen3_vl"): {
+        "quantization": "fp8_per_channel",
+        "kv_cache_dtype": "fp8",
+        "compilation_config": {"compile_mm_encoder": True},
+    },
 }
 
 
@@ -30,8 +36,11 @@ class Preset:
     def __str__(self) -> str:
         if not self.options:
             return f"--preset {self.name} changes nothing: {self.why_empty}."
-        flags = (f"--{k.replace('_', '-')} {v}" for k, v in self.options.items())
-        return f"--preset {self.name} sets {' '.join(flags)}. Answers may change."
+        words = []
+        for name, value in self.options.items():
+            text = json.dumps(value) if isinstance(value, dict) else str(value)
+            words += [f"--{name.replace('_', '-')}", text]
+        return f"--preset {self.name} sets {shlex.join(words)}. Answers may change."
 
 
 def _config_of(given: ServeOptions) -> dict[str, Any] | None:
@@ -61,4 +70,6 @@ def choose_preset(name: str, given: ServeOptions, machine: Machine) -> Preset:
     parts = (given, config, config.get("text_config") or {})
     if any(p.get("quantization_config") or p.get("compression_config") for p in parts):
         taken.add("quantization")
+    if given.get("enforce_eager") or "optimization_level" in given:
+        taken.add("compilation_config")
     return Preset(name, {k: v for k, v in fast.items() if k not in taken})

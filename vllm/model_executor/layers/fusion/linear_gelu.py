@@ -30,13 +30,8 @@ def can_fuse_gelu(layer: nn.Module, activation: Activation) -> bool:
     )
 
 
-def linear_and_activation(
-    layer: nn.Module, activation: Activation, x: torch.Tensor
-) -> torch.Tensor:
-    """`activation(layer(x))`, in one pass over the result where that is possible."""
-    # On the CPU, torch's fused operator has the exact GELU instead.
-    if not (x.is_cuda and can_fuse_gelu(layer, activation)):
-        return activation(layer(x))
+def linear_gelu(layer: nn.Module, x: torch.Tensor) -> torch.Tensor:
+    """On CUDA only: on the CPU, torch's operator has the exact GELU instead."""
     rows = x.reshape(-1, x.shape[-1])
     out = torch._addmm_activation(layer.bias, rows, layer.weight.t(), use_gelu=True)
     return out.view(*x.shape[:-1], out.shape[-1])

@@ -37,17 +37,26 @@ class Picture:
     is_interlaced: bool
 
 
-# Torch never releases the tuples that it reads from a description. With a new one
-# for each picture, that is 200 bytes a frame for as long as the process lives.
+# A decoder maps its pictures to one address. A new view for each would cost more
+# than the mapping, and 200 bytes that torch never releases.
 @lru_cache(maxsize=1024)
-def _describe(address: int, rows: int, pitch: int, item_bytes: int) -> object:
+def _view(
+    address: int,
+    device: torch.device,
+    rows: int,
+    width: int,
+    pitch: int,
+    item_bytes: int,
+) -> torch.Tensor:
+    """It owns nothing. `device` only keeps the views of different GPUs apart."""
     interface = {
         "version": 2,
         "shape": (rows, pitch // item_bytes),
         "typestr": "|u1" if item_bytes == 1 else "<i2",
         "data": (address, False),
     }
-    return SimpleNamespace(__cuda_array_interface__=interface)
+    rows_with_padding = SimpleNamespace(__cuda_array_interface__=interface)
+    return torch.as_tensor(rows_with_padding)[:, :width]
 
 
 def _destroy(handle: C.c_void_p, device_index: int) -> None:
@@ -217,5 +226,5 @@ class NvDecoder:
         is_planar = self._capacity.chroma == cuvid.CHROMA_444
         rows = height * 3 if is_planar else height * 3 // 2
         item_bytes = 1 if self._capacity.bit_depth == 8 else 2
-        described = _describe(self._mapped.value, rows, pitch.value, item_bytes)
-        return torch.as_tensor(described)[:, :width]
+        layout = (rows, width, pitch.value, item_bytes)
+        return _view(self._mapped.value, self._device, *layout)
