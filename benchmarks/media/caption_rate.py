@@ -51,7 +51,7 @@ def main(scratch: Path) -> None:
     ) as process:
 
         def servers() -> list[psutil.Process]:
-            return [p for p in process.children() if "pickle" in "".join(p.cmdline())]
+            return list(filter(setup.is_server, process.children()))
 
         setup.wait_until(servers, process)
         process.suspend()

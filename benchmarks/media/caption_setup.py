@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,6 @@ def parse(description: str | None, clips: int) -> tuple[argparse.Namespace, list
 
 
 def make_model(shape: str, folder: Path) -> None:
-    """It may overlap a command's start, which imports vLLM twice before reading it."""
     subprocess.run([sys.executable, HERE / "make_model.py", shape, folder], check=True)
 
 
@@ -58,6 +57,13 @@ def running(*arguments: object, **options: Any) -> Iterator[psutil.Popen]:
     finally:
         if process.poll() is None:
             process.kill()
+
+
+def is_server(child: psutil.Process) -> bool:
+    # The check of CUDA IPC is a child too, and may end at any moment.
+    with suppress(psutil.NoSuchProcess):
+        return "pickle" in "".join(child.cmdline())
+    return False
 
 
 def wait_until(condition: Callable[[], object], process: psutil.Popen) -> None:

@@ -50,7 +50,7 @@ def main(scratch: Path) -> None:
         setup.make_model(args.model, model)
         setup.make_copies(args.clip, args.clips, scratch / "clips")
         setup.wait_until(lambda: setup.count_in(log, "All replicas are"), launcher)
-        replicas = [p for p in launcher.children() if "pickle" in "".join(p.cmdline())]
+        replicas = list(filter(setup.is_server, launcher.children()))
         result = {"device": current_platform.get_device_name(), "model": args.model}
         with setup.running(*caption, *setup.REQUEST, "--max-inflight=32") as client:
             setup.wait_until(

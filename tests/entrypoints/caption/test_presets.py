@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """What `--preset fast` chooses, and that the engine and the output are told."""
 
+import asyncio
 import json
 import shlex
 from dataclasses import replace
@@ -10,6 +11,9 @@ from pathlib import Path
 import pytest
 
 from vllm.entrypoints.caption import api
+from vllm.entrypoints.caption.job import Job
+from vllm.entrypoints.caption.runners import own_engine
+from vllm.entrypoints.caption.runners.client import Limits
 from vllm.entrypoints.cli.caption import CaptionSubcommand
 from vllm.entrypoints.launchers.presets import choose_preset
 from vllm.entrypoints.launchers.video_defaults import Machine
@@ -97,6 +101,26 @@ def test_each_answer_records_what_its_engine_was_given(monkeypatch):
     assert events("options")[0]["options"].items() >= ALL.items()
     recorded = [line["settings"]["engine"] for line in read_lines()]
     assert recorded == [ALL] * 2
+
+
+@pytest.mark.parametrize(
+    ("given", "limits", "width"),
+    [
+        ({}, Limits(None, 1), 128),
+        ({"kv_cache_dtype": "auto"}, Limits(None, 1), 64),
+        ({}, Limits(None, 1, has_questions=True), 32),
+        ({}, Limits(5, 1), 5),
+    ],
+)
+def test_an_fp8_cache_is_given_twice_the_clips(monkeypatch, given, limits, width):
+    pretend_gpus(monkeypatch, 1)
+    given, job = given | {"model": model()}, Job("", "Why?", 8, preset="fast")
+
+    async def width_of_client():
+        async with own_engine(given, H100, job, limits, Path("log")) as client:
+            return client.width
+
+    assert asyncio.run(width_of_client()) == width
 
 
 def test_every_replica_gets_it(monkeypatch):

@@ -250,7 +250,8 @@ def _add_runners(group: argparse._ArgumentGroup) -> None:
         "--max-inflight",
         type=positive_int,
         metavar="N",
-        help="Clips in flight for each engine. Default: 64, or 4 on a CPU.",
+        help="Clips in flight for each engine. Default: 64, 128 with an FP8 KV cache, "
+        "32 with --questions, and 4 on a CPU.",
     )
     add(
         "--max-inflight-mb",

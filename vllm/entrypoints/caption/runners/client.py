@@ -53,13 +53,16 @@ class Limits:
     clips: int | None
     bytes: int
     has_questions: bool = False
+    has_fp8_cache: bool = False
 
     def width(self, is_cpu: bool) -> int:
         """Given more, a CPU would finish nothing for many minutes.
 
         A clip with several questions stays in the engine's caches until its last.
+        An FP8 KV cache holds twice as many clips, and a larger batch is faster.
         """
-        return self.clips or (4 if is_cpu else 32 if self.has_questions else 64)
+        plain = 128 if self.has_fp8_cache else 64
+        return self.clips or (4 if is_cpu else 32 if self.has_questions else plain)
 
 
 class _Busy(Exception):

@@ -5,7 +5,7 @@
 import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -89,6 +89,8 @@ async def own_engine(
     if job.preset is not None:
         say(str(preset := choose_preset(job.preset, given, machine)))
         given, job = given | preset.options, job.on_engine(preset.options)
+    if given.get("kv_cache_dtype", "").startswith("fp8"):
+        limits = replace(limits, has_fp8_cache=True)
     used = None if "device_ids" in given else gpus_per_server(given)
     with cuda_mps(machine.gpus[:used]) as mps:
         if len(job.questions) > 1:
