@@ -39,6 +39,7 @@ def parse(description: str | None, clips: int) -> tuple[argparse.Namespace, list
 
 
 def make_model(shape: str, folder: Path) -> None:
+    """It may overlap a command's start, unless `--preset` reads the model early."""
     subprocess.run([sys.executable, HERE / "make_model.py", shape, folder], check=True)
 
 
