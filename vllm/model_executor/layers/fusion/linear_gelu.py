@@ -30,7 +30,7 @@ def can_fuse_gelu(layer: nn.Module, activation: Activation) -> bool:
     )
 
 
-def linear_gelu(layer: nn.Module, x: torch.Tensor) -> torch.Tensor:
+def linear_gelu(layer: ColumnParallelLinear, x: torch.Tensor) -> torch.Tensor:
     """On CUDA only: on the CPU, torch's operator has the exact GELU instead."""
     rows = x.reshape(-1, x.shape[-1])
     out = torch._addmm_activation(layer.bias, rows, layer.weight.t(), use_gelu=True)
