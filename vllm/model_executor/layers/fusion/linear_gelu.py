@@ -33,5 +33,5 @@ def can_fuse_gelu(layer: nn.Module, activation: Activation) -> bool:
 def linear_gelu(layer: ColumnParallelLinear, x: torch.Tensor) -> torch.Tensor:
     """On CUDA only: on the CPU, torch's operator has the exact GELU instead."""
     rows = x.reshape(-1, x.shape[-1])
-    out = torch._addmm_activation(layer.bias, rows, layer.weight.t(), use_gelu=True)
+    out = torch._addmm_activation(layer.bias, rows, layer.weight.t(), use_gelu=True)  # type: ignore[operator]
     return out.view(*x.shape[:-1], out.shape[-1])
