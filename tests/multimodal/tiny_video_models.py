@@ -3,12 +3,14 @@
 """Weightless models of the families whose processors need more than a tokenizer."""
 
 import json
+import shutil
 
 import transformers as hf
 
 from vllm import ModelRegistry
 from vllm.config import ModelConfig
 
+from . import minicpm_code
 from .tiny_models import TEMPLATE, make_tokenizer, write_model
 from .tiny_smolvlm import smolvlm_config
 
@@ -162,6 +164,29 @@ def _write_minicpm(family, folder):
     ).save_pretrained(folder)
 
 
+def _write_older_minicpm(family, folder):
+    config = {
+        "architectures": [_imported(family)],
+        "model_type": minicpm_code.Config.model_type,
+        "auto_map": {"AutoConfig": "minicpm_code.Config"},
+        "version": 2.6,
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    # vLLM takes only the tokenizer and the feature extractor from the processor.
+    processors = {
+        "processor_class": "WhisperProcessor",
+        "feature_extractor_type": "WhisperFeatureExtractor",
+        "auto_map": {"AutoImageProcessor": "minicpm_code.ImageProcessor"},
+    }
+    (folder / "preprocessor_config.json").write_text(json.dumps(processors))
+    shutil.copy(minicpm_code.__file__, folder)
+    _tokenizer("<unk>", "</image>").save_pretrained(folder)
+    path = folder / "tokenizer_config.json"
+    own = {"AutoTokenizer": [None, "minicpm_code.Tokenizer"]}
+    more = {"auto_map": own, "tokenizer_class": "Tokenizer", "bos_token": "<img>"}
+    path.write_text(json.dumps(json.loads(path.read_text()) | more))
+
+
 def _write_smolvlm(family, folder):
     _imported("TransformersMultiModalForCausalLM")
     smolvlm_config(folder)
@@ -174,6 +199,8 @@ _WRITERS = {
     "Gemma4": _write_gemma,
     "Gemma4Unified": _write_gemma,
     "InternVLHf": _write_internvl,
+    "MiniCPMV": _write_older_minicpm,
+    "MiniCPMO": _write_older_minicpm,
     "MiniCPMV4_6": _write_minicpm,
     "MiniCPMV4_7": _write_minicpm,
     "Molmo2": _write_molmo,

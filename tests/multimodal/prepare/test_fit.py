@@ -35,6 +35,8 @@ MORE_FAMILIES = {
     "Gemma4": (288, 528),
     "Gemma4Unified": (288, 528),
     "InternVLHf": (112, 112),
+    "MiniCPMV": (336, 602),
+    "MiniCPMO": (336, 602),
     "MiniCPMV4_6": (336, 616),
     "MiniCPMV4_7": (336, 616),
 }
@@ -117,7 +119,7 @@ def render(renderer_of, monkeypatch):
 
 def pixels_in(data):
     (pixels,) = (value for name, value in data.items() if "pixel_values" in name)
-    return pixels
+    return torch.stack(pixels) if isinstance(pixels, list) else pixels
 
 
 def check_same_input(render, family, options=None, **arguments):
@@ -186,6 +188,10 @@ def edges(longest, shortest=4096):
         ("MiniCPMV4_6", {"max_slice_nums": 1, "downsample_mode": "4x"}, (336, 588)),
         # Slices are cut from the whole picture.
         ("MiniCPMV4_6", {"images_kwargs": {"max_slice_nums": 1}}, (360, 640)),
+        # The earlier versions never slice a frame, and may be told not to resize it.
+        ("MiniCPMV", {"max_slice_nums": 4, "scale_resolution": 224}, (168, 294)),
+        ("MiniCPMO", {"max_slice_nums": 4, "scale_resolution": 224}, (168, 294)),
+        ("MiniCPMV", {"slice_mode": False}, (360, 640)),
         ("Qwen3VL", edges(10**8, 1_450_000), (384, 672)),
         # Not a fixed point; much larger; nearest neighbour; sampled again.
         ("Qwen2VL", {"min_pixels": 50_176, "max_pixels": 50_176}, (360, 640)),
@@ -237,6 +243,14 @@ def test_minicpm_ocr_does_not_inherit_minicpm_s_fit(renderer_of):
 
     context = renderer_of("MiniCPMV4_6").mm_processor.info.ctx
     assert MiniCPMOcrProcessingInfo(context).get_video_frame_fit(UNSLICED) is None
+
+
+def test_a_minicpm_checkpoint_with_another_processor_gets_no_fit(
+    renderer_of, monkeypatch
+):
+    info = renderer_of("MiniCPMV").mm_processor.info
+    monkeypatch.delattr(type(info.get_image_processor()), "find_best_resize")
+    assert info.get_video_frame_fit({}) is None
 
 
 def test_one_request_s_fit_leaves_another_s_processor_alone(renderer_of):

@@ -104,6 +104,17 @@ def fit_of(process: _Process, has_timestamps: bool = False) -> FrameFit | None:
         output = _first_resize(process, (height, width))
         return output.height, output.width
 
+    return tried_fit(process, size, filter_, has_timestamps)
+
+
+def tried_fit(
+    process: _Process,
+    size: Callable[[int, int], Size],
+    filter_: Filter,
+    has_timestamps: bool = False,
+) -> FrameFit:
+    """The trial alone, for a resize that cannot be watched, such as Pillow's."""
+
     @lru_cache(maxsize=_KEPT_SIZES)
     def is_exact(source: Size, target: Size) -> bool:
         return _gives_same_output(process, source, FrameOutput(*target, filter_))
