@@ -123,6 +123,22 @@ def test_an_fp8_cache_is_given_twice_the_clips(monkeypatch, given, limits, width
     assert asyncio.run(width_of_client()) == width
 
 
+@pytest.mark.parametrize(
+    ("given", "preset", "clips", "width"),
+    [
+        ({}, None, None, 64),
+        ({}, "fast", None, 128),
+        (CACHE | {"data_parallel_size": 2}, None, None, 256),
+        (CACHE, "fast", 5, 5),
+    ],
+)
+def test_ray_queues_for_as_many_as_an_engine_may_take(given, preset, clips, width):
+    from vllm.entrypoints.caption.runners.ray_runner import _most_in_flight
+
+    job = Job("", "Why?", 8, preset=preset)
+    assert _most_in_flight(given, job, Limits(clips, 1), is_cpu=False) == width
+
+
 def test_every_replica_gets_it(monkeypatch):
     pretend_gpus(monkeypatch, 2)
     options = (model(), "--preset=fast", "--port", free_port())

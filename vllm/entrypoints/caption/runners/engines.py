@@ -82,6 +82,10 @@ def _room_for_questions(machine: Machine) -> ServeOptions:
     return options
 
 
+def has_fp8_cache(given: ServeOptions) -> bool:
+    return given.get("kv_cache_dtype", "").startswith("fp8")
+
+
 @asynccontextmanager
 async def own_engine(
     given: ServeOptions, machine: Machine, job: Job, limits: Limits, log: Path
@@ -89,7 +93,7 @@ async def own_engine(
     if job.preset is not None:
         say(str(preset := choose_preset(job.preset, given, machine)))
         given, job = given | preset.options, job.on_engine(preset.options)
-    if given.get("kv_cache_dtype", "").startswith("fp8"):
+    if has_fp8_cache(given):
         limits = replace(limits, has_fp8_cache=True)
     used = None if "device_ids" in given else gpus_per_server(given)
     with cuda_mps(machine.gpus[:used]) as mps:

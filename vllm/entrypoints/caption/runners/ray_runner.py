@@ -31,7 +31,7 @@ from ..job import CaptionError, Clip, Job
 from ..questions import by_clip
 from ..record import Record
 from .client import Client, Limits
-from .engines import model_name, own_engine
+from .engines import has_fp8_cache, model_name, own_engine
 
 _CLIPS_PER_TABLE = 1024
 # An engine has several tasks at once, so a slow clip does not leave it idle.
@@ -85,6 +85,13 @@ def _results(lines: list[bytes], failure: str) -> pyarrow.Table:
     return pyarrow.table({"line": lines, "failure": [failure] * len(lines)})
 
 
+def _most_in_flight(given: ServeOptions, job: Job, limits: Limits, is_cpu: bool) -> int:
+    """For one actor. Only the actor learns what a preset comes to on its card."""
+    may_be_fp8 = has_fp8_cache(given) or job.preset is not None
+    ranks: int = given.get("data_parallel_size", 1)
+    return ranks * replace(limits, has_fp8_cache=may_be_fp8).width(is_cpu)
+
+
 class RayRunner:
     def __init__(self, address: str, given: ServeOptions, limits: Limits) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
@@ -136,8 +143,7 @@ class RayRunner:
         while rows := list(map(pickle.dumps, islice(groups, _CLIPS_PER_TABLE))):
             tables.append(ray.put(pyarrow.table({"clip": rows})))
             count += len(rows)
-        ranks: int = self._given.get("data_parallel_size", 1)
-        width = ranks * self._limits.width(is_cpu=not self._gpus)
+        width = _most_in_flight(self._given, job, self._limits, is_cpu=not self._gpus)
         # Twice what an engine takes, so that it never waits for Ray.
         per_task = -(-2 * width // _TASKS_PER_ENGINE)
         tasks = min(_TASKS_PER_ENGINE, 2 * width)
