@@ -2,8 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Serve the shuffled fleet with the base release and with this one, on one GPU.
 
-The servers start together and take the load in turn. docs/benchmarking/video.md
-describes the workload.
+The servers take the load in turn. docs/benchmarking/video.md describes the workload.
 """
 
 import argparse
@@ -12,7 +11,8 @@ import os
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Generator
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from workload_w import (
@@ -84,22 +84,31 @@ def run_arm(server: Server, name: str, arm: str, args: argparse.Namespace) -> Ro
     return measure_clips(server, clips, args.concurrency, cores, video)
 
 
+def ready_servers(
+    args: argparse.Namespace, scratch: Path
+) -> Generator[tuple[str, Server], None, None]:
+    """Each server by name, once none is starting beside it."""
+    folders = {"ours": None, "stock": args.stock, "other": args.other}
+    names = [name for name, folder in folders.items() if folder or name == "ours"]
+    for group in [[name] for name in names] if args.one_at_a_time else [names]:
+        with ExitStack() as stack:
+            servers = {
+                name: stack.enter_context(start(name, folders[name], args, scratch))
+                for name in group
+            }
+            for server in servers.values():
+                server.wait_until_ready(API_PROCESSES)
+            yield from servers.items()
+
+
 def run(args: argparse.Namespace, scratch: Path, stack: ExitStack) -> None:
     maker = [sys.executable, str(HERE / "make_model.py"), args.model]
     subprocess.run([*maker, str(scratch / "model")], check=True)
     install_ready_made_plugin(scratch)
     stack.enter_context(mps(scratch))
-    folders = {"ours": None, "stock": args.stock, "other": args.other}
-    servers = {
-        name: stack.enter_context(start(name, folder, args, scratch))
-        for name, folder in folders.items()
-        if folder or name == "ours"
-    }
-    for server in servers.values():
-        server.wait_until_ready(API_PROCESSES)
     rows: list[Row] = []
     report = {"gpu": current_platform.get_device_name(), "model": args.model}
-    for name, server in servers.items():
+    for name, server in stack.enter_context(closing(ready_servers(args, scratch))):
         for arm in args.arms:
             if arm.endswith("-dropped") and name != "ours":
                 continue
@@ -117,6 +126,7 @@ def main() -> None:
     add("--output", type=Path, required=True, help="JSON; logs are written beside it")
     add("--stock", type=Path, help="a folder from make_stock.py")
     add("--other", type=Path, help="a folder that holds another build of this series")
+    add("--one-at-a-time", action="store_true", help="for a card that holds one server")
     add("--model", choices=["tiny", "2b", "8b"], default="2b")
     add("--arms", nargs="+", choices=[*ARMS, *DROP_ARMS], default=ARMS)
     add("--rounds", type=int, default=12, help="over the whole fleet, in each arm")
