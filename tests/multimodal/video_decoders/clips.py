@@ -70,7 +70,7 @@ def encode(
     elif codec in ("vp8", "vp9"):
         options = {"cpu-used": 5, "b": 300_000, **options}
     muxing = {"movflags": options.pop("movflags")} if "movflags" in options else {}
-    statistics = None
+    count, statistics = len(times) if times else frames, None
     for _ in range(passes):
         file = io.BytesIO()
         with av.open(file, "w", container, container_options=muxing) as output:
@@ -90,13 +90,17 @@ def encode(
             if matrix:
                 a, b, c, d = (value << 16 for value in matrix)
                 stream.set_display_matrix([a, b, 0, c, d, 0, 0, 0, 1 << 30])
-            for number in range(len(times) if times else frames):
+            for number in range(count):
                 shape = (size[1], size[0], 3)
                 rgb = np.zeros(shape, np.uint8) if blank else picture(number, *size)
                 frame = av.VideoFrame.from_ndarray(rgb, "rgb24")
                 frame.pts = times[number] if times else number
                 output.mux(stream.encode(frame))
-            output.mux(stream.encode(None))
+            for packet in stream.encode(None):
+                if codec == "hevc" and count < 3:
+                    # Until its third frame, x265's decode times are uninitialized.
+                    packet.dts = packet.pts
+                output.mux(packet)
             statistics = context.stats_out if passes == 2 else None
     return file.getvalue()
 
