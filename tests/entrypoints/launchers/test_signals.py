@@ -44,6 +44,8 @@ def test_run_batch_takes_its_engine_with_it(tmp_path):
     command = [sys.executable, "-P", "-m", "vllm.entrypoints.cli.main", "run-batch"]
     command += ["-i", batch, "-o", output, "--model", MODEL, "--enforce-eager"]
     command += ["--dtype=float32", "--kv-cache-memory-bytes=100000000"]
+    # Or the quick row may reach the engine last, and wait for all the others.
+    command += ["--max-inflight=1"]
     process, engines = psutil.Popen(command, stdin=subprocess.DEVNULL), []
     try:
         while not (output.exists() and output.stat().st_size):
