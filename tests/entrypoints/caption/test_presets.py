@@ -124,19 +124,19 @@ def test_an_fp8_cache_is_given_twice_the_clips(monkeypatch, given, limits, width
 
 
 @pytest.mark.parametrize(
-    ("given", "preset", "clips", "width"),
+    ("given", "preset", "clips", "per_task", "tasks"),
     [
-        ({}, None, None, 64),
-        ({}, "fast", None, 128),
-        (CACHE | {"data_parallel_size": 2}, None, None, 256),
-        (CACHE, "fast", 5, 5),
+        ({}, None, None, 8, 16),
+        ({}, "fast", None, 8, 32),
+        (CACHE | {"data_parallel_size": 2}, None, None, 16, 32),
+        (CACHE, "fast", 5, 1, 10),
     ],
 )
-def test_ray_queues_for_as_many_as_an_engine_may_take(given, preset, clips, width):
-    from vllm.entrypoints.caption.runners.ray_runner import _most_in_flight
+def test_ray_queues_more_tasks_for_fp8(given, preset, clips, per_task, tasks):
+    from vllm.entrypoints.caption.runners.ray_runner import _queue_shape
 
-    job = Job("", "Why?", 8, preset=preset)
-    assert _most_in_flight(given, job, Limits(clips, 1), is_cpu=False) == width
+    job, limits = Job("", "Why?", 8, preset=preset), Limits(clips, 1)
+    assert _queue_shape(given, job, limits, is_cpu=False) == (per_task, tasks)
 
 
 def test_every_replica_gets_it(monkeypatch):

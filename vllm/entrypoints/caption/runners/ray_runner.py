@@ -85,11 +85,20 @@ def _results(lines: list[bytes], failure: str) -> pyarrow.Table:
     return pyarrow.table({"line": lines, "failure": [failure] * len(lines)})
 
 
-def _most_in_flight(given: ServeOptions, job: Job, limits: Limits, is_cpu: bool) -> int:
-    """For one actor. Only the actor learns what a preset comes to on its card."""
+def _queue_shape(
+    given: ServeOptions, job: Job, limits: Limits, is_cpu: bool
+) -> tuple[int, int]:
+    """The clips in a task, and the tasks that an actor has at once.
+
+    Together they are twice what an engine takes, so that it never waits for Ray.
+    """
+    twice: int = 2 * given.get("data_parallel_size", 1)
+    per_task = -(-twice * limits.width(is_cpu) // _TASKS_PER_ENGINE)
+    # Only the actor learns what a preset comes to on its card. FP8 gets more tasks,
+    # since with larger ones a small job would use fewer engines.
     may_be_fp8 = has_fp8_cache(given) or job.preset is not None
-    ranks: int = given.get("data_parallel_size", 1)
-    return ranks * replace(limits, has_fp8_cache=may_be_fp8).width(is_cpu)
+    most = replace(limits, has_fp8_cache=may_be_fp8).width(is_cpu)
+    return per_task, -(-twice * most // per_task)
 
 
 class RayRunner:
@@ -143,10 +152,7 @@ class RayRunner:
         while rows := list(map(pickle.dumps, islice(groups, _CLIPS_PER_TABLE))):
             tables.append(ray.put(pyarrow.table({"clip": rows})))
             count += len(rows)
-        width = _most_in_flight(self._given, job, self._limits, is_cpu=not self._gpus)
-        # Twice what an engine takes, so that it never waits for Ray.
-        per_task = -(-2 * width // _TASKS_PER_ENGINE)
-        tasks = min(_TASKS_PER_ENGINE, 2 * width)
+        per_task, tasks = _queue_shape(self._given, job, self._limits, not self._gpus)
         return (
             ray.data.from_arrow_refs(tables)
             .repartition(target_num_rows_per_block=per_task)
