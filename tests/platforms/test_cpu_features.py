@@ -3,6 +3,7 @@
 """A build with only the AVX2 library asks for no other kernel, on any CPU."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,7 @@ def test_amx_needs_both_the_cpu_and_the_build(
 def test_no_kernel_is_chosen_by_the_cpu_alone():
     probe = re.compile("|".join(PROBES).encode())
     sources = Path(vllm.__file__).parent.rglob("*.py")
-    asking = {path.name for path in sources if probe.search(path.read_bytes())}
-    # zentorch brings its own kernels.
-    assert asking == {"cpu_features.py", "zentorch_sdpa.py"}
+    asking = Counter(p.name for p in sources for _ in probe.finditer(p.read_bytes()))
+    # zentorch brings its own kernels. The platform only sets the Mamba state's type
+    # and layout, to values that suit every kernel.
+    assert asking == {"cpu_features.py": 3, "zentorch_sdpa.py": 2, "cpu.py": 2}
