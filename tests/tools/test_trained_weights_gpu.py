@@ -81,7 +81,8 @@ def test_whisper_transcribes_speech(tmp_path):
     numbers = dict(zip("12345", ("one", "two", "three", "four", "five")))
     command = ["espeak-ng", "-v", "en-us", "-s", "140", "-w", spoken]
     subprocess.run([*command, " ".join(numbers.values())], check=True)
-    with serving([model, "--kv-cache-memory-bytes=1G"], tmp_path) as url:
+    arguments = [model, "--revision=main", "--kv-cache-memory-bytes=1G"]
+    with serving(arguments, tmp_path) as url:
         audio = openai.OpenAI(base_url=f"{url}/v1", api_key="none").audio
         for data in (spoken.read_bytes(), as_aac(spoken.read_bytes())):
             text = audio.transcriptions.create(

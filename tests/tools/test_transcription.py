@@ -20,6 +20,8 @@ from vllm.entrypoints.launchers.app import build_app
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 MODEL = "openai/whisper-tiny"
+# Asked for no branch, a mirror of the Hub may name a commit that it does not hold.
+REVISION = "--revision=main"
 # whisper-tiny mishears most of what espeak-ng says, but not numbers.
 SENTENCE = "one two three four five"
 
@@ -53,7 +55,7 @@ def serve():
     """Builds the server's application anew for each choice, all on one engine."""
     parser = make_arg_parser(FlexibleArgumentParser())
     options = "--enforce-eager --dtype=float32 --kv-cache-memory-bytes=1000000000"
-    args = parser.parse_args(["--model", MODEL, *options.split()])
+    args = parser.parse_args(["--model", MODEL, REVISION, *options.split()])
     with ExitStack() as stack:
         # A fork would copy the threads' state that other tests left in this process.
         patch = stack.enter_context(pytest.MonkeyPatch.context())
@@ -113,7 +115,7 @@ def test_a_batch_uses_the_chosen_backend(speech, tmp_path):
             body = {"model": MODEL, "file_url": url, "language": "en", "temperature": 0}
             request = {"method": "POST", "url": "/v1/audio/transcriptions"}
             print(json.dumps(request | {"custom_id": kind, "body": body}), file=file)
-    command = [demo.ROOT / "tools/run.sh", "run-batch", "--model", MODEL]
+    command = [demo.ROOT / "tools/run.sh", "run-batch", "--model", MODEL, REVISION]
     command += ["-i", requests, "-o", results, choose("soundfile")]
     subprocess.run(command, check=True, timeout=900)
     rows = map(json.loads, results.read_text().splitlines())
