@@ -26,6 +26,7 @@ from vllm.entrypoints.launchers.video_defaults import (
     default_model,
     gpus_per_server,
 )
+from vllm.utils.math_utils import cdiv
 
 from ..job import CaptionError, Clip, Job
 from ..questions import by_clip
@@ -93,12 +94,12 @@ def _queue_shape(
     Together they are twice what an engine takes, so that it never waits for Ray.
     """
     twice: int = 2 * given.get("data_parallel_size", 1)
-    per_task = -(-twice * limits.width(is_cpu) // _TASKS_PER_ENGINE)
+    per_task = cdiv(twice * limits.width(is_cpu), _TASKS_PER_ENGINE)
     # Only the actor learns what a preset comes to on its card. FP8 gets more tasks,
     # since with larger ones a small job would use fewer engines.
     may_be_fp8 = has_fp8_cache(given) or job.preset is not None
     most = replace(limits, has_fp8_cache=may_be_fp8).width(is_cpu)
-    return per_task, -(-twice * most // per_task)
+    return per_task, cdiv(twice * most, per_task)
 
 
 class RayRunner:
@@ -162,7 +163,7 @@ class RayRunner:
                 batch_size=per_task,
                 batch_format="pyarrow",
                 compute=ray.data.ActorPoolStrategy(
-                    size=min(self._engines, -(-count // per_task)),
+                    size=min(self._engines, cdiv(count, per_task)),
                     max_tasks_in_flight_per_actor=tasks,
                     max_concurrent_calls_per_actor=tasks,
                     enable_true_multi_threading=True,
