@@ -3,8 +3,10 @@
 """A decoder that cannot work stops the start, and not the first request."""
 
 import pytest
+import torch
 
 from vllm.multimodal.video_decoders import warmup
+from vllm.multimodal.video_decoders.base import BackendRefusal
 from vllm.multimodal.video_decoders.nvdec import backend as nvdec
 from vllm.platforms import current_platform
 from vllm.renderers import ChatParams
@@ -34,6 +36,26 @@ def test_a_missing_driver_library_is_named(monkeypatch):
 
     monkeypatch.setattr(nvdec, "load_nvdec", load_nvdec)
     with pytest.raises(ValueError, match="cannot open.*NVIDIA_DRIVER_CAPABILITIES"):
+        warmup.warm_up("pynvvideocodec", {})
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (torch.OutOfMemoryError(), "no memory left"),
+        (BackendRefusal("a decoding error"), "refused a test clip.*a decoding error"),
+    ],
+)
+def test_a_refused_test_clip_stops_the_start_with_its_cause(
+    monkeypatch, error, message
+):
+    def check_card(*_):
+        raise error
+
+    monkeypatch.setattr(nvdec, "load_nvdec", lambda: None)
+    monkeypatch.setattr(nvdec, "_pool", nvdec.DecoderPool(1, 1))
+    monkeypatch.setattr(nvdec, "check_card", check_card)
+    with pytest.raises(ValueError, match=message):
         warmup.warm_up("pynvvideocodec", {})
 
 

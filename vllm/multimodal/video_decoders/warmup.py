@@ -123,7 +123,7 @@ def warm_up(backend: str, options: Mapping[str, Any]) -> None:
         raise ValueError(f"The GPU has no memory left for the backend {backend!r}.")
     # A refusal for size comes from the operator's own settings, and is logged.
     if needs_gpu and reason not in (None, FallbackReason.SIZE):
-        raise ValueError(f"The video backend {backend!r} cannot use NVDEC.{hint}")
+        raise ValueError(f"NVDEC refused a test clip ({video.fell_back}).{hint}")
     if not needs_gpu and video.backend != "pynvvideocodec":
         return
 

@@ -122,6 +122,25 @@ def test_every_pictures_status_counts_though_none_is_read(scripted, status, plac
     assert driver.calls.count("cuvidDestroyVideoParser") == 2
 
 
+@pytest.mark.parametrize(
+    ("code", "raised"), [(2, torch.OutOfMemoryError), (1, BackendRefusal)]
+)
+@pytest.mark.parametrize("failing", ["cuvidCreateDecoder", "cuvidDecodePicture"])
+def test_the_drivers_lack_of_memory_is_not_blamed_on_the_file(
+    scripted, monkeypatch, failing, code, raised
+):
+    driver, decode = scripted
+
+    def call(function, *arguments):
+        driver(function, *arguments)
+        if function == failing:
+            raise cuvid.DriverError(function, code)
+
+    monkeypatch.setattr(cuvid, "call", call)
+    with pytest.raises(raised, match=failing):
+        decode(2)
+
+
 def test_a_decoder_is_reconfigured_only_for_another_sequence(scripted):
     driver, decode = scripted
     for driver.width in (192, 192, 320):

@@ -29,6 +29,7 @@ END_OF_PICTURE: Final = 8
 IN_PROGRESS: Final = 1
 FAULTY: Final = (8, 9)
 """The statuses of a picture that failed, and of one whose fault was concealed."""
+OUT_OF_MEMORY: Final = 2
 NOT_SUPPORTED: Final = 801
 
 _u8, _u16, _u32, _u64 = C.c_uint8, C.c_uint16, C.c_uint32, C.c_uint64

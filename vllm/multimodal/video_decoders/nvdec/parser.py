@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+import torch
+
 from ..base import BackendRefusal
 from . import cuvid
 from .capacity import SPARE_SURFACES, Capacity
@@ -33,10 +35,15 @@ class Sequence:
 
 @contextmanager
 def refusing() -> Iterator[None]:
-    """A failure of the driver hands the clip to another decoder."""
+    """A failure of the driver hands the clip to another decoder.
+
+    A lack of memory is the server's fault and not the file's, and is raised as torch's.
+    """
     try:
         yield
     except cuvid.DriverError as error:
+        if error.code == cuvid.OUT_OF_MEMORY:
+            raise torch.OutOfMemoryError(f"NVDEC is out of memory: {error}") from None
         raise BackendRefusal(f"a decoding error ({error})") from None
 
 
