@@ -62,10 +62,11 @@ class Rig:
         self.pool = DecoderPool(slots, SLOT)
         self.memory = gpu_ipc_memory.MultiModalGPUMemoryPool(int(pool_mib * MiB_bytes))
         gpu_ipc_memory.set_mm_gpu_ipc_pool(self.memory)
-        self.built, self.mapped, self.flushes = [], 0, True
+        self.built, self.streams, self.mapped, self.flushes = [], [], 0, True
         self.on_run = lambda: None
 
     def build(self, format_, stream):
+        self.streams.append(stream)
         self.built.append(weakref.ref(decoder := Decoder(self)))
         return decoder
 
@@ -73,7 +74,7 @@ class Rig:
     def alive(self):
         return [decoder() is not None for decoder in self.built]
 
-    def decode(self, wanted=WANTED, need=SMALL, num_bytes=SLOT // 2):
+    def decode(self, wanted=WANTED, need=SMALL, num_bytes=SLOT // 2, **options):
         data = encode(params="keyint=10:bframes=2")
         job = Job(build_index(data), lambda t, _: Sample(t.source, wanted, t))
         frames = torch.zeros(job.shape, dtype=torch.uint8)
@@ -81,7 +82,7 @@ class Rig:
         try:
             device = torch.device("cpu")
             NvdecClip(
-                job, self.pool, self.build, device, frames, choice=choice
+                job, self.pool, self.build, device, frames, choice=choice, **options
             ).decode()
         finally:
             if threading.current_thread() is threading.main_thread():
@@ -97,7 +98,7 @@ class Rig:
 def without_a_gpu(monkeypatch):
     fitter = SimpleNamespace(fit=lambda surface, by_field: surface)
     monkeypatch.setattr(clip_module, "GpuFitter", lambda *_: fitter)
-    monkeypatch.setattr(torch.cuda, "Stream", lambda device: object())
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device, priority: [priority])
     monkeypatch.setattr(clip_module, "trim_cache", lambda device: None)
     monkeypatch.setattr(gpu_ipc_memory, "_GLOBAL_POOL", None)
 
@@ -109,6 +110,14 @@ def test_idle_slots_take_a_clips_other_runs_and_only_wanted_pictures_are_read():
     rig.decode()
     assert rig.alive == [True] * 4
     assert rig.mapped == 2 * len(set(WANTED))
+
+
+@pytest.mark.parametrize(("options", "priority"), [({}, 0), ({"priority": -3}, -3)])
+def test_every_slots_stream_has_the_clips_priority(options, priority):
+    rig = Rig(slots=4)
+    rig.on_run = threading.Barrier(4, timeout=60).wait
+    rig.decode(**options)
+    assert rig.streams == [[priority]] * 4
 
 
 def test_no_helper_starts_without_a_lease():

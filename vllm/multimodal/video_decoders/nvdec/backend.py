@@ -42,6 +42,10 @@ from .mpeg import check_mpeg_job
 from .parser import read_sequence
 from .pool import DecoderPool
 
+# Torch takes this for the highest. A decoder waits for each picture's small kernels,
+# so they should not queue behind the engine's.
+_PRIORITY = -100
+
 _pool: DecoderPool | None = None
 _pool_lock = threading.Lock()
 
@@ -122,10 +126,10 @@ def decode_nvdec(
         check_stream(index)
         check_card(index.format, max_size)
         job = Job(with_picture_colours(index), sampler, on_gpu=True)
-        choice = choose_decoder(job, pool)
+        choice, device = choose_decoder(job, pool), decode_device()
         build = partial(NvDecoder, capacity=cast(Capacity, choice.key))
-        frames = NvdecClip(job, pool, build, decode_device(), choice=choice).decode()
-        return job.result(frames, PYNVVIDEOCODEC_VIDEO_BACKEND)
+        clip = NvdecClip(job, pool, build, device, choice=choice, priority=_PRIORITY)
+        return job.result(clip.decode(), PYNVVIDEOCODEC_VIDEO_BACKEND)
 
     return decode_or_fall_back(
         PYNVVIDEOCODEC_VIDEO_BACKEND,

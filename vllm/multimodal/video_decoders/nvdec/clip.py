@@ -112,10 +112,14 @@ class NvdecClip:
         frames: torch.Tensor | None = None,
         max_lease_share: float = 1.0,
         choice: DecoderChoice | None = None,
+        priority: int = 0,
     ) -> None:
-        """`frames` is the caller's own room for the result, if it has any."""
+        """`frames` is the caller's own room for the result, if it has any.
+
+        `priority` is that of the CUDA streams which this clip makes for its slots.
+        """
         self._job, self._pool, self._decoder_cls = job, pool, decoder_cls
-        self._device, self._frames = device, frames
+        self._device, self._frames, self._priority = device, frames, priority
         self._runs = deque(job.runs)
         self._helpers: list[threading.Thread] = []
         self._errors: list[BaseException] = []
@@ -217,7 +221,8 @@ class NvdecClip:
         job = self._job
         if recruits:
             self._recruit()
-        slot.stream = slot.stream or torch.cuda.Stream(self._device)
+        if slot.stream is None:
+            slot.stream = torch.cuda.Stream(self._device, priority=self._priority)
         with on_own_stream(self._device, slot.stream):
             trim_cache(self._device)
             self._pool.trim()
