@@ -46,13 +46,19 @@ def test_structures_have_the_sdks_layout(structure, size, field, offset):
     assert getattr(structure, field).offset == offset
 
 
-def test_a_failed_probe_is_made_once_and_falls_back(monkeypatch):
+@pytest.mark.parametrize(
+    ("code", "cause", "count"),
+    [(100, "a GPU that does not say what it decodes", 1), (2, "out of memory", 2)],
+)
+def test_a_failed_probe_falls_back_and_only_a_lack_of_memory_repeats_it(
+    monkeypatch, code, cause, count
+):
     probes = []
 
     def call(function, *_):
         if function == "cuvidGetDecoderCaps":
             probes.append(function)
-            raise cuvid.DriverError(function, 100)
+            raise cuvid.DriverError(function, code)
 
     monkeypatch.setattr(cuvid, "call", call)
     monkeypatch.setattr(cuvid, "primary_context", lambda _: None)
@@ -61,8 +67,13 @@ def test_a_failed_probe_is_made_once_and_falls_back(monkeypatch):
     monkeypatch.setattr(backend, "_pool", backend.DecoderPool(1, 1))
     for _ in range(2):
         _, metadata = load(encode(), [3], backend="pynvvideocodec")
-        assert "a GPU that does not say what it decodes" in metadata["video_backend"]
-    assert len(probes) == 1
+        assert cause in metadata["video_backend"]
+    assert len(probes) == count
+
+    monkeypatch.setattr(caps.current_platform, "is_cuda", lambda: True)
+    monkeypatch.setattr(caps, "load_nvdec", lambda: None)
+    monkeypatch.setattr(caps, "decode_device", lambda: torch.device("cuda", 0))
+    assert caps.count_engines.__wrapped__() == 0
 
 
 class ScriptedDriver:

@@ -80,12 +80,17 @@ def load_nvdec() -> Any:
 def _caps(
     codec: str, bit_depth: int, chroma: int = cuvid.CHROMA_420
 ) -> cuvid.DecodeCaps | None:
-    """Ask the driver, once and in torch's own context. None if that fails."""
+    """Ask the driver, once and in torch's own context. None if that fails.
+
+    A lack of memory may pass, so it is raised, and the next call asks again.
+    """
     caps = cuvid.DecodeCaps(cuvid.CODEC_IDS[codec], chroma, bit_depth - 8)
     try:
         with cuvid.in_context(decode_device().index):
             cuvid.call("cuvidGetDecoderCaps", ctypes.byref(caps))
     except (OSError, cuvid.DriverError) as error:
+        if isinstance(error, cuvid.DriverError) and error.code == cuvid.OUT_OF_MEMORY:
+            raise torch.OutOfMemoryError(f"NVDEC is out of memory: {error}") from None
         logger.warning_once("Cannot ask NVDEC what it decodes: %s.", str(error))
         return None
     return caps
@@ -101,7 +106,11 @@ def count_engines() -> int:
     except Exception:
         # PyNvVideoCodec's errors share no other base class.
         return 0
-    caps = _caps("h264", 8, cuvid.CHROMA_420)
+    try:
+        caps = _caps("h264", 8, cuvid.CHROMA_420)
+    except torch.OutOfMemoryError as error:
+        logger.warning_once("Cannot count NVDEC's engines: %s.", str(error))
+        return 0
     return caps.num_decoder_engines if caps else 0
 
 
