@@ -86,11 +86,9 @@ def _caps(
     """
     caps = cuvid.DecodeCaps(cuvid.CODEC_IDS[codec], chroma, bit_depth - 8)
     try:
-        with cuvid.in_context(decode_device().index):
+        with cuvid.raising_out_of_memory(), cuvid.in_context(decode_device().index):
             cuvid.call("cuvidGetDecoderCaps", ctypes.byref(caps))
     except (OSError, cuvid.DriverError) as error:
-        if isinstance(error, cuvid.DriverError) and error.code == cuvid.OUT_OF_MEMORY:
-            raise torch.OutOfMemoryError(f"NVDEC is out of memory: {error}") from None
         logger.warning_once("Cannot ask NVDEC what it decodes: %s.", str(error))
         return None
     return caps

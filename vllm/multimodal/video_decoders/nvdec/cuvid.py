@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Final
 
+import torch
+
 CODEC_IDS: Final = {
     "mpeg1video": 0,
     "mpeg2video": 1,
@@ -164,6 +166,17 @@ class DriverError(RuntimeError):
     def __init__(self, function: str, code: int) -> None:
         super().__init__(f"{function} failed with CUDA error {code}")
         self.code = code
+
+
+@contextmanager
+def raising_out_of_memory() -> Iterator[None]:
+    """Raise a lack of memory as torch's. It is the server's fault, not the file's."""
+    try:
+        yield
+    except DriverError as error:
+        if error.code == OUT_OF_MEMORY:
+            raise torch.OutOfMemoryError(f"NVDEC is out of memory: {error}") from None
+        raise
 
 
 @cache

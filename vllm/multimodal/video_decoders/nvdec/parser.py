@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-import torch
-
 from ..base import BackendRefusal
 from . import cuvid
 from .capacity import SPARE_SURFACES, Capacity
@@ -35,15 +33,11 @@ class Sequence:
 
 @contextmanager
 def refusing() -> Iterator[None]:
-    """A failure of the driver hands the clip to another decoder.
-
-    A lack of memory is the server's fault and not the file's, and is raised as torch's.
-    """
+    """A failure of the driver hands the clip to another decoder."""
     try:
-        yield
+        with cuvid.raising_out_of_memory():
+            yield
     except cuvid.DriverError as error:
-        if error.code == cuvid.OUT_OF_MEMORY:
-            raise torch.OutOfMemoryError(f"NVDEC is out of memory: {error}") from None
         raise BackendRefusal(f"a decoding error ({error})") from None
 
 
