@@ -30,7 +30,7 @@ class Assemble(build_py):
 
 class BaseTaggedWheel(bdist_wheel):
     def get_tag(self) -> tuple[str, str, str]:
-        return "cp38", "abi3", PLATFORM
+        return "cp311", "abi3", PLATFORM
 
     def run(self) -> None:
         # An interrupted build leaves files here, which would be packed too.

@@ -43,7 +43,8 @@ print(base_release.BaseRelease.pinned(pathlib.Path("..")).fetch("sdist").resolve
   ((jobs < $(nproc))) || jobs=$(nproc)
   printf 'csrc/cpu/%s.cpp\n' cpu_attn torch_bindings sgl-kernels/fla cpu_fused_moe utils \
     spec_decode_utils cpu_isa mamba_cpu block_table input_batch activation layernorm \
-    mla_decode pos_encoding dynamic_4bit_int_moe_cpu sampling_kernels fp8_quant |
+    mla_decode pos_encoding dynamic_4bit_int_moe_cpu sampling_kernels fp8_quant \
+    topk_topp_exact |
     xargs -n1 -P"${MAX_JOBS:-$jobs}" g++ "${flags[@]}" -include pch.h -c
   g++ -shared -fopenmp ./*.o -L"$torch/lib" -ltorch -ltorch_cpu -lc10 -o kernels.so
   mv kernels.so "$library"

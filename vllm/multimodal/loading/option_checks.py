@@ -9,6 +9,7 @@ from typing import Any
 from vllm import envs
 from vllm.logger import init_logger
 
+from ..media.audio import AudioMediaIO
 from ..media.connector import MODALITY_IO_MAP
 from ..media.image import ImageMediaIO
 from ..prepare.unchanged_frames import DROP_OPTIONS
@@ -41,7 +42,10 @@ _VIDEO_OPTIONS = {
     *ANY_SAMPLERS_OPTIONS,
     *DROP_OPTIONS,
 }
-_IMAGE_OPTIONS = {"image_mode", "image_backend", "rgba_background_color"}
+_IMAGE_OPTIONS = {
+    *("image_mode", "image_backend", "rgba_background_color", "max_filesize_mb")
+}
+_AUDIO_OPTIONS = {"audio_backend", "max_filesize_mb"}
 
 
 def require_known(name: object, known: Collection[str], what: str) -> None:
@@ -114,7 +118,8 @@ def check_media_io_kwargs(
         for name in kwargs.get("image", {}):
             require_known(name, _IMAGE_OPTIONS, "image option")
         for name in kwargs.get("audio", {}):
-            require_known(name, {"audio_backend"}, "audio option")
+            require_known(name, _AUDIO_OPTIONS, "audio option")
         ImageMediaIO(**kwargs.get("image", {}))
+        AudioMediaIO(**kwargs.get("audio", {}))
     except ValueError as error:
         raise ValueError(f"Invalid --media-io-kwargs: {error}") from None

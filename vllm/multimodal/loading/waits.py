@@ -23,11 +23,16 @@ from .stages import stage
 _Result = TypeVar("_Result")
 
 
-class MediaBusyError(GracefulHTTPError):
+class PassingError(Exception):
+    """A failure that may pass. Its reply has these headers, which tell clients so."""
+
+    headers = {"Retry-After": "5"}
+
+
+class MediaBusyError(PassingError, GracefulHTTPError):
     """An item's turn did not come in time. The request itself may be fine."""
 
     metric_cause = "busy"
-    headers = {"Retry-After": "5"}
 
     def __init__(self, resource: str) -> None:
         super().__init__(

@@ -1,17 +1,20 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""What a request is told when its media's server is busy or slow."""
+"""What a request is told when its media's server is busy or out of reach."""
 
-import asyncio
 import math
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from http import HTTPStatus
 
-from vllm.connections import MediaFetchDeadlineExceededError, http_status, retry_after
-from vllm.exceptions import GracefulHTTPError
+from vllm.connections import http_status, retry_after
+from vllm.exceptions import GracefulHTTPError, VLLMUnprocessableEntityError
 
-from ..loading.waits import MediaBusyError
+from ..loading.waits import MediaBusyError, PassingError
+
+
+class SourceUnreachableError(PassingError, VLLMUnprocessableEntityError):
+    """The media's server failed or timed out. A later request may find it back."""
+
+    metric_cause = "download"
 
 
 class SourceBusyError(MediaBusyError):
@@ -33,16 +36,3 @@ def as_busy(error: Exception) -> SourceBusyError | None:
     status, seconds = http_status(error), retry_after(error)
     is_busy = status == 429 or (status == 503 and seconds)
     return SourceBusyError(status or 0, seconds) if is_busy else None
-
-
-@asynccontextmanager
-async def one_deadline(timeout: float | None) -> AsyncIterator[None]:
-    """For all attempts at a download. The first two have 1 and 4 times `timeout`."""
-    try:
-        async with asyncio.timeout(timeout and 5 * timeout) as timer:
-            yield
-    except TimeoutError:
-        if not timer.expired():
-            raise
-        message = "Media fetch exceeded its time limit"
-        raise MediaFetchDeadlineExceededError(message) from None

@@ -18,10 +18,11 @@ class VideoPart(MediaWithBytes[_Media]):
         self,
         media: _Media,
         data: Content,
+        io_config: dict[str, Any] | None,
         digest: str | None,
         time_range: TimeRange | None,
     ) -> None:
-        self.media, self.digest = media, digest
+        self.media, self.io_config, self.digest = media, io_config, digest
         self.data, self.time_range = data, time_range
 
     @property
@@ -35,4 +36,4 @@ class VideoPart(MediaWithBytes[_Media]):
         return bytes(self.data)
 
     def with_media(self, media: Any) -> "VideoPart[Any]":
-        return VideoPart(media, self.data, self.digest, self.time_range)
+        return VideoPart(media, self.data, self.io_config, self.digest, self.time_range)

@@ -66,6 +66,7 @@ class InternVLTiles:
     max_tiles: int
     has_thumbnail: bool
     dtype: torch.dtype
+    """Bytes, unless the processor normalises. By default the model does."""
     filter: ClassVar[Filter] = "pillow_bicubic"
 
     def sizes(self, source: Size) -> list[Size]:
@@ -84,7 +85,8 @@ class InternVLTiles:
         return [(height, width), *[(self.side, self.side)] * has_thumbnail]
 
     def bytes_per_pixel(self) -> int:
-        return 3 * (2 + 4 + self.dtype.itemsize)
+        floats = 4 + self.dtype.itemsize if self.dtype.is_floating_point else 0
+        return 3 * (2 + floats)
 
     def assemble(
         self, pictures: list[torch.Tensor], allocate: Allocate | None = None
@@ -94,6 +96,8 @@ class InternVLTiles:
         side = self.side
         grids = [p.unflatten(1, (-1, side)).unflatten(0, (-1, side)) for p in pictures]
         tiles = torch.cat([g.permute(0, 2, 4, 1, 3).flatten(0, 1) for g in grids])
+        if not self.dtype.is_floating_point:
+            return tiles.contiguous()
         mean, deviation = (
             torch.tensor(values, device=tiles.device).view(3, 1, 1)
             for values in (internvl.IMAGENET_MEAN, internvl.IMAGENET_STD)
@@ -150,6 +154,7 @@ def _internvl(
     names = ("min_dynamic_patch", "max_dynamic_patch", "dynamic_image_size")
     given = {name: kwargs.get(name) for name in names}
     fewest, most = images.resolve_min_max_num(**given, use_thumbnail=False)
+    dtype = dtype if images.do_normalize else torch.uint8
     return InternVLTiles(images.image_size, fewest, most, images.use_thumbnail, dtype)
 
 

@@ -5,6 +5,7 @@
 The processor would copy each clip four times to do the same, on its one thread.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from dataclasses import dataclass
 from functools import cache
@@ -206,12 +207,18 @@ def get_patch_packer(
 
 
 def take_patches(
-    frames: object, layout: PatchLayout, shape: tuple[int, ...], may_be_on_gpu: bool
+    frames: object, layout: PatchLayout, pixels: int | None, may_be_on_gpu: bool
 ) -> dict[str, torch.Tensor] | None:
-    """The processor's output, if `frames` carries it at this `shape` and `layout`."""
+    """The processor's output, if `frames` carries it in this `layout`.
+
+    `pixels` is how many the processor would make of the clip. Its rules scale both
+    sides one way, so the same number means the same size. None vouches for the size.
+    """
     if not isinstance(frames, PackedFrames):
         return None
-    is_wanted = (frames.layout, frames.shape) == (layout, shape)
+    grid = layout.grid(frames.shape)
+    own_pixels = math.prod(grid) * layout.temporal * layout.patch**2
+    is_wanted = frames.layout == layout and pixels in (None, own_pixels)
     if not is_wanted:
         frames.numpy()  # The processor will read them, and the patches are at hand.
     # The frames may live as long as their request, which must not keep a GPU lease.
@@ -224,7 +231,7 @@ def take_patches(
         patches = layout.pack(frames.numpy())
     return {
         "pixel_values_videos": patches if may_be_on_gpu else patches.cpu(),
-        "video_grid_thw": torch.tensor([layout.grid(shape)]),
+        "video_grid_thw": torch.tensor([grid]),
     }
 
 
@@ -261,7 +268,7 @@ def call_with_patches(
     side = 2 * layout.patch * layout.merge
     blank = np.zeros((layout.temporal, side, side, 3), np.uint8)
     outputs = call({**data, "videos": [blank] * len(videos)})
-    taken = [take_patches(v, layout, v.shape, len(videos) == 1) for v in videos]
+    taken = [take_patches(v, layout, None, len(videos) == 1) for v in videos]
     for name in ("pixel_values_videos", "video_grid_thw"):
         parts = [output[name] for output in taken if output is not None]
         outputs[name] = torch.cat(parts) if parts[1:] else parts[0]

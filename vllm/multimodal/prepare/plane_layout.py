@@ -32,11 +32,14 @@ def square_frame_fit(side: int, filter_: Filter) -> FrameFit:
     return replace(fit, packer=_PlanePacker(_layout(side), fit))
 
 
-def take_planes(videos: Sequence[object], side: int) -> torch.Tensor | None:
-    """A lone video's NCHW bytes, if a decoder wrote them at this size."""
-    if len(videos) != 1 or not isinstance(video := videos[0], PackedFrames):
+def take_planes(videos: Sequence[object], side: int | None) -> torch.Tensor | None:
+    """A lone video's NCHW bytes, if a decoder wrote them at this size.
+
+    `side` is None if the processor normalises, and so must be given the frames.
+    """
+    video = videos[0] if len(videos) == 1 else None
+    if side is None or not isinstance(video, PackedFrames):
         release_patches(videos)
         return None
-    shape = (len(video), side, side, 3)
-    taken = take_patches(video, _layout(side), shape, may_be_on_gpu=True)
+    taken = take_patches(video, _layout(side), None, may_be_on_gpu=True)
     return taken["pixel_values_videos"].view(-1, 3, side, side) if taken else None
