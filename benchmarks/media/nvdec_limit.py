@@ -18,10 +18,10 @@ from typing import Any
 import torch
 
 from vllm.benchmarks.media_fleet import generate_fleet, shuffled
+from vllm.multimodal.gpu.nvdec_card import count_engines
 from vllm.multimodal.video import VideoBackend, VideoTargetMetadata
 from vllm.multimodal.video_decoders.job import Job, make_sampler
 from vllm.multimodal.video_decoders.nvdec.capacity import Capacity
-from vllm.multimodal.video_decoders.nvdec.caps import count_engines
 from vllm.multimodal.video_decoders.nvdec.clip import payloads_of
 from vllm.multimodal.video_decoders.nvdec.decoder import NvDecoder
 from vllm.multimodal.video_decoders.nvdec.parser import read_sequence

@@ -22,8 +22,8 @@ import av
 import cv2
 import scenedetect
 
+from vllm.multimodal.gpu.nvdec_card import count_engines
 from vllm.multimodal.shots import find_shots, shot_decoders
-from vllm.multimodal.video_decoders.nvdec.caps import count_engines
 from vllm.multimodal.video_decoders.nvdec.pool import DecoderPool
 from vllm.utils.torch_utils import available_cpu_count
 

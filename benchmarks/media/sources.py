@@ -135,7 +135,7 @@ def http(args: argparse.Namespace, path: Path, backend: str) -> dict[str, Any]:
 def _in_turns(urls: dict[str, list[str]], backend: str, warm_up: str) -> dict[str, Any]:
     """Each list's CPU time. They take turns, so other work slows them alike."""
     from vllm.multimodal.loading.context import MediaContext, using
-    from vllm.multimodal.video_decoders.planning.shared_index import IndexCache
+    from vllm.multimodal.loading.index_cache import IndexCache
 
     load(warm_up, backend)
     seconds = dict.fromkeys(urls, 0.0)

@@ -2,19 +2,44 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The room that an extensible KV cache leaves to the encoder."""
 
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
 
-from vllm.v1.worker.gpu.mm.encoder_sizing import fullest_batch_ratio
+from vllm.config import ModelConfig, VllmConfig
+from vllm.multimodal import MULTIMODAL_REGISTRY
+from vllm.v1.worker.gpu.mm.encoder_sizing import run_encoder_sizing_step
+
+from .tiny_models import write_model
 
 
-@pytest.mark.parametrize(
-    ("item_tokens", "items", "ratio"),
-    [(9216, 3, 32768 / 27648), (8192, 4, 1), (9216, 2, 1), (40000, 1, 1)],
-)
-def test_the_encoders_headroom_is_for_a_full_budget(item_tokens, items, ratio):
-    budget = SimpleNamespace(
-        mm_max_toks_per_item={"image": item_tokens}, get_encoder_budget=lambda: 32768
+@pytest.mark.parametrize("is_skipped", [False, True])
+def test_the_encoder_runs_on_real_items_while_it_is_measured(tmp_path, is_skipped):
+    write_model("Qwen3VL", tmp_path)
+    model = ModelConfig(str(tmp_path), max_model_len=512, skip_mm_profiling=is_skipped)
+    events = []
+
+    @contextmanager
+    def measuring():
+        events.append("start")
+        yield
+        events.append("end")
+
+    def encode(inputs):
+        events.append({name for _, item in inputs for name in item.keys()} & wanted)  # noqa: SIM118
+
+    wanted = {"pixel_values", "pixel_values_videos"}
+    runner = SimpleNamespace(
+        vllm_config=VllmConfig(model_config=model),
+        model_config=model,
+        mm_registry=MULTIMODAL_REGISTRY,
+        extensible_kv_cache=object(),
+        supports_mm_inputs=True,
+        is_first_pp_rank=True,
+        model_state=SimpleNamespace(
+            encoder_runner=SimpleNamespace(execute_mm_encoder=encode)
+        ),
     )
-    assert fullest_batch_ratio(budget, "image", items) == ratio
+    run_encoder_sizing_step(runner, measuring())
+    assert events == ([] if is_skipped else ["start", {"pixel_values"}, "end"])

@@ -8,17 +8,17 @@ import numpy as np
 import pytest
 import torch
 
+from vllm.multimodal.loading.fallbacks import BackendRefusal
 from vllm.multimodal.shots import find_cuts, find_shots, shot_decoders
-from vllm.multimodal.video_decoders.base import BackendRefusal
-from vllm.multimodal.video_decoders.nvdec.clip import DecoderChoice
-from vllm.multimodal.video_decoders.planning.index import build_index
-from vllm.multimodal.video_decoders.pyav import create_decoder, to_packet
-from vllm.multimodal.video_decoders.small_frames import (
+from vllm.multimodal.shots.small_frames import (
     FramesFromStart,
     cpu_reader,
     gpu_reader,
     planned_frames,
 )
+from vllm.multimodal.video_decoders.nvdec.clip import DecoderChoice
+from vllm.multimodal.video_decoders.planning.index import build_index
+from vllm.multimodal.video_decoders.pyav import create_decoder, to_packet
 
 from .sources.recorded import Recorded
 from .video_decoders.clips import encode, remux

@@ -46,7 +46,7 @@ def test_the_engine_sets_memory_aside(video, uses_gpu):
 @pytest.mark.skipif(not current_platform.is_cuda(), reason="needs an NVIDIA GPU")
 def test_frames_come_to_the_host_and_the_lease_ends(monkeypatch):
     monkeypatch.setattr(gpu_ipc_memory, "_GLOBAL_POOL", None)
-    monkeypatch.setattr(gpu_ipc_memory, "_FRAMES_STAY_ON_GPU", True)
+    monkeypatch.setattr(gpu_ipc_memory, "_FRAMES_STAY_ON_GPU", True, raising=False)
     pool = gpu_ipc_memory.maybe_init_mm_gpu_ipc_pool(0.5)
     frames, _ = VideoBackend.load_bytes(grey_clip(), 4, **CUDA)
     assert frames.is_cpu and frames.shape == (4, 160, 192, 3)

@@ -18,15 +18,8 @@ from vllm.multimodal.audio_decoders import pyav
 from vllm.multimodal.media import audio as audio_module
 from vllm.multimodal.media.audio import AudioMediaIO, load_audio
 
-from .tracks import (
-    AMPLITUDE,
-    ANY_FORMAT_BACKENDS,
-    BACKENDS,
-    FFMPEG_BACKENDS,
-    amplitude,
-    encode,
-    load,
-)
+from .backends import ANY_FORMAT_BACKENDS, BACKENDS, FFMPEG_BACKENDS
+from .tracks import AMPLITUDE, amplitude, encode, load
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

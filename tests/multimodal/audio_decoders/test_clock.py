@@ -12,7 +12,8 @@ import pytest
 
 from vllm.multimodal.audio_decoders import clock
 
-from .tracks import FFMPEG_BACKENDS, encode, load
+from .backends import FFMPEG_BACKENDS
+from .tracks import encode, load
 
 pytestmark = pytest.mark.parametrize("backend", FFMPEG_BACKENDS)
 KINDS = ["mkv flac", "mkv libopus", "mp4 aac", "ts aac", "ts mp2", "flv aac"]

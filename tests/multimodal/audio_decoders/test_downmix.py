@@ -9,7 +9,11 @@ import numpy as np
 import pytest
 import soundfile
 
-from .tracks import AMPLITUDE, BACKENDS, FFMPEG_BACKENDS, amplitude, encode, load
+from vllm.multimodal.media import AudioMediaIO
+from vllm.multimodal.media.base import MediaDecodedBudget
+
+from .backends import BACKENDS, FFMPEG_BACKENDS
+from .tracks import AMPLITUDE, amplitude, encode, load
 
 CHANNELS = {"2.1": 3, "3.0": 3, "quad": 4, "5.0": 5, "5.1": 6, "6.1": 7, "7.1": 8}
 
@@ -77,3 +81,13 @@ def test_a_broadcast_that_changes_from_stereo_to_surround(backend):
     audio, rate = load(encode("ac3") + encode("ac3", channels=6), backend)
     assert weights(audio[:rate], rate, 2) == pytest.approx([0.5, 0.5], abs=0.01)
     assert weights(audio[-rate:], rate, 3)[2] == pytest.approx(0.293, abs=0.01)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_chat_s_sound_is_mixed_alike_and_charged_for_every_channel(backend):
+    data = encode("flac", "-af channelmap=channel_layout=5.1", channels=6)
+    budget = MediaDecodedBudget()
+    media_io = AudioMediaIO(decoded_budget=budget, audio_backend=backend)
+    audio, rate = media_io.load_bytes(data)
+    assert weights(audio, rate, 4)[2:] == pytest.approx([0.293, 0], abs=0.01)
+    assert budget.used == 6 * audio.nbytes

@@ -8,7 +8,7 @@ import pytest
 
 from vllm.multimodal.media import AudioMediaIO
 
-from .tracks import ANY_FORMAT_BACKENDS
+from .backends import ANY_FORMAT_BACKENDS
 
 KEYS = dict.fromkeys(["encryption_key", "encryption_kid"], "0123" * 8)
 

@@ -13,10 +13,11 @@ import pytest
 from vllm.multimodal.audio_decoders import pyav
 from vllm.multimodal.audio_decoders.registry import AUDIO_LOADER_REGISTRY, AudioLoader
 from vllm.multimodal.loading.repeats import DecodedMediaCache, reusing_decoded_media
-from vllm.multimodal.loading.soundtrack import load_soundtrack
 from vllm.multimodal.media import MediaConnector
+from vllm.multimodal.media.soundtrack import load_soundtrack
 
-from .tracks import BACKENDS, load
+from .backends import BACKENDS
+from .tracks import load
 
 RATE = 48000
 # Its pitch rises, so that no stretch is like another.

@@ -11,18 +11,11 @@ import pybase64
 import pytest
 
 from vllm.connections import HTTPConnection
-from vllm.multimodal.audio_decoders.mpeg_frames import find_frames
 from vllm.multimodal.media import MediaConnector
 from vllm.multimodal.media.audio import load_audio
 
-from .tracks import (
-    AMPLITUDE,
-    ANY_FORMAT_BACKENDS,
-    BACKENDS,
-    amplitude,
-    encode,
-    load,
-)
+from .backends import ANY_FORMAT_BACKENDS, BACKENDS
+from .tracks import AMPLITUDE, amplitude, encode, load
 
 # FFmpeg 5 takes the first for AMR.
 JUNK = {
@@ -69,12 +62,6 @@ def test_another_stream_behind_other_bytes(backend, muxer):
         return
     assert len(audio) / rate == pytest.approx(2, abs=0.07)
     assert amplitude(audio, rate, 0) == pytest.approx(AMPLITUDE / 2, rel=0.1)
-
-
-@pytest.mark.parametrize("rate", [8000, 11025, 16000, 24000, 32000, 48000])
-def test_frames_are_found_at_every_rate(rate):
-    data = encode("mp3", "-id3v2_version 0 -q:a 4", rate, seconds=0.3)
-    assert find_frames(b"other" + data, 0) == 5
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -10,7 +10,8 @@ import pytest
 from vllm.multimodal.audio import AUDIO_LOADER_REGISTRY, AudioLoader
 from vllm.multimodal.audio_decoders.waveform import AudioLimits, gather
 
-from .tracks import BACKENDS, FFMPEG_BACKENDS, encode, load
+from .backends import BACKENDS, FFMPEG_BACKENDS
+from .tracks import encode, load
 
 TOO_LONG = "VLLM_MAX_AUDIO_DECODE_DURATION_S"
 TOO_LARGE = "VLLM_MAX_AUDIO_DECODE_BYTES"

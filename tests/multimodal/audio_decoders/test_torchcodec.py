@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from torchcodec.decoders import AudioDecoder
 
+from .backends import BACKENDS
 from .tracks import (
     AMPLITUDE,
     amplitude,
@@ -78,3 +79,7 @@ def test_an_error_gives_its_cause_and_no_place_in_torchcodec_s_source():
     data[100_000:300_000] = bytes(200_000)
     with pytest.raises(ValueError, match=r"decode it \(Could not read frame [^/]*\)"):
         load(bytes(data), "torchcodec")
+
+
+def test_the_other_tests_cover_it_too():
+    assert BACKENDS == ["auto", "torchcodec", "pyav", "soundfile"]

@@ -13,9 +13,6 @@ import numpy as np
 
 from vllm.multimodal.media.audio import load_audio
 
-FFMPEG_BACKENDS = ["torchcodec", "pyav"]
-ANY_FORMAT_BACKENDS = ["auto", *FFMPEG_BACKENDS]
-BACKENDS = [*ANY_FORMAT_BACKENDS, "soundfile"]
 AMPLITUDE = 0.25
 
 

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from vllm.benchmarks.media_measure import GpuMemory
 from vllm.config.multimodal import MultiModalConfig
 from vllm.multimodal import gpu_ipc_memory
+from vllm.multimodal.gpu.decoder_memory import torchcodec_decoders
 from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
 from vllm.multimodal.prepare.fit import FrameFit, offering_frame_fit
-from vllm.multimodal.video_decoders.nvdec.caps import torchcodec_decoders
 from vllm.utils.mem_constants import GiB_bytes, MiB_bytes
 
 from ..video_decoders.clips import encode

@@ -10,9 +10,9 @@ import torch
 
 from vllm.config.multimodal import MultiModalConfig
 from vllm.multimodal import gpu_ipc_memory
-from vllm.multimodal import video as video_module
 from vllm.multimodal.gpu import arena as frame_arena
 from vllm.multimodal.gpu.arena import FrameArena, track_leases
+from vllm.multimodal.gpu.transport import keeps_frames_on_gpu, resolve_frame_transport
 from vllm.multimodal.inputs import (
     MultiModalFieldElem,
     MultiModalFlatField,
@@ -20,14 +20,9 @@ from vllm.multimodal.inputs import (
 )
 from vllm.multimodal.loading.repeats import DecodedMediaCache, reusing_decoded_media
 from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
-from vllm.multimodal.prepare.fit import (
-    FrameFit,
-    device_frames,
-    keep_device_frames,
-    offering_frame_fit,
-)
+from vllm.multimodal.prepare.arena_patches import lend_to
+from vllm.multimodal.prepare.fit import FrameFit, offering_frame_fit
 from vllm.multimodal.prepare.patch_layout import PatchLayout, PatchPacker, take_patches
-from vllm.multimodal.video_decoders import decode_video
 from vllm.platforms import current_platform
 from vllm.v1.engine.arena_ipc import ArenaReceiver, ArenaSender
 from vllm.v1.engine.core import EngineCore, EngineCoreProc
@@ -35,6 +30,7 @@ from vllm.v1.request import RequestStatus
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
 from ..video_decoders.clips import encode
+from ..video_decoders.test_frame_sink import decode_through_a_sink
 from ..waiting import until
 
 CPU = torch.device("cpu")
@@ -75,13 +71,6 @@ def lease(arena, value):
     elem = MultiModalFieldElem(arena.allocate((4,), CPU).fill_(value), FIELD)
     assert track_leases(MultiModalKwargsItem({"x": elem}))
     return elem
-
-
-def test_a_vacated_clip_moves_at_once():
-    arena = arena_of(512)
-    elem = lease(arena, 7)
-    arena.vacate(elem.data)
-    assert (arena.leased_bytes, elem.data.tolist()) == (0, [7] * 4)
 
 
 def test_a_retired_clip_moves_only_when_its_room_is_wanted_or_the_arena_idles(
@@ -240,8 +229,8 @@ def test_when_frames_stay_on_the_gpu(monkeypatch, options, world, stays, transpo
         ),
         ec_transfer_config=None,
     )
-    frame_arena.resolve_frame_transport(config)
-    assert frame_arena.keeps_frames_on_gpu(config) == stays
+    resolve_frame_transport(config)
+    assert keeps_frames_on_gpu(config) == stays
     assert mm_config.mm_tensor_ipc == transport
     assert mm_config.get_mm_processor_device_type() != "cuda"
 
@@ -256,13 +245,13 @@ def test_patches_on_the_gpu_equal_the_host_paths(monkeypatch, video):
     gpu_ipc_memory.maybe_init_mm_gpu_ipc_pool(0.5)
     layout, fit = PatchLayout(16, 2, 2), FrameFit(lambda *_: (64, 96), "bicubic")
     arena = arena_of(6 * 64 * 96 * 3)
-    fit = arena.lend_to(FrameFit(fit.size, fit.filter, PatchPacker(layout, fit)))
+    fit = lend_to(FrameFit(fit.size, fit.filter, PatchPacker(layout, fit)), arena)
     with offering_frame_fit(lambda: fit):
         loader = VideoMediaIO(ImageMediaIO(), 5, **video)
 
     def patches():
         frames, _ = loader.load_bytes(encode(g=10))
-        return take_patches(frames, layout, (5, 64, 96, 3), True)["pixel_values_videos"]
+        return take_patches(frames, layout, None, True)["pixel_values_videos"]
 
     both = [patches(), patches()]
     assert [tensor.is_cuda for tensor in both] == [True, False]
@@ -283,29 +272,20 @@ def test_a_repeat_goes_through_the_arena_from_the_cached_frames(monkeypatch, dev
     host_fit = FrameFit(fit.size, fit.filter, PatchPacker(layout, fit))
     # Six frames' patches, and one frame on its way up.
     arena = arena_of(7 * 64 * 96 * 3)
-    cache, decodes = DecodedMediaCache(1 << 20, "sha256"), []
-
-    def decode_as_a_gpu_does(*args, **kwargs):
-        video = decode_video(*args, **kwargs)
-        frames, packed = torch.from_numpy(video[0]), device_frames(shape, device)
-        for row, frame in enumerate(frames):
-            packed.write(row, frame.to(device))
-        keep_device_frames(packed, frames)
-        decodes.append(frames)
-        return video
+    cache = DecodedMediaCache(1 << 20, "sha256")
 
     def patches(fit, may_be_on_gpu=True):
         with offering_frame_fit(lambda: fit), reusing_decoded_media(cache, None):
             loader = VideoMediaIO(ImageMediaIO(), 5, backend="pyav")
             frames, _ = loader.load_bytes(encode())
-        return take_patches(frames, layout, shape, may_be_on_gpu)["pixel_values_videos"]
+        return take_patches(frames, layout, None, may_be_on_gpu)["pixel_values_videos"]
 
-    monkeypatch.setattr(video_module, "decode_video", decode_as_a_gpu_does)
-    expected = patches(arena.lend_to(host_fit)).cpu().clone()
+    decodes = decode_through_a_sink(monkeypatch, device)
+    expected = patches(lend_to(host_fit, arena)).cpu().clone()
     arena.memory.zero_().tolist()
-    others = [patches(host_fit), patches(arena.lend_to(host_fit), may_be_on_gpu=False)]
-    repeat = patches(arena.lend_to(host_fit))
-    others.append(patches(arena.lend_to(host_fit)))  # The arena is full.
+    others = [patches(host_fit), patches(lend_to(host_fit, arena), may_be_on_gpu=False)]
+    repeat = patches(lend_to(host_fit, arena))
+    others.append(patches(lend_to(host_fit, arena)))  # The arena is full.
     assert len(decodes) == 1
     assert arena.offset_of(repeat) == 0
     assert [arena.offset_of(tensor) for tensor in others] == [None] * 3

@@ -40,6 +40,6 @@ def test_a_clip_goes_to_the_engine_with_no_frame_read_on_the_host(
     monkeypatch.delattr(PackedFrames, "numpy")
     decode_through_a_sink(monkeypatch, torch.device("cpu"))
     prompt = asyncio.run(render(renderer, backend="pyav"))
-    assert renderer.frame_arena.offset_of(pixels(prompt)) == 0
+    assert renderer.media_front_end.arena.offset_of(pixels(prompt)) == 0
     assert torch.equal(pixels(prompt), pixels(expected))
     assert prompt["prompt_token_ids"] == expected["prompt_token_ids"]

@@ -14,7 +14,8 @@ from vllm.config import ModelConfig, ParallelConfig
 from vllm.config.multimodal import MultiModalConfig
 from vllm.engine.arg_utils import EngineArgs
 from vllm.multimodal import gpu_ipc_memory
-from vllm.multimodal.gpu.memory_plan import GpuMemoryPlan, resolve_gpu_budget
+from vllm.multimodal.gpu.memory_plan import GpuMemoryPlan
+from vllm.multimodal.media.auto_budget import resolve_gpu_budget
 from vllm.platforms import current_platform
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.utils.mem_constants import GiB_bytes, MiB_bytes
@@ -39,9 +40,9 @@ def test_workload_w_reserves_at_most_6_5_gib():
 
 def test_the_plan_lists_every_byte_of_the_example_in_the_docs():
     mm_config = MultiModalConfig(
-        mm_ipc_gpu_memory_gb=2, mm_tensor_ipc="torch_shm", media_io_kwargs={"video": W}
+        mm_ipc_gpu_memory_gb=2, mm_has_frame_arena=True, media_io_kwargs={"video": W}
     )
-    plan = GpuMemoryPlan(mm_config, api_processes=4, has_arena=True)
+    plan = GpuMemoryPlan(mm_config, api_processes=4)
     assert plan.reserved_bytes == reserved(mm_config, 4)
     assert plan.pool_bytes == plan.arena_bytes == 256 * MiB_bytes
     assert str(plan) == (
@@ -103,7 +104,8 @@ def test_auto_follows_the_decoders_and_the_model(tmp_path, video, stays, mib):
     )
     parallel = ParallelConfig(_api_process_count=4)
     config = SimpleNamespace(model_config=model, parallel_config=parallel)
-    resolve_gpu_budget(config, stays)
+    model.multimodal_config.mm_has_frame_arena = stays
+    resolve_gpu_budget(config)
     assert model.multimodal_config.mm_ipc_gpu_memory_gb * 1024 == mib
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from vllm.config.multimodal import MultiModalConfig
 from vllm.multimodal.gpu import placement as gpu_placement
-from vllm.multimodal.gpu.memory_plan import resolve_gpu_budget
+from vllm.multimodal.media.auto_budget import resolve_gpu_budget
 from vllm.v1.engine.core_client import DPLBAsyncMPClient
 
 from .test_budget import W, reserved

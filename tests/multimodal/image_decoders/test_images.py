@@ -97,3 +97,13 @@ def test_whoever_looks_at_a_prepared_image_sees_the_real_one():
     image = prepared_image.PreparedImage((30, 40), real.copy, None, None)
     assert image.size == real.size
     np.testing.assert_array_equal(image.resize((9, 9)), real.resize((9, 9)))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+def test_internvl_s_tiles_are_normalised_only_if_the_model_does_not(
+    render, renderer_of, monkeypatch, dtype
+):
+    config = renderer_of("InternVL", "pil").model_config.multimodal_config
+    monkeypatch.setattr(config, "mm_device_do_normalize", dtype == torch.uint8)
+    assert assert_identical(render, "InternVL", image_file())
+    assert render("InternVL", image_file())[2][0]["pixel_values_flat"].dtype == dtype

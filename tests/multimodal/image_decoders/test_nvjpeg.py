@@ -19,9 +19,9 @@ from torchcodec.decoders import decode_jpeg
 from vllm.multimodal import gpu_ipc_memory
 from vllm.multimodal.gpu.arena import FrameArena
 from vllm.multimodal.image_decoders import nvjpeg
+from vllm.multimodal.loading.fallbacks import BackendRefusal
 from vllm.multimodal.loading.stages import tracing
 from vllm.multimodal.media import ImageMediaIO
-from vllm.multimodal.video_decoders.base import BackendRefusal
 
 from .test_images import ORDINARY, UNUSUAL, assert_identical, image_file
 

@@ -9,9 +9,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from vllm.exceptions import VLLMValidationError
 from vllm.multimodal.loading import stages
-from vllm.multimodal.loading.metrics import media_metrics, recording_stages
-from vllm.multimodal.media import MediaConnector
+from vllm.multimodal.loading.metrics import (
+    failure_cause,
+    media_metrics,
+    recording_stages,
+)
+from vllm.multimodal.media import ImageMediaIO, MediaConnector
 
 from ..video_decoders.clips import encode
 from .samples import fetch, watch_metrics
@@ -63,3 +68,15 @@ def test_the_dashboard_shows_exactly_our_metrics():
     assert {re.sub("_(total|sum|count|bucket)$", "", name) for name in shown} == {
         metric.describe()[0].name for metric in vars(media_metrics()).values()
     }
+
+
+def test_a_limit_is_told_by_its_error_s_type_and_not_by_its_words(monkeypatch):
+    assert failure_cause(ValueError("A file named VLLM_MAX_.mp4")) == "invalid"
+    for name in ("IMAGE_PIXELS", "VIDEO_DECODE_PIXELS"):
+        with monkeypatch.context() as patch, pytest.raises(ValueError) as caught:
+            patch.setenv(f"VLLM_MAX_{name}", "1")
+            fetch(encode())
+        assert failure_cause(caught.value) == "over_limit"
+    with pytest.raises(VLLMValidationError) as caught:
+        ImageMediaIO(max_filesize_mb=1e-6).load_bytes(bytes(100))
+    assert failure_cause(caught.value) == "over_limit"

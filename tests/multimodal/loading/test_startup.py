@@ -2,10 +2,15 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """A wrong `--media-io-kwargs` stops the start."""
 
+import inspect
+from argparse import Namespace
+
 import pytest
 
-from vllm.multimodal.loading import option_checks
-from vllm.multimodal.loading.option_checks import check_media_io_kwargs
+from vllm.entrypoints.launchers import frontend_selection
+from vllm.multimodal.media import option_checks
+from vllm.multimodal.media.connector import MODALITY_IO_MAP
+from vllm.multimodal.media.option_checks import check_media_io_kwargs
 from vllm.multimodal.video import VIDEO_LOADER_REGISTRY, VideoBackend
 
 from ..tiny_models import make_renderer
@@ -19,6 +24,7 @@ from ..video_decoders.clips import encode
         ({"video": {"num_frmaes": 4}}, "Did you mean 'num_frames'"),
         ({"image": {"image_mod": "L"}}, "Did you mean 'image_mode'"),
         ({"audio": {"backend": "pyav"}}, "Did you mean 'audio_backend'"),
+        ({"audio": {"max_filesize_mb": -1}}, "max_filesize_mb must be"),
         ({"image": {"image_backend": "x"}}, "Unknown image_backend"),
         ({"video": {"video_backend": "torchcodec"}}, '"backend": "torchcodec"'),
         ({"video": {"video_backend": "qwen3vl"}}, "Did you mean 'qwen3_vl'"),
@@ -102,3 +108,27 @@ def start(folder, **video):
 def test_a_renderer_checks_its_options(tmp_path):
     with pytest.raises(ValueError, match="Invalid --media-io-kwargs"):
         start(tmp_path, num_frmaes=4)
+
+
+@pytest.mark.parametrize("modality", ["audio", "image"])
+def test_every_option_that_the_base_declares_is_taken(modality):
+    declared = inspect.signature(MODALITY_IO_MAP[modality]).parameters
+    options = {"max_filesize_mb": 512} | (
+        {"image_mode": "RGB"} if modality == "image" else {}
+    )
+    assert declared.keys() - {"decoded_budget", "kwargs"} == options.keys()
+    check_media_io_kwargs({modality: options}, None)
+
+
+@pytest.mark.parametrize("takes_media", [False, True])
+def test_a_server_on_the_rust_front_end_says_what_it_loses(monkeypatch, takes_media):
+    seen, facts = (
+        [],
+        frontend_selection.ModelFacts("generate", False, takes_media, False),
+    )
+    monkeypatch.setenv("VLLM_USE_RUST_FRONTEND", "1")
+    monkeypatch.setenv("VLLM_RUST_FRONTEND_PATH", "vllm-rs")
+    monkeypatch.setattr(frontend_selection, "lookup_model_facts", lambda _: facts)
+    monkeypatch.setattr(frontend_selection.logger, "warning", seen.append)
+    assert frontend_selection.resolve_frontend(Namespace()).frontend == "rust"
+    assert ["time ranges" in line for line in seen] == [True] * takes_media

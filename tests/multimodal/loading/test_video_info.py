@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+from vllm.multimodal.loading.frame_times import with_frame_times
 from vllm.multimodal.loading.video_info import (
     VideoInfo,
     collecting_video_info,
@@ -12,7 +13,6 @@ from vllm.multimodal.loading.video_info import (
     with_video_info,
 )
 from vllm.multimodal.media import MediaWithBytes
-from vllm.multimodal.prepare.frame_times import with_frame_times
 
 METADATA = {"fps": 4, "frames_indices": [0, 2], "duration": 9, "video_backend": "x"}
 

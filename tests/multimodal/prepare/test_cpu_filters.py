@@ -8,13 +8,15 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from vllm.multimodal.gpu.memory_plan import _largest_output
-from vllm.multimodal.prepare.fit import FrameFit, FrameOutput, load_fitted
+from vllm.multimodal.loading.fallbacks import BackendRefusal
+from vllm.multimodal.media.auto_budget import _largest_output
+from vllm.multimodal.prepare.fit import FrameFit, FrameOutput
 from vllm.multimodal.prepare.gpu_fit import GpuFitter, resize_picture
 from vllm.multimodal.video import VideoBackend
-from vllm.multimodal.video_decoders import torchcodec_cuda
-from vllm.multimodal.video_decoders.base import BackendRefusal, VideoTargetMetadata
+from vllm.multimodal.video_decoders.base import VideoTargetMetadata
+from vllm.multimodal.video_decoders.fitting import load_fitted
 from vllm.multimodal.video_decoders.job import make_sampler
+from vllm.multimodal.video_decoders.libraries import torchcodec_cuda
 from vllm.multimodal.video_decoders.nvdec import backend
 from vllm.multimodal.video_decoders.planning.index import try_index
 

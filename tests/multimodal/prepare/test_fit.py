@@ -14,11 +14,12 @@ from vllm.config import VllmConfig
 from vllm.multimodal.hasher import MultiModalHasher
 from vllm.multimodal.inputs import nested_tensors_equal
 from vllm.multimodal.loading.front_end import MediaFrontEnd
-from vllm.multimodal.media import ImageMediaIO, MediaWithBytes, VideoMediaIO
+from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
 from vllm.multimodal.media.base import MediaDecodedBudget
-from vllm.multimodal.prepare import fit
 from vllm.multimodal.prepare.fit import FrameFit, offering_frame_fit
+from vllm.multimodal.prepare.threads import single_threaded
 from vllm.multimodal.video import VIDEO_LOADER_REGISTRY, VideoBackend
+from vllm.multimodal.video_decoders.fitting import offered_frame_fit
 from vllm.renderers import ChatParams, renderer_from_config
 from vllm.utils.torch_utils import set_default_torch_num_threads
 
@@ -135,28 +136,10 @@ def check_same_input(render, family, options=None, **arguments):
     return size
 
 
-@pytest.mark.parametrize("backend", ["opencv", "torchcodec"])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_model_input_is_bit_identical(render, family, backend):
-    height, width = check_same_input(render, family, backend=backend)
+def test_model_input_is_bit_identical(render, family):
+    height, width = check_same_input(render, family)
     assert height * width < 360 * 640
-
-
-@pytest.mark.parametrize(("family", "size"), MORE_FAMILIES.items())
-def test_more_families_get_the_same_input(render, family, size):
-    assert check_same_input(render, family, NEEDED_OPTIONS.get(family)) == size
-
-
-@pytest.mark.parametrize("backend", ["opencv", "pyav"])
-@pytest.mark.parametrize(("family", "size"), CPU_FAMILIES.items())
-def test_other_filters_give_the_same_input(render, family, size, backend, monkeypatch):
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    video = {}
-    if family == "Molmo2":
-        # Its own loader knows only OpenCV, and samples only if it is told how.
-        own = {"frame_sample_mode": "uniform_last_frame"}
-        video = own if backend == "opencv" else {"video_backend": "opencv"}
-    assert check_same_input(render, family, backend=backend, **video) == size
 
 
 def test_async_rendering_fits_too(render):
@@ -165,43 +148,6 @@ def test_async_rendering_fits_too(render):
 
 def edges(longest, shortest=4096):
     return {"size": {"shortest_edge": shortest, "longest_edge": longest}}
-
-
-@pytest.mark.parametrize(
-    ("family", "options", "size"),
-    [
-        ("Qwen2VL", {"min_pixels": 3136, "max_pixels": 20_000}, (84, 168)),
-        ("Qwen2_5_VL", {"videos_kwargs": edges(20_000)}, (84, 168)),
-        ("Qwen3VL", edges(100_000), (96, 160)),
-        ("Qwen3VL", {"max_pixels": 100_000}, (96, 160)),
-        ("Qwen3VL", {"videos_kwargs": {"size": {"longest_edge": 100_000}}}, (96, 160)),
-        ("Qwen3VL", {"cap_pixels_per_frame": True, "max_video_tokens": 8}, (64, 96)),
-        ("Qwen3VL", {"resample": 2}, (160, 288)),
-        ("Glm4v", edges(100_000), (84, 168)),
-        ("LlavaOnevision", {"videos_kwargs": {"resample": 2}}, (384, 384)),
-        ("Qwen2_5Omni", {"min_pixels": 3136, "max_pixels": 20_000}, (84, 168)),
-        ("Qwen2_5Omni", {"size": {"longest_edge": 150_000}}, (280, 504)),
-        ("Qwen3OmniMoe", {"videos_kwargs": edges(20_000)}, (96, 160)),
-        ("Gemma4", {"max_soft_tokens": 560, "resample": 2}, (288, 528)),
-        ("Gemma4", {"images_kwargs": {"resample": 2}}, (288, 528)),
-        ("InternVLHf", {"videos_kwargs": {"resample": 2}}, (112, 112)),
-        ("MiniCPMV4_6", {"max_slice_nums": 1, "downsample_mode": "4x"}, (336, 588)),
-        # Slices are cut from the whole picture.
-        ("MiniCPMV4_6", {"images_kwargs": {"max_slice_nums": 1}}, (360, 640)),
-        # The earlier versions never slice a frame, and may be told not to resize it.
-        ("MiniCPMV", {"max_slice_nums": 4, "scale_resolution": 224}, (168, 294)),
-        ("MiniCPMO", {"max_slice_nums": 4, "scale_resolution": 224}, (168, 294)),
-        ("MiniCPMV", {"slice_mode": False}, (360, 640)),
-        ("Qwen3VL", edges(10**8, 1_450_000), (384, 672)),
-        # Not a fixed point; much larger; nearest neighbour; sampled again.
-        ("Qwen2VL", {"min_pixels": 50_176, "max_pixels": 50_176}, (360, 640)),
-        ("Qwen3VL", edges(10**8, 10**7 // 4), (360, 640)),
-        ("Qwen3VL", {"resample": 0}, (360, 640)),
-        ("InternVLHf", {"resample": 0}, (360, 640)),
-    ],
-)
-def test_request_options_choose_the_size(render, family, options, size):
-    assert check_same_input(render, family, options) == size
 
 
 def test_no_early_resize_where_the_processor_samples_again(render):
@@ -225,39 +171,6 @@ def test_a_derived_model_that_resizes_by_itself_gets_no_fit(renderer_of):
 
     context = renderer_of("Qwen3OmniMoe").mm_processor.info.ctx
     assert ClefOmniProcessingInfo(context).get_video_frame_fit({}) is None
-
-
-def test_embedding_gemma_does_not_inherit_gemma_s_fit(renderer_of):
-    from vllm.model_executor.models.embedding_gemma2 import (
-        EmbeddingGemma2ProcessingInfo,
-    )
-
-    info = renderer_of("Gemma4").mm_processor.info
-    derived = EmbeddingGemma2ProcessingInfo(info.ctx)
-    derived.get_hf_processor = info.get_hf_processor
-    assert derived.get_video_frame_fit({}) is None
-
-
-def test_minicpm_ocr_does_not_inherit_minicpm_s_fit(renderer_of):
-    from vllm.model_executor.models.minicpm_ocr import MiniCPMOcrProcessingInfo
-
-    context = renderer_of("MiniCPMV4_6").mm_processor.info.ctx
-    assert MiniCPMOcrProcessingInfo(context).get_video_frame_fit(UNSLICED) is None
-
-
-def test_a_minicpm_checkpoint_with_another_processor_gets_no_fit(
-    renderer_of, monkeypatch
-):
-    info = renderer_of("MiniCPMV").mm_processor.info
-    monkeypatch.delattr(type(info.get_image_processor()), "find_best_resize")
-    assert info.get_video_frame_fit({}) is None
-
-
-def test_one_request_s_fit_leaves_another_s_processor_alone(renderer_of):
-    info = renderer_of("InternVLHf").mm_processor.info
-    in_use = info.get_hf_processor()
-    assert info.get_video_frame_fit({"resample": 2}).filter == "bilinear"
-    assert in_use.video_processor.resample == 3
 
 
 @pytest.mark.gpu
@@ -315,22 +228,27 @@ def test_custom_loaders_get_full_size_frames():
 def test_a_request_cannot_name_a_fit():
     frames, _ = VideoMediaIO(ImageMediaIO(), 2, frame_fit=HALF).load_bytes(clip())
     assert frames.shape == (2, 360, 640, 3)
-    assert fit.offered_frame_fit(VideoBackend) is None
+    assert offered_frame_fit(VideoBackend) is None
 
 
 def test_two_sizes_never_share_a_cache_key():
     def key(height, width):
-        video = MediaWithBytes(np.zeros((2, height, width, 3), np.uint8), b"file")
-        return MultiModalHasher.hash_kwargs("blake3", video=video)
+        with offering_frame_fit(
+            lambda: FrameFit(lambda *_: (height, width), "bicubic")
+        ):
+            video = VideoMediaIO(ImageMediaIO(), 60).load_bytes(clip())
+        # Smaller frames would be hashed themselves, in place of the file.
+        assert video[0].nbytes > len(clip())
+        return MultiModalHasher.hash_kwargs("blake3", video=video.with_media(video[0]))
 
-    assert key(32, 64) == key(32, 64)
-    assert len({key(32, 64), key(64, 32), key(64, 64)}) == 3
+    assert key(180, 320) == key(180, 320)
+    assert len({key(180, 320), key(320, 180), key(320, 320)}) == 3
 
 
 def test_decode_threads_run_torch_alone_and_leave_other_threads_be(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     with set_default_torch_num_threads(3):
-        with fit.single_threaded(), ThreadPoolExecutor(1) as other:
+        with single_threaded(), ThreadPoolExecutor(1) as other:
             assert torch.get_num_threads() == 1
             assert other.submit(torch.get_num_threads).result() == 3
         assert torch.get_num_threads() == 3

@@ -4,7 +4,7 @@
 
 import pytest
 
-from vllm.multimodal.prepare.frame_times import on_even_clock
+from vllm.multimodal.loading.frame_times import on_even_clock
 
 from ..video_decoders.backends import BACKENDS
 from ..video_decoders.clips import encode, load

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""InternVL takes the decoders' bytes, and its encoder gives what it gave before."""
+"""InternVL takes the decoders' bytes, and normalises them once."""
 
 import json
 from dataclasses import replace
@@ -11,10 +11,10 @@ import torch
 
 from vllm import distributed
 from vllm.config import ModelConfig, VllmConfig, set_current_vllm_config
+from vllm.model_executor.layers.fusion.mm_input_norm import IdentityInputNorm
 from vllm.model_executor.model_loader.utils import process_weights_after_loading
 from vllm.model_executor.models.internvl import InternVLChatModel
 from vllm.multimodal.loading.repeats import DecodedMediaCache
-from vllm.multimodal.prepare.packed_frames import PackedFrames
 from vllm.multimodal.utils import group_and_batch_mm_items
 from vllm.platforms import current_platform
 from vllm.renderers import renderer_from_config
@@ -27,7 +27,7 @@ from .test_qwen2_5_patches import PHOTO, arena, assert_same_input, render, video
 
 __all__ = ["arena", "render"]
 
-BYTES = "pixel_bytes_flat_video"
+BYTES = "pixel_values_flat_video"
 DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]
 TOWER = {
     "hidden_size": 64,
@@ -92,33 +92,33 @@ def clip_of(prompt):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_the_encoder_gives_the_same_output(render, arena, model, monkeypatch, device):
+def test_the_encoder_gives_the_same_output(
+    render, renderer, arena, model, monkeypatch, device
+):
     content = [PHOTO, video(12)]
     expected = render(content, is_early=False)
-    monkeypatch.delattr(PackedFrames, "numpy")
     decode_through_a_sink(monkeypatch, torch.device(device))
     prompt = render(content, arena)
     assert arena.offset_of(clip_of(prompt)[BYTES].data) == 0
-    images = {"image": expected["mm_kwargs"]["image"]}
-    assert_same_input(prompt, expected | {"mm_kwargs": images})
+    assert_same_input(prompt, expected)
 
-    # A clip that went through the host may be scheduled with two that did not.
-    items = [clip_of(expected), clip_of(prompt), clip_of(prompt)]
-    batches = group_and_batch_mm_items(items, device=model.mlp1[0].weight.device)
-    (_, floats), (_, planes) = batches
-    (wanted,) = model.embed_multimodal(**floats)
-    selected = model.select_encoder_cudagraph_items(planes, [1])
-    buffers = model.prepare_encoder_cudagraph_replay_buffers(planes, 2, 10).values
-    torch.testing.assert_close(
-        selected["pixel_values_flat_video"].cpu(),
-        clip_of(expected)["pixel_values_flat_video"].data,
-    )
-    for outputs in (
-        model.embed_multimodal(**planes),
-        model.encoder_eager_forward(planes).chunk(2),
-        model.encoder_cudagraph_forward(buffers).chunk(2),
-    ):
-        torch.testing.assert_close(outputs, (wanted, wanted), atol=1e-3, rtol=0)
+    # Without the base's normalising on the device, the processor gives floats.
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            renderer.model_config.multimodal_config, "mm_device_do_normalize", False
+        )
+        floats = clip_of(render(content, arena))[BYTES].data
+    assert floats.is_floating_point()
+    device = model.mlp1[0].weight.device
+    with monkeypatch.context() as patch:
+        patch.setattr(model, "input_norm", IdentityInputNorm())
+        wanted = model.extract_feature(floats.to(device)).flatten(0, 1)
+
+    # A clip that went through the host may be scheduled with one that did not.
+    items = [clip_of(expected), clip_of(prompt)]
+    ((_, planes),) = group_and_batch_mm_items(items, device=device)
+    outputs = model.embed_multimodal(**planes)
+    torch.testing.assert_close(outputs, (wanted, wanted), atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -2,6 +2,8 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Patches made in the decode threads are the processor's own, byte for byte."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -56,9 +58,9 @@ def packed(size=SHAPE[1:3]):
 
 def test_taken_patches_are_let_go_and_can_be_made_again():
     frames = packed()
-    first = take_patches(frames, LAYOUT, SHAPE, True)
+    first = take_patches(frames, LAYOUT, None, True)
     assert frames.patches is frames.plain.patches is None
-    torch.testing.assert_close(take_patches(frames.plain, LAYOUT, SHAPE, True), first)
+    torch.testing.assert_close(take_patches(frames.plain, LAYOUT, None, True), first)
     np.testing.assert_array_equal(frames, noise(SHAPE))
 
 
@@ -73,4 +75,5 @@ def test_taken_patches_are_let_go_and_can_be_made_again():
     ],
 )
 def test_any_difference_leaves_the_work_to_the_processor(make, layout, shape):
-    assert take_patches(make(), layout, shape, True) is None
+    pixels = math.prod(layout.grid(shape)) * 2 * 16 * 16
+    assert take_patches(make(), layout, pixels, True) is None

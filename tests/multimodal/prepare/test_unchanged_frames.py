@@ -13,6 +13,7 @@ from vllm.multimodal.gpu.arena import FrameArena
 from vllm.multimodal.loading.repeats import DecodedMediaCache, reusing_decoded_media
 from vllm.multimodal.loading.video_info import describe_video
 from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
+from vllm.multimodal.prepare.arena_patches import lend_to
 from vllm.multimodal.prepare.fit import FrameFit, offering_frame_fit
 from vllm.multimodal.prepare.patch_layout import PatchLayout, PatchPacker, take_patches
 from vllm.multimodal.prepare.unchanged_frames import FrameDropper
@@ -93,9 +94,9 @@ def test_a_clip_in_the_arena_stays_there(
     monkeypatch, arena, pool, device, places, kept
 ):
     decodes = decode_through_a_sink(monkeypatch, torch.device(device))
-    frames, _ = load(arena.lend_to(PAIRS), still_clip(places), drop_unchanged=True)
+    frames, _ = load(lend_to(PAIRS, arena), still_clip(places), drop_unchanged=True)
     expected = decodes[0][kept]
-    patches = take_patches(frames, LAYOUT, expected.shape, True)["pixel_values_videos"]
+    patches = take_patches(frames, LAYOUT, None, True)["pixel_values_videos"]
     assert frames.host is None
     assert arena.offset_of(patches) == 0 and patches.is_contiguous()
     assert torch.equal(patches.cpu(), LAYOUT.pack(expected))
@@ -119,7 +120,7 @@ def test_frames_in_a_tensor_stay_on_its_device(pool, device):
 def test_nvdec_keeps_the_frames_that_the_cpu_keeps(arena, is_resident):
     options = {"backend": "pynvvideocodec", "fallback": False}
     every, _ = load(PAIRS, **options)
-    fit = arena.lend_to(PAIRS) if is_resident else PAIRS
+    fit = lend_to(PAIRS, arena) if is_resident else PAIRS
     frames, metadata = load(fit, drop_unchanged=True, **options)
     assert describe_video(metadata).timestamps == PAIRS_KEPT
     assert frames.patches.is_cuda == is_resident
@@ -129,7 +130,7 @@ def test_nvdec_keeps_the_frames_that_the_cpu_keeps(arena, is_resident):
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_repeat_is_shared_only_under_the_same_options(monkeypatch, arena, device):
     decodes = decode_through_a_sink(monkeypatch, torch.device(device))
-    cache, fit = DecodedMediaCache(1 << 24, "sha256"), arena.lend_to(PAIRS)
+    cache, fit = DecodedMediaCache(1 << 24, "sha256"), lend_to(PAIRS, arena)
     cases = [
         ({"drop_unchanged": True}, PAIRS_KEPT),
         ({}, list(range(len(PLACES)))),
@@ -138,7 +139,7 @@ def test_a_repeat_is_shared_only_under_the_same_options(monkeypatch, arena, devi
     for options, kept in cases * 2:
         frames, metadata = load(fit, cache=cache, **options)
         assert describe_video(metadata).timestamps == kept
-        output = take_patches(frames, LAYOUT, frames.shape, True)
+        output = take_patches(frames, LAYOUT, None, True)
         expected = LAYOUT.pack(decodes[0][kept])
         assert torch.equal(output.pop("pixel_values_videos").cpu(), expected)
     assert len(decodes) == len(cases)

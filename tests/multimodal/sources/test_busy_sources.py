@@ -2,15 +2,20 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """A media server that is busy, slow or lacks the file."""
 
+import asyncio
 import io
 import time
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
 
 from vllm import envs
 from vllm.entrypoints.serve import create_error_response
+from vllm.entrypoints.serve.exception_handling.handlers.exception import (
+    exception_handler,
+)
 from vllm.exceptions import VLLMUnprocessableEntityError
 from vllm.multimodal.loading.waits import MediaBusyError
 
@@ -30,7 +35,7 @@ def modality(request, site):
 def test_a_short_retry_after_is_waited_for(site, fetch, modality):
     site.faults = [{"status": 429, "headers": {"Retry-After": "1"}}]
     start = time.monotonic()
-    assert fetch(site.url, modality).original_bytes == site.data
+    assert fetch(site.url, modality, {"backend": "opencv"}).original_bytes == site.data
     assert len(site.requests) == 2 and time.monotonic() - start >= 1
 
 
@@ -61,3 +66,22 @@ def test_an_error_names_the_field_of_its_url(site, fetch, kind):
     with pytest.raises(VLLMUnprocessableEntityError, match="HTTP 404") as caught:
         fetch(site.url, kind)
     assert caught.value.parameter == f"{kind}_url"
+
+
+@pytest.mark.parametrize(
+    ("status", "may_pass"), [(500, True), (408, True), (404, False)]
+)
+def test_only_an_outage_invites_another_try(
+    site, fetch, modality, monkeypatch, status, may_pass
+):
+    monkeypatch.setenv("VLLM_MEDIA_FETCH_MAX_RETRIES", "1")
+    site.always = {"status": status}
+    with pytest.raises(VLLMUnprocessableEntityError, match=f"HTTP {status}") as caught:
+        fetch(site.url, modality)
+    request = SimpleNamespace(
+        app=SimpleNamespace(
+            state=SimpleNamespace(args=SimpleNamespace(log_error_stack=False))
+        )
+    )
+    reply = asyncio.run(exception_handler(request, caught.value))
+    assert (reply.status_code, "Retry-After" in reply.headers) == (422, may_pass)

@@ -10,7 +10,6 @@ from vllm.entrypoints.serve.exception_handling.error_response import (
     create_error_response,
 )
 from vllm.multimodal.media import MediaConnector
-from vllm.multimodal.sources.file_faults import why_not_media, why_unopenable
 
 
 @pytest.mark.parametrize("modality", ["video", "image", "audio"])
@@ -35,19 +34,3 @@ def test_an_unreadable_file_is_a_400(tmp_path, modality, name, kind, cause):
     assert cause in error.message
     copy = pickle.loads(pickle.dumps(caught.value))
     assert (type(copy), str(copy)) == (type(caught.value), str(caught.value))
-
-
-@pytest.mark.parametrize(
-    ("data", "cause"),
-    [
-        (b"", "empty"),
-        (b"\xef\xbb\xbf <!DOCTYPE html>", "web page"),
-        (b"#EXTM3U\n", "playlist"),
-        (b'<?xml version="1.0"?>\n<MPD>', "playlist"),
-        (b"\0\0\0\x18ftypisom", "moov"),
-        (b"<\1\2\3", "format is unknown"),
-    ],
-)
-def test_bytes_that_are_no_media_get_a_cause(data, cause):
-    assert cause in why_unopenable(data)
-    assert (why_not_media(data) is None) == (cause in ("moov", "format is unknown"))

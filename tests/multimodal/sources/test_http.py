@@ -13,10 +13,10 @@ import torch
 from vllm.connections import HTTPConnection, MediaRequestDownloadBudget
 from vllm.exceptions import VLLMUnprocessableEntityError, VLLMValidationError
 from vllm.multimodal.loading.repeats import DecodedMediaCache, reusing_decoded_media
-from vllm.multimodal.loading.soundtrack import load_soundtrack
 from vllm.multimodal.loading.video_info import describe_video
 from vllm.multimodal.media import MediaConnector, source_loader
 from vllm.multimodal.media import video as video_io
+from vllm.multimodal.media.soundtrack import load_soundtrack
 from vllm.multimodal.sources import remote
 from vllm.multimodal.sources.byte_source import SourceChangedError, SourceError
 from vllm.multimodal.sources.ranges import merged, missing

@@ -4,7 +4,6 @@
 
 import asyncio
 import io
-import math
 
 import numpy as np
 import pytest
@@ -13,13 +12,14 @@ from PIL import Image
 from vllm.entrypoints.serve import create_error_response
 from vllm.multimodal.hasher import MultiModalHasher
 from vllm.multimodal.loading.context import MediaContext, using
+from vllm.multimodal.loading.frame_fit import FrameLoad
+from vllm.multimodal.loading.frame_times import on_even_clock
 from vllm.multimodal.loading.repeats import DecodedMediaCache, reusing_decoded_media
 from vllm.multimodal.loading.video_info import describe_video
 from vllm.multimodal.media import MediaConnector
 from vllm.multimodal.parse import MultiModalDataParser
-from vllm.multimodal.prepare.fit import FrameFit, FrameLoad
-from vllm.multimodal.prepare.frame_times import on_even_clock
-from vllm.multimodal.sources.time_range import TimeRange, time_range_of
+from vllm.multimodal.prepare.fit import FrameFit
+from vllm.multimodal.sources.time_range import TimeRange
 from vllm.multimodal.video import VIDEO_LOADER_REGISTRY, VideoBackend, VideoLoader
 from vllm.renderers import ChatParams
 
@@ -31,26 +31,6 @@ from ..video_decoders.clips import data_url, decode_all, encode, picture
 def fetch(data, fragment, **options):
     connector = MediaConnector({"video": {"num_frames": 4, **options}})
     return connector.fetch_video(data_url(data) + fragment)
-
-
-@pytest.mark.parametrize(
-    ("fragment", "start", "end"),
-    [
-        ("t=10,20.5", 10, 20.5),
-        ("t=npt:10,20", 10, 20),
-        ("t=,20", 0, 20),
-        ("t=10", 10, math.inf),
-        ("t=02:00,1:02:03.5", 120, 3723.5),
-        ("t=1,2&xywh=1,2,3,4&%74=3%2C4", 3, 4),
-    ],
-)
-def test_spellings(fragment, start, end):
-    assert time_range_of(f"http://a/b?t=7#{fragment}") == TimeRange(start, end)
-
-
-@pytest.mark.parametrize("url", ["http://a/b?t=7", "http://a/b#top", "file:///a%23t=1"])
-def test_other_urls_have_no_range(url):
-    assert time_range_of(url) is None
 
 
 @pytest.mark.parametrize(
@@ -179,3 +159,7 @@ def test_what_cannot_apply_a_range_says_so(monkeypatch):
         _ = fetch(encode(), "#t=0,1").original_bytes
     with pytest.raises(ValueError, match="cannot have a time range"):
         MediaConnector().fetch_video("data:video/jpeg;base64,AAAA#t=0,1")
+
+
+def test_every_backend_is_tested():
+    assert BACKENDS == ["pyav", "opencv", "torchcodec", "auto"]

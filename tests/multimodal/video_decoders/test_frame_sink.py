@@ -15,6 +15,7 @@ from vllm.multimodal.hasher import MultiModalHasher
 from vllm.multimodal.loading.context import MediaContext, current_context
 from vllm.multimodal.loading.repeats import DecodedMediaCache, reusing_decoded_media
 from vllm.multimodal.media import ImageMediaIO, MediaWithBytes, VideoMediaIO
+from vllm.multimodal.prepare.arena_patches import lend_to
 from vllm.multimodal.prepare.fit import FrameFit, offering_frame_fit
 from vllm.multimodal.prepare.packed_frames import PackedFrames
 from vllm.multimodal.prepare.patch_layout import PatchLayout, PatchPacker, take_patches
@@ -66,7 +67,7 @@ def load(fit, cache=None, num_frames=5, **options):
 
 
 def patches_of(frames):
-    return take_patches(frames, LAYOUT, SHAPE, True)["pixel_values_videos"]
+    return take_patches(frames, LAYOUT, None, True)["pixel_values_videos"]
 
 
 @pytest.mark.parametrize("cache_bytes", [None, 0, 5 * 64 * 96 * 3 - 1])
@@ -74,7 +75,7 @@ def test_no_frames_are_on_the_host_unless_a_cache_keeps_them(
     decodes, arena, cache_bytes
 ):
     cache = None if cache_bytes is None else DecodedMediaCache(cache_bytes, "sha256")
-    frames = load(arena.lend_to(PACKING), cache)
+    frames = load(lend_to(PACKING, arena), cache)
     patches = patches_of(frames)
     assert (frames.shape, len(frames), frames.nbytes) == (SHAPE, 5, decodes[0].nbytes)
     assert frames.host is None
@@ -89,7 +90,7 @@ def test_a_cache_that_keeps_the_clip_has_it_written_to_the_host(
 ):
     monkeypatch.delattr(PatchLayout, "unpack")
     cache = DecodedMediaCache(5 * 64 * 96 * 3, "sha256")
-    first, repeat = (load(arena.lend_to(PACKING), cache) for _ in range(2))
+    first, repeat = (load(lend_to(PACKING, arena), cache) for _ in range(2))
     (expected,) = decodes
     np.testing.assert_array_equal(repeat.host, expected)
     both = [patches_of(first), patches_of(repeat)]
@@ -99,7 +100,7 @@ def test_a_cache_that_keeps_the_clip_has_it_written_to_the_host(
 
 @pytest.mark.parametrize("are_taken", [False, True])
 def test_a_reader_gets_the_real_frames(decodes, arena, are_taken):
-    frames = load(arena.lend_to(PACKING))
+    frames = load(lend_to(PACKING, arena))
     if are_taken:
         patches_of(frames).zero_()
     np.testing.assert_array_equal(frames, decodes[0])
@@ -108,14 +109,14 @@ def test_a_reader_gets_the_real_frames(decodes, arena, are_taken):
 
 
 def test_a_processor_that_wants_another_layout_gets_the_frames(decodes, arena):
-    frames = load(arena.lend_to(PACKING))
-    assert take_patches(frames, PatchLayout(16, 1, 2), SHAPE, True) is None
+    frames = load(lend_to(PACKING, arena))
+    assert take_patches(frames, PatchLayout(16, 1, 2), None, True) is None
     assert arena.leased_bytes == 0
     np.testing.assert_array_equal(frames, *decodes)
 
 
 def test_a_loader_that_adds_a_frame_gets_patches_of_all_its_frames(decodes, arena):
-    frames = load(arena.lend_to(PACKING), video_backend="clef_omni", fps=3)
+    frames = load(lend_to(PACKING, arena), video_backend="clef_omni", fps=3)
     (odd,) = decodes
     assert torch.equal(frames.patches, LAYOUT.pack(np.concatenate([odd, odd[-1:]])))
     assert (len(frames), arena.leased_bytes) == (len(odd) + 1, 0)
@@ -128,14 +129,14 @@ def test_a_plugins_choice_of_frames_is_never_decoded_again(decodes, arena):
         def compute_frames_index_to_sample(cls, source, target, **kwargs):
             return sorted(np.random.choice(source.total_frames_num, 5, replace=False))
 
-    frames = load(arena.lend_to(PACKING), video_backend="test_sink_random")
+    frames = load(lend_to(PACKING, arena), video_backend="test_sink_random")
     patches_of(frames)
     np.testing.assert_array_equal(frames, *decodes)
 
 
 def test_without_room_or_a_packer_the_frames_come_to_the_host(decodes, arena):
     arena.has_reader = False
-    packed, plain = load(arena.lend_to(PACKING)), load(FIT)
+    packed, plain = load(lend_to(PACKING, arena)), load(FIT)
     assert isinstance(plain, np.ndarray)
     np.testing.assert_array_equal(packed.host, decodes[0])
     assert torch.equal(patches_of(packed), LAYOUT.pack(plain))
@@ -147,7 +148,7 @@ def test_the_cache_key_is_that_of_the_array(decodes, arena, file_bytes):
         video = MediaWithBytes(frames, bytes(file_bytes))
         return MultiModalHasher.hash_kwargs("sha256", video=video)
 
-    frames = load(arena.lend_to(PACKING))
+    frames = load(lend_to(PACKING, arena))
     assert isinstance(frames, PackedFrames)
     assert key(frames) == key(decodes[0])
 

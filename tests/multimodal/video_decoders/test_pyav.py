@@ -11,15 +11,15 @@ import numpy as np
 import pytest
 import torch
 
+from vllm.multimodal.loading.fallbacks import BackendRefusal, FallbackReason
 from vllm.multimodal.video import VideoBackend, VideoTargetMetadata
 from vllm.multimodal.video_decoders.cpu.sequential import decode_sequentially
 from vllm.multimodal.video_decoders.cpu.threads import CpuThreads
+from vllm.multimodal.video_decoders.errors import IndexMismatchError
 from vllm.multimodal.video_decoders.fallback import decode_or_fall_back
 from vllm.multimodal.video_decoders.job import make_sampler
-from vllm.multimodal.video_decoders.planning.container import IndexMismatchError
 from vllm.multimodal.video_decoders.planning.index import build_index
 from vllm.multimodal.video_decoders.pyav import decode_on_cpu
-from vllm.multimodal.video_decoders.result import BackendRefusal, FallbackReason
 
 from .backends import CPU_BACKENDS
 from .clips import decode_all, encode, load

@@ -5,13 +5,18 @@
 import pytest
 import torch
 
-from vllm.multimodal.video_decoders import warmup
-from vllm.multimodal.video_decoders.base import BackendRefusal
+from vllm.multimodal.loading.fallbacks import BackendRefusal
+from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
+from vllm.multimodal.media import video_warmup as warmup
+from vllm.multimodal.media.video_warmup import warm_up
+from vllm.multimodal.prepare.fit import FrameFit, offering_frame_fit
 from vllm.multimodal.video_decoders.nvdec import backend as nvdec
 from vllm.platforms import current_platform
 from vllm.renderers import ChatParams
 
 from ..loading.test_startup import start
+from .clips import encode
+from .nvdec.test_nvdec import NVDEC, gpu
 
 
 @pytest.mark.parametrize(
@@ -75,3 +80,18 @@ def test_warming_up_warns_without_mps(monkeypatch, backend, options):
     has_mps = warmup._has_mps(warmup.decode_device())
     assert has_mps is not None
     assert len(seen) == (not has_mps)
+
+
+@gpu
+def test_after_the_warm_up_no_clip_compiles_a_kernel_or_builds_a_decoder(monkeypatch):
+    from triton import knobs
+
+    clips = [encode(c, size=(w, 170)) for c in ("h264", "hevc") for w in (200, 336)]
+    clips.append(encode(params="keyint=5:sar=4/3", matrix=(0, 1, -1, 0)))
+    warm_up("pynvvideocodec", {})
+    monkeypatch.setattr(knobs.runtime, "jit_cache_hook", lambda **_: 1 / 0)
+    monkeypatch.setattr(nvdec, "NvDecoder", lambda *_, **__: 1 / 0)
+    with offering_frame_fit(lambda: FrameFit(lambda *_: (64, 96), "bilinear")):
+        loader = VideoMediaIO(ImageMediaIO(), 8, **NVDEC)
+    for data in clips:
+        assert loader.load_bytes(data)[0].shape == (8, 64, 96, 3)

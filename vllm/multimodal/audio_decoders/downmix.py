@@ -7,11 +7,13 @@ A mean leaves the centre of 5.1, where speech lies, 5 dB lower than FFmpeg does.
 
 from contextlib import suppress
 from functools import cached_property, lru_cache
+from io import BytesIO
+from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
 
-from ..sources.byte_source import Content
+from ..sources.byte_source import ByteSource, Content
 from .probe import as_file, av, best_audio, opened
 from .waveform import Samples, average
 
@@ -34,6 +36,22 @@ def _weights(layout: str) -> npt.NDArray[np.float32] | None:
     return None
 
 
+def _channel_names(encoded: Content | str) -> list[str]:
+    with opened(as_file(encoded)) as container:
+        if container is None or not container.streams.audio:
+            return []
+        codec = best_audio(container).codec_context
+        return [channel.name for channel in codec.layout.channels] if codec else []
+
+
+def count_channels(source: BytesIO | Path | ByteSource) -> int:
+    """How many channels were mixed, by the file's header. 1 if it does not say."""
+    if isinstance(source, Path):
+        return len(_channel_names(str(source))) or 1
+    data = source.getvalue() if isinstance(source, BytesIO) else source
+    return len(_channel_names(data)) or 1
+
+
 class Downmix:
     """The mix of one file. It reads the layout only if it meets over two channels."""
 
@@ -42,12 +60,7 @@ class Downmix:
 
     @cached_property
     def _speakers(self) -> list[str]:
-        with opened(as_file(self._encoded)) as container:
-            if container is None or not container.streams.audio:
-                return []
-            if (codec := best_audio(container).codec_context) is None:
-                return []
-            names = [channel.name for channel in codec.layout.channels]
+        names = _channel_names(self._encoded)
         if self._vorbis_order:
             return [name for name in _VORBIS_ORDER if name in names]
         return [name for name in names if name != "NONE"]

@@ -23,7 +23,8 @@ from .clock import StampedBlock, _pictures, clock_start, on_the_clock
 from .downmix import Downmix
 from .formats import _after_tags, states_its_format
 from .probe import as_file, av
-from .source import AudioSource, UnreadableAudioError, check_format, read_source
+from .registry import AudioSource
+from .source import UnreadableAudioError, check_format, read_source
 from .waveform import AudioLimits, Block, Samples, at_rate, gather
 
 # After a seek in these, timestamps are exact. Others can be spliced or only estimate.

@@ -7,28 +7,18 @@ step.
 """
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy.typing as npt
 import torch
 
-from ..loading.context import MediaContext, current_context, using
+from ..loading.context import MediaContext, current_context
 from ..loading.stages import stage
 
 # torch's convolution copies each input sample once for each window that holds it.
 # Windows that fit the CPU's cache are also faster.
 _UNFOLDED_SAMPLES = 1 << 19
 _SHORT_SAMPLES = 1 << 17
-
-
-@contextmanager
-def offering_audio_fit(get_processor: Callable[[], Any]) -> Iterator[None]:
-    """Fit the audio fetched in this context to the processor, if there is one."""
-    with using(replace(current_context(), get_processor=get_processor)):
-        yield
 
 
 class AudioFit:

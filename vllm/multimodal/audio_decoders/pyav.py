@@ -25,9 +25,9 @@ from ..sources.resync import RESYNCING_FORMATS, resynced_packets
 from .clock import BLOCK_DRIFT_SECONDS, StampedBlock, on_the_clock
 from .downmix import Downmix
 from .probe import as_file, best_audio, opened
+from .registry import AudioSource
 from .source import (
     NO_STREAM,
-    AudioSource,
     Encoded,
     UnreadableAudioError,
     cannot_open,

@@ -3,18 +3,16 @@
 """The audio backends by name, and the choice among them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy.typing as npt
 
 from vllm import envs
-from vllm.logger import init_logger
 from vllm.utils.registry import ExtensionManager
 
-from .source import AudioSource, UnreadableAudioError
+AudioSource = BinaryIO | Path | str
 
-logger = init_logger(__name__)
 
 AUDIO_LOADER_REGISTRY = ExtensionManager()
 
@@ -38,7 +36,7 @@ class AudioLoader(ABC):
         """Decode `source` to a float32 waveform and its rate, as `load_audio` does.
 
         Raise ValueError for a bad file. The result is checked against the limits
-        afterwards; `waveform.gather` holds them while decoding.
+        afterwards, but only the backend can hold them while it decodes.
         """
 
 
@@ -81,24 +79,3 @@ def _available() -> str:
         if not _why_missing(AUDIO_LOADER_REGISTRY.load(name))
     ]
     return f"Available backends: {names}"
-
-
-def load_with_first_able(
-    loads: Iterable[Callable[..., tuple[npt.NDArray, float]]],
-    source: AudioSource,
-    **options: Any,
-) -> tuple[npt.NDArray, float]:
-    """Pass over a backend that is missing or cannot read the file, not a limit."""
-    # An exception would keep the failed attempt's samples alive: keep its text.
-    causes, missing = [], []
-    for load in loads:
-        try:
-            return load(source, **options)
-        except UnreadableAudioError as error:
-            causes.append(error.cause)
-        except ImportError as error:
-            missing.append(str(error))
-            logger.warning_once("Skipping an audio backend: %s", missing[-1])
-    if causes:
-        raise UnreadableAudioError(causes[-1])
-    raise ImportError(f"No audio backend is installed: {'; '.join(missing)}")

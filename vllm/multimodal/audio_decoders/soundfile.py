@@ -11,9 +11,9 @@ from vllm.utils.import_utils import PlaceholderModule
 
 from . import pyav
 from .downmix import Downmix
+from .registry import AudioSource
 from .source import (
     LIBSNDFILE_SUFFIX,
-    AudioSource,
     UnreadableAudioError,
     cannot_open,
     check_format,

@@ -8,16 +8,19 @@ backends give it bytes or an open file, from which it may open nothing else.
 
 import os
 import re
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import urlopen
 
 import numpy as np
+import numpy.typing as npt
 
 from vllm import envs
+from vllm.logger import init_logger
 from vllm.utils.mem_constants import GiB_bytes
 
 from ..sources.byte_source import Content
@@ -25,8 +28,10 @@ from ..sources.file_faults import UNKNOWN_FORMAT, why_not_media, why_unopenable
 from ..sources.mp4_boxes import has_encrypted_track
 from .formats import has_signature, is_certain, without_junk
 from .labels import with_header
+from .registry import AudioSource
 
-AudioSource = BinaryIO | Path | str
+logger = init_logger(__name__)
+
 Encoded = bytes | str
 """A file's bytes, or the absolute name of a regular file."""
 
@@ -137,3 +142,24 @@ def check_damage(packets: int, failures: int) -> None:
         raise UnreadableAudioError(
             f"{failures} of its {packets} packets cannot be decoded"
         )
+
+
+def load_with_first_able(
+    loads: Iterable[Callable[..., tuple[npt.NDArray, float]]],
+    source: AudioSource,
+    **options: Any,
+) -> tuple[npt.NDArray, float]:
+    """Pass over a backend that is missing or cannot read the file, not a limit."""
+    # An exception would keep the failed attempt's samples alive: keep its text.
+    causes, missing = [], []
+    for load in loads:
+        try:
+            return load(source, **options)
+        except UnreadableAudioError as error:
+            causes.append(error.cause)
+        except ImportError as error:
+            missing.append(str(error))
+            logger.warning_once("Skipping an audio backend: %s", missing[-1])
+    if causes:
+        raise UnreadableAudioError(causes[-1])
+    raise ImportError(f"No audio backend is installed: {'; '.join(missing)}")

@@ -21,10 +21,10 @@ import torch
 
 from .clock import BLOCK_DRIFT_SECONDS, StampedBlock, on_the_clock
 from .downmix import Downmix
+from .registry import AudioSource
 from .source import (
     FFMPEG_SUFFIX,
     NO_STREAM,
-    AudioSource,
     Encoded,
     UnreadableAudioError,
     cannot_open,

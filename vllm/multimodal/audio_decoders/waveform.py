@@ -14,6 +14,7 @@ from itertools import chain, groupby, islice
 import numpy as np
 import numpy.typing as npt
 
+from vllm.exceptions import MediaLimitError
 from vllm.utils.mem_constants import GiB_bytes, MiB_bytes
 
 from .source import UnreadableAudioError
@@ -51,12 +52,12 @@ class AudioLimits:
     def check(self, length: int, rate: float, size: int) -> None:
         """Refuse `length` samples a channel, which take `size` bytes in all."""
         if self.max_duration_s and length > rate * self.max_duration_s:
-            raise ValueError(
+            raise MediaLimitError(
                 f"Audio exceeds maximum allowed duration of {self.max_duration_s}s. "
                 "Set VLLM_MAX_AUDIO_DECODE_DURATION_S to increase this limit."
             )
         if self.max_decode_bytes and size > self.max_decode_bytes:
-            raise ValueError(
+            raise MediaLimitError(
                 f"Audio decode exceeded {self.max_decode_bytes / MiB_bytes:.4g} MiB "
                 "memory limit. Set VLLM_MAX_AUDIO_DECODE_BYTES to increase this limit."
             )

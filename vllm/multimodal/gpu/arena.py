@@ -11,27 +11,19 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import torch
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from vllm.logger import init_logger
-from vllm.platforms import current_platform
 from vllm.utils.math_utils import round_up
 
 from ..loading.metrics import media_metrics
-from ..prepare.packed_frames import PackedFrames
-from ..prepare.patch_layout import PatchPacker
 from .streams import on_own_stream
 
 if TYPE_CHECKING:
-    from vllm.config import VllmConfig
-
     from ..inputs import MultiModalFieldElem, MultiModalKwargsItem
-    from ..prepare.fit import FrameFit
 
 logger = init_logger(__name__)
 
@@ -139,24 +131,16 @@ class FrameArena:
         self._used_gauge.inc(size)
         return leased_view(self.memory, offset, shape, lambda: self._release(offset))
 
-    def lend_to(self, fit: "FrameFit | None") -> "FrameFit | None":
-        """The same fit, with its patches written here when there is room."""
-        if fit is None or not isinstance(fit.packer, PatchPacker):
-            return fit
-        return replace(fit, packer=replace(fit.packer, allocate=self.allocate))
-
     def _take_holder(self, tensor: torch.Tensor) -> "MultiModalFieldElem | None":
         offset = self.offset_of(tensor)
         elem = None if offset is None else self.holders.pop(offset, None)
         return elem if elem is not None and elem.data is tensor else None
 
-    def vacate(self, tensor: torch.Tensor) -> None:
-        """The engine is done with it, but its request here lives on."""
-        if (elem := self._take_holder(tensor)) is not None:
-            move_to_host(elem)
-
     def retire(self, tensor: torch.Tensor) -> None:
-        """Vacate it once its room is wanted. Most requests end before that."""
+        """The engine is done with it, but its request here lives on.
+
+        It moves to the host once its room is wanted. Most requests end before that.
+        """
         if (elem := self._take_holder(tensor)) is not None:
             self._retired[id(elem)] = elem
 
@@ -197,21 +181,6 @@ def _keep_sweeping(reference: "weakref.ref[FrameArena]") -> None:
         del arena
 
 
-def lend_again(video: Any, fit: "FrameFit | None") -> Any:
-    """Let a repeat go the way that its clip first did, from the cached frames.
-
-    Making its patches on the CPU and sending them costs far more.
-    """
-    frames, packer = video[0], fit.packer if fit else None
-    if not (isinstance(frames, PackedFrames) and isinstance(packer, PatchPacker)):
-        return video
-    is_repeat = frames.patches is None and frames.layout == packer.layout
-    if not is_repeat or frames.patch_device is None:
-        return video
-    upload = partial(packer.upload, frames.numpy(), frames.patch_device)
-    return replace(frames, upload=upload), video[1]
-
-
 def is_leased(tensor: torch.Tensor) -> bool:
     return any(arena.offset_of(tensor) is not None for arena in _arenas)
 
@@ -227,54 +196,3 @@ def track_leases(item: "MultiModalKwargsItem") -> bool:
             if (offset := arena.offset_of(elem.data)) is not None:
                 arena.holders[offset], is_inside = elem, True
     return is_inside
-
-
-def _shares_gpu_with_decoders(config: "VllmConfig") -> bool:
-    """Whether this is an ordinary instance that asks for frames on its GPU."""
-    mm_config = config.model_config.multimodal_config
-    ec_config = config.ec_transfer_config
-    return (
-        mm_config is not None
-        and mm_config.mm_tensor_ipc == "torch_shm"
-        and mm_config.mm_ipc_gpu_memory_gb != 0
-        and current_platform.is_cuda()
-        and mm_config.decodes_on_gpu()
-        and not (ec_config is not None and ec_config.is_encode_only)
-    )
-
-
-def resolve_frame_transport(config: "VllmConfig") -> None:
-    """Settle what `torch_shm` and a GPU processor mean for this instance."""
-    mm_config = config.model_config.get_multimodal_config()
-    if mm_config.mm_tensor_ipc != "torch_shm":
-        return
-    is_shared = _shares_gpu_with_decoders(config)
-    if is_shared and mm_config.get_mm_processor_device_type() == "cuda":
-        # Only leased work may share the GPU. The rest of the processor stays off it.
-        kwargs = dict(mm_config.mm_processor_kwargs or {})
-        del kwargs["device"]
-        mm_config.mm_processor_kwargs = kwargs
-    if config.parallel_config.world_size_across_dp > 1:
-        logger.warning_once("With several GPUs, frames go through the host.")
-        mm_config.mm_tensor_ipc = "direct_rpc"
-
-
-def keeps_frames_on_gpu(config: "VllmConfig") -> bool:
-    if not _shares_gpu_with_decoders(config):
-        return False
-    mm_config = config.model_config.get_multimodal_config()
-    # Any other executor would copy the tensors on to its worker process.
-    is_one_process = config.parallel_config.distributed_executor_backend == "uni"
-    return is_one_process and mm_config.get_mm_processor_device_type() != "cpu"
-
-
-def split_budget(config: "VllmConfig") -> tuple[float, FrameArena | None]:
-    """The GiB that are left for decoding, and this API process's arena."""
-    from .memory_plan import GpuMemoryPlan
-
-    plan = GpuMemoryPlan(
-        config.model_config.get_multimodal_config(),
-        config.parallel_config._api_process_count,
-        has_arena=keeps_frames_on_gpu(config),
-    )
-    return plan.pools_gb, FrameArena(plan.arena_bytes) if plan.has_arena else None

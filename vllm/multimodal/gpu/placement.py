@@ -7,11 +7,12 @@ context for every pair of process and GPU would cost each GPU several GiB.
 """
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from vllm.platforms import current_platform
+
+from .device import set_decode_device
 
 if TYPE_CHECKING:
     from vllm.config import ParallelConfig, VllmConfig
@@ -70,29 +71,8 @@ def decode_device_index(config: "VllmConfig") -> int:
 
 def place_decoders(config: "VllmConfig") -> int | None:
     """Give this API process its GPU, and return how many processes share that."""
-    from ..video_decoders.nvdec.caps import set_decode_device
-
     if not config.model_config.get_multimodal_config().decodes_on_gpu():
         return None
     set_decode_device(decode_device_index(config))
     process = max(0, config.parallel_config._api_process_rank)
     return Placement.of(config).processes_on(process)
-
-
-def home_engine(
-    config: "VllmConfig", loads: Sequence[Sequence[float]], process: int
-) -> int | None:
-    """The engine on the GPU that decoded a request, unless it is clearly the busiest.
-
-    `loads` starts with each engine's waiting and running requests. It is kept for
-    programs that call it. vLLM does not: with several GPUs, frames go through the
-    host, so no engine is nearer to them than another.
-    """
-    placement = Placement.of(config)
-    # Elastic scaling can leave fewer engines than there were.
-    if not 1 < placement.gpus <= len(loads):
-        return None
-    totals = [waiting + running for waiting, running, *_ in loads]
-    home = placement.home(process)
-    is_fair = totals[home] <= 1.25 * min(totals) + placement.processes
-    return home if is_fair else None

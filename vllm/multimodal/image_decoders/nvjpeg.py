@@ -13,22 +13,27 @@ import torch
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
+from vllm.logger import init_logger
 from vllm.platforms import current_platform
 
 from .. import gpu_ipc_memory
 from ..gpu.arena import is_leased
+from ..gpu.decoder_memory import MAX_JPEG_PIXELS
+from ..gpu.device import decode_device
 from ..gpu.streams import on_own_stream, wait_for
 from ..image import normalize_image
-from ..loading.stages import note_backend, stage
-from ..prepare.fit import FrameOutput, Size
+from ..loading.fallbacks import BackendRefusal, FallbackReason
+from ..loading.frame_fit import Size
+from ..loading.stages import note_backend, note_fallback, stage
+from ..prepare.fit import FrameOutput
 from ..prepare.gpu_fit import resize_picture, scratch_bytes
 from ..prepare.prepared_image import ImageOffer
+from ..prepare.stream_format import Orientation
 from ..video_decoders.nvdec.backend import trim_decoders
-from ..video_decoders.nvdec.caps import MAX_JPEG_PIXELS, decode_device
 from ..video_decoders.nvdec.clip import trim_cache
-from ..video_decoders.planning.container import Orientation
-from ..video_decoders.result import BackendRefusal, FallbackReason
 from .jpeg_chroma import smooth_chroma
+
+logger = init_logger(__name__)
 
 # The engine sets aside the buffers of one nvJPEG decoder.
 _decoding = threading.Lock()
@@ -163,6 +168,24 @@ def decode_jpeg(
         trim_cache(device)
         trim_decoders()
         return _to_pixels(header, data, turn, source, offer, device), source
+
+
+def try_jpeg(
+    header: Image.Image, data: bytes, offer: ImageOffer | None
+) -> tuple[torch.Tensor, Size] | None:
+    """`decode_jpeg`, or None for an image that must go to Pillow, which is counted."""
+    try:
+        return decode_jpeg(header, data, offer)
+    except BackendRefusal as refusal:
+        note_fallback("nvjpeg", str(refusal))
+    except RuntimeError as error:
+        # The server's fault, which the caller would blame on the file.
+        is_memory = isinstance(error, torch.OutOfMemoryError)
+        cause = "a lack of GPU memory" if is_memory else "a GPU error"
+        logger.warning_once("After %s, an image goes to Pillow.", cause)
+        logger.debug("nvJPEG failed.", exc_info=True)
+        note_fallback("nvjpeg", cause)
+    return None
 
 
 def require_gpu() -> None:

@@ -7,24 +7,26 @@ video loaders can be replaced by plugins, whose signatures are fixed, so the con
 crosses those in one context variable. A request's options cannot reach it.
 """
 
+import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 if TYPE_CHECKING:
-    from ..prepare.fit import FrameFit, FrameLoad
-    from ..prepare.prepared_image import ImageOffer
-    from ..processing import BaseMultiModalProcessor
-    from ..sources.time_range import TimeRange
-    from ..video_decoders.planning.shared_index import IndexCache
     from .byte_budget import ByteBudget
+    from .frame_fit import FrameFit, FrameLoad
+    from .index_cache import IndexCache
     from .repeats import DecodedMediaCache
     from .stages import Span
+    from .time_ranges import TimeRange
     from .uploads import Uploads
     from .video_info import VideoInfo
     from .waits import Deadline
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def _nothing() -> None:
@@ -42,9 +44,9 @@ class MediaContext:
     # The request sets these. The functions run only if it has such an item.
     get_frame_fit: Callable[[], "FrameFit | None"] = _nothing
     """How the model's processor resizes a video."""
-    get_image_offer: Callable[[], "ImageOffer | None"] = _nothing
-    """What the model's processor does to an image."""
-    get_processor: Callable[[], "BaseMultiModalProcessor | None"] = _nothing
+    get_image_offer: Callable[[], Any] = _nothing
+    """What the model's processor does to an image, as an `ImageOffer`."""
+    get_processor: Callable[[], Any] = _nothing
     """The processor to whose sample rate audio is brought."""
     repeats: "DecodedMediaCache | None" = None
     """Where a repeated item is looked up before it is decoded."""
@@ -88,3 +90,27 @@ def using(context: MediaContext) -> Iterator[MediaContext]:
         yield context
     finally:
         _current.reset(token)
+
+
+def around_load(
+    enter: Callable[[str, Any], AbstractContextManager[object]],
+) -> Callable[[_Method], _Method]:
+    """Make a decorator for a connector's `load_from_url` and its asynchronous twin.
+
+    The item then loads inside `enter(url, media_io)`.
+    """
+
+    def decorate(load: _Method) -> _Method:
+        @wraps(load)
+        def run(self: Any, url: str, media_io: Any, **kwargs: Any) -> Any:
+            with enter(url, media_io):
+                return load(self, url, media_io, **kwargs)
+
+        @wraps(load)
+        async def run_async(self: Any, url: str, media_io: Any, **kwargs: Any) -> Any:
+            with enter(url, media_io):
+                return await load(self, url, media_io, **kwargs)
+
+        return cast(_Method, run_async if inspect.iscoroutinefunction(load) else run)
+
+    return decorate

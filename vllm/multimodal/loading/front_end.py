@@ -1,6 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""One API process's part in loading media. The renderer has one."""
+"""One API process's part in loading media. The renderer has one.
+
+It builds what all the folders above this one keep, so it alone may import them.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -9,21 +12,22 @@ from typing import TYPE_CHECKING, Any
 
 from vllm import envs
 
-from ..gpu.arena import FrameArena, keeps_frames_on_gpu
+from ..gpu.arena import FrameArena
 from ..gpu.memory_plan import GpuMemoryPlan
 from ..gpu.placement import place_decoders
 from ..gpu_ipc_memory import MultiModalGPUMemoryPool, maybe_init_mm_gpu_ipc_pool
 from ..media.connector import MEDIA_CONNECTOR_REGISTRY, MediaConnector
-from ..prepare.fit import FrameFit
+from ..media.startup import MediaStartup
+from ..prepare.arena_patches import lend_to
 from ..prepare.model_fits import ModelFits
 from ..prepare.prepared_image import image_offer_getter
 from ..sources.storage import check_prefixes
-from ..video_decoders.planning.shared_index import IndexCache
 from .byte_budget import ByteBudget
 from .context import MediaContext, current_context, using
+from .frame_fit import FrameFit
+from .index_cache import IndexCache
 from .metrics import measuring_processor, media_metrics
 from .repeats import DecodedMediaCache
-from .startup import MediaStartup
 
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
@@ -60,7 +64,6 @@ class MediaFrontEnd:
             mm_config,
             config.parallel_config._api_process_count,
             processes_on_gpu=place_decoders(config),
-            has_arena=keeps_frames_on_gpu(config),
         )
         prefixes = config.model_config.allowed_media_storage_prefixes or ()
         check_prefixes(prefixes)
@@ -76,7 +79,7 @@ class MediaFrontEnd:
             processor,
             memory_plan=plan,
             pool=pool,
-            arena=FrameArena(plan.arena_bytes) if plan.has_arena else None,
+            arena=FrameArena(plan.arena_bytes) if plan.arena_bytes else None,
             repeats=DecodedMediaCache.of(mm_config),
             startup=MediaStartup(config.model_config, processor.info),
             indexes=IndexCache(),
@@ -125,7 +128,7 @@ class MediaFrontEnd:
             fit = (self.fits or ModelFits(processor.info)).get(kwargs)
             if fit is not None and _connector_may_edit_videos():
                 return replace(fit, packer=None)
-            return fit if arena is None else arena.lend_to(fit)
+            return lend_to(fit, arena)
 
         allocate = None if arena is None else arena.allocate
         return replace(

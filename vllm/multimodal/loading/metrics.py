@@ -3,17 +3,18 @@
 """Prometheus metrics of the media front end. They add up across API processes."""
 
 import asyncio
-import inspect
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cache, wraps
-from typing import Any, TypeVar, cast
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
+from typing import Any
 
+from vllm.exceptions import MediaLimitError, VLLMClientError
+
+from .context import around_load
 from .stages import MediaTrace, stage, tracing
 
-_Method = TypeVar("_Method", bound=Callable[..., Any])
 _SECONDS = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100]
 
 
@@ -65,19 +66,26 @@ def media_metrics() -> MediaMetrics:
     return MediaMetrics()
 
 
+def is_over_limit(error: BaseException | None) -> bool:
+    """Whether an item was refused for its size, by `error` or by a cause of it."""
+    if error is None:
+        return False
+    is_file_size = getattr(error, "parameter", None) == "max_filesize_mb"
+    is_limit = is_file_size or isinstance(error, MediaLimitError)
+    return is_limit or is_over_limit(error.__cause__)
+
+
 def failure_cause(error: BaseException) -> str:
     """One of a few labels, so that requests cannot multiply the series."""
     if isinstance(error, asyncio.CancelledError):
         return "cancelled"
     if cause := getattr(error, "metric_cause", None):
         return cause
-    if "VLLM_MAX_" in str(error):
+    if is_over_limit(error):
         return "over_limit"
     modules = {type(e).__module__.partition(".")[0] for e in (error, error.__cause__)}
     if modules & {"aiohttp", "requests"} or isinstance(error, TimeoutError):
         return "download"
-    from vllm.exceptions import VLLMClientError
-
     is_invalid = isinstance(error, ValueError | TypeError | VLLMClientError)
     return "invalid" if is_invalid else "internal"
 
@@ -124,20 +132,9 @@ def measuring(modality: str) -> Iterator[None]:
             _publish(modality, trace)
 
 
-def measured(load: _Method) -> _Method:
-    """For a connector's `load_from_url` and its asynchronous twin."""
-
-    @wraps(load)
-    def run(self: Any, url: str, media_io: Any, **kwargs: Any) -> Any:
-        with measuring(getattr(media_io, "modality", "other")):
-            return load(self, url, media_io, **kwargs)
-
-    @wraps(load)
-    async def run_async(self: Any, url: str, media_io: Any, **kwargs: Any) -> Any:
-        with measuring(getattr(media_io, "modality", "other")):
-            return await load(self, url, media_io, **kwargs)
-
-    return cast(_Method, run_async if inspect.iscoroutinefunction(load) else run)
+@around_load
+def measured(url: str, media_io: Any) -> AbstractContextManager[None]:
+    return measuring(getattr(media_io, "modality", "other"))
 
 
 @contextmanager

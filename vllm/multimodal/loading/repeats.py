@@ -7,7 +7,6 @@ a request that has found it.
 """
 
 import copy
-import json
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,9 +20,7 @@ from vllm import envs
 from vllm.config.multimodal import MMHasherAlgorithm, MultiModalConfig
 from vllm.utils.mem_constants import MiB_bytes
 
-from ..prepare.packed_frames import PackedFrames
-from ..sources.byte_source import ByteSource, Content, MemorySource
-from .context import MediaContext, current_context, using
+from .context import current_context, using
 from .stages import note_backend
 from .waits import wait_until
 
@@ -41,8 +38,9 @@ def _copy(media: tuple[Any, Any], shares_array: bool) -> tuple[Any, Any]:
     array, details = media
     if not shares_array:
         array = array.clone() if isinstance(array, torch.Tensor) else array.copy()
-    elif isinstance(array, PackedFrames):
-        array = array.plain
+    else:
+        # Frames that carry their patches are kept without them.
+        array = getattr(array, "plain", array)
     return array, copy.deepcopy(details)
 
 
@@ -117,36 +115,3 @@ def reusing_decoded_media(
     """Media fetched in this context is shared with requests of an equal `scope`."""
     with using(replace(current_context(), repeats=cache, scope=scope)):
         yield
-
-
-def load_once(
-    data: Content,
-    options: object,
-    load: Callable[[], _Media],
-    shares_array: bool = False,
-    context: MediaContext | None = None,
-) -> tuple[_Media, str | None]:
-    """The result of `load`, and the digest of `data` if one was computed.
-
-    A source is known by its version. The digest covers the context's time range too.
-
-    `options` is all else that the result depends on. Set `shares_array` only if
-    nothing downstream writes to the array; it is otherwise copied in and out.
-    """
-    from ..hasher import MultiModalHasher
-
-    context = context or current_context()
-    if (cache := context.repeats) is None:
-        return load(), None
-    try:
-        settings = json.dumps([context.scope, options, shares_array], sort_keys=True)
-    except (TypeError, ValueError):
-        return load(), None  # An object that we cannot compare.
-    part = {"range": repr(context.time_range)} if context.time_range else {}
-    if isinstance(data, MemorySource) or not isinstance(data, ByteSource):
-        digest = MultiModalHasher.hash_kwargs(cache.algorithm, data=bytes(data), **part)
-    elif data.version is not None:
-        digest = MultiModalHasher.hash_kwargs(cache.algorithm, of=data.version, **part)
-    else:
-        return load(), None
-    return cache.get(digest + settings, load, shares_array), digest

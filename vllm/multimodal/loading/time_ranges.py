@@ -1,46 +1,49 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Carry a URL's time range to the decoders, and see that it was applied."""
+"""The stretch of a recording that is wanted, and its way to the decoders."""
 
-import inspect
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import replace
-from functools import wraps
-from typing import Any, TypeVar, cast
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from ..prepare.frame_times import TimedMetadata
-from ..sources.time_range import TimeRange, TimeRangeError, time_range_of
 from .context import MediaContext, current_context, using
+from .frame_times import TimedMetadata
 
-_Method = TypeVar("_Method", bound=Callable[..., Any])
 _Video = TypeVar("_Video")
+
+
+class TimeRangeError(ValueError):
+    """The range is malformed, or the recording has nothing in it."""
+
+
+@dataclass(frozen=True)
+class TimeRange:
+    """Seconds from the first picture, or from the first sound if there is none."""
+
+    start: float = 0.0
+    end: float = math.inf
+    """The first moment that is left out. It may lie past the recording's end."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.start < self.end:
+            raise TimeRangeError(f"The time range {self} must end after it starts.")
+
+    def __str__(self) -> str:
+        end = "" if self.end == math.inf else f",{self.end:.12g}"
+        return f"#t={self.start:.12g}{end}"
+
+    def outside(self, duration: float | None = None) -> TimeRangeError:
+        known = "" if duration is None else f", at {duration:.3f} s"
+        return TimeRangeError(
+            f"The time range {self} starts after the recording's end{known}."
+        )
 
 
 def within(time_range: TimeRange | None) -> AbstractContextManager[MediaContext]:
     """Load only this stretch of the videos and audio in this block."""
     return using(replace(current_context(), time_range=time_range))
-
-
-def with_time_range(load: _Method) -> _Method:
-    """For a connector's `load_from_url` and its asynchronous twin."""
-
-    def of(url: str, media_io: Any) -> AbstractContextManager[MediaContext]:
-        is_timed = getattr(media_io, "modality", None) in ("audio", "video")
-        named = time_range_of(url) if is_timed else None
-        return within(named or current_context().time_range)
-
-    @wraps(load)
-    def run(self: Any, url: str, media_io: Any, **kwargs: Any) -> Any:
-        with of(url, media_io):
-            return load(self, url, media_io, **kwargs)
-
-    @wraps(load)
-    async def run_async(self: Any, url: str, media_io: Any, **kwargs: Any) -> Any:
-        with of(url, media_io):
-            return await load(self, url, media_io, **kwargs)
-
-    return cast(_Method, run_async if inspect.iscoroutinefunction(load) else run)
 
 
 def load_within(time_range: TimeRange | None, load: Callable[[], _Video]) -> _Video:

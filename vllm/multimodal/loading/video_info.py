@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from ..prepare.frame_times import TimedMetadata
 from .context import current_context, using
+from .frame_times import TimedMetadata
 
 _Video = TypeVar("_Video")
 

@@ -11,8 +11,8 @@ from ..audio_decoders.probe import opened
 from ..sources.byte_source import ByteSource, Content, MemorySource, as_file, releasing
 from ..sources.file import FileSource
 from ..sources.file_faults import why_unopenable
+from ..video_decoders.outlines.shared_index import shared_outline, source_index
 from ..video_decoders.planning.index import VideoIndex
-from ..video_decoders.planning.shared_index import shared_outline, source_index
 from .base import MediaIO
 
 

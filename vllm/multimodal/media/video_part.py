@@ -4,8 +4,9 @@
 
 from typing import Any, TypeVar
 
+from ..loading.time_ranges import TimeRangeError
 from ..sources.byte_source import Content
-from ..sources.time_range import TimeRange, TimeRangeError
+from ..sources.time_range import TimeRange
 from .base import MediaWithBytes
 
 _Media = TypeVar("_Media")

@@ -11,10 +11,10 @@ import numpy.typing as npt
 from av.video.reformatter import VideoReformatter
 
 from ..loading.stages import stage
-from ..video_decoders.planning.container import StreamFormat
-from ..video_decoders.planning.sequence_header import HLG, PQ, UNTAGGED
+from .colour_tags import HLG, PQ, UNTAGGED
 from .cpu_tone import tone_mapped
 from .fit import FrameOutput
+from .stream_format import StreamFormat
 from .tone import ToneMap
 
 Picture = npt.NDArray[np.uint8]

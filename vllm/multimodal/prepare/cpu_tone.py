@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 import regex as re
 
-from ..video_decoders.planning.sequence_header import FULL_RANGE
+from .colour_tags import FULL_RANGE
 from .tone import STEPS, ToneMap, signal_matrix
 
 _PLANAR = re.compile(r"yuv[aj]?4[24][024]p(\d+le)?")

@@ -9,14 +9,15 @@ from enum import IntEnum
 from functools import lru_cache
 from itertools import groupby, pairwise
 
+import av
 import torch
 
-from ..video_decoders.base import BackendRefusal
-from ..video_decoders.nvdec.caps import LAYOUTS
-from ..video_decoders.planning.container import StreamFormat
-from ..video_decoders.planning.sequence_header import FULL_RANGE, LUMA_WEIGHTS
-from .fit import GPU_FILTERS, FrameOutput, Size
+from ..loading.fallbacks import BackendRefusal
+from ..loading.frame_fit import GPU_FILTERS, Size
+from .colour_tags import FULL_RANGE, LUMA_WEIGHTS
+from .fit import FrameOutput
 from .gpu_kernels import convert, resample, tone_map
+from .stream_format import StreamFormat
 from .tone import ToneMap, signal_matrix
 
 _BLOCK = 1024
@@ -118,7 +119,7 @@ def _tone_tables(tone: ToneMap, device: torch.device) -> list[torch.Tensor]:
 
 def _hdr_colours(format_: StreamFormat, device: torch.device) -> list[torch.Tensor]:
     """The arguments of `tone_map` from `signal` on."""
-    _, depth = LAYOUTS[format_.pix_fmt]
+    depth = av.VideoFormat(format_.pix_fmt).components[0].bits
     signal = signal_matrix(format_.colorspace, _is_full_range(format_), depth)
     signal[:, :3] /= 1 << 16 - depth
     tables = _tone_tables(ToneMap.of(format_.transfer, format_.primaries), device)

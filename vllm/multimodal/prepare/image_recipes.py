@@ -13,12 +13,13 @@ from typing import Any, ClassVar
 import torch
 from PIL import Image
 
-from .fit import Filter, Size
+from ..loading.frame_fit import Filter, Size
 from .patch_layout import Allocate, DevicePatches, PatchLayout, agrees_on_images
 
 # The processors of other models may need more of the output than we make.
 MODEL_PROCESSORS = {
     "InternVLMultiModalProcessor",
+    "Qwen2VLFeatureProcessor",
     "Qwen2VLMultiModalProcessor",
     "Qwen2_5_VLMultiModalProcessor",
     "Qwen3VLMultiModalProcessor",

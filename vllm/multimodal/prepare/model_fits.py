@@ -12,7 +12,8 @@ from cachetools import LRUCache
 
 from vllm.logger import init_logger
 
-from .fit import GPU_FILTERS, FrameFit
+from ..loading.frame_fit import GPU_FILTERS
+from .fit import FrameFit
 
 if TYPE_CHECKING:
     from ..processing import BaseProcessingInfo

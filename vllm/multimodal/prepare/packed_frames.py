@@ -5,7 +5,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import numpy.typing as npt
@@ -13,8 +13,22 @@ import torch
 
 from vllm.utils.jsontree import json_map_leaves
 
-if TYPE_CHECKING:
-    from .patch_layout import PatchLayout
+
+class Layout(Protocol):
+    """How frames lie in their patches. `PatchLayout` says more."""
+
+    @property
+    def temporal(self) -> int: ...
+
+    def grid(self, shape: tuple[int, ...]) -> tuple[int, int, int]: ...
+
+    def unpack(
+        self, patches: torch.Tensor, shape: tuple[int, ...]
+    ) -> npt.NDArray[np.uint8]: ...
+
+    def picture(
+        self, patches: torch.Tensor, shape: tuple[int, ...], row: int
+    ) -> torch.Tensor: ...
 
 
 @dataclass(eq=False)
@@ -26,7 +40,7 @@ class PackedFrames:
     """
 
     shape: tuple[int, ...]
-    layout: "PatchLayout"
+    layout: Layout
     host: npt.NDArray[np.uint8] | None = field(default=None, repr=False)
     patches: torch.Tensor | None = field(default=None, repr=False)
     """If None, they are made when they are needed."""

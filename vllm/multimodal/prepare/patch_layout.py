@@ -16,7 +16,8 @@ import numpy.typing as npt
 import torch
 
 from ..gpu.streams import on_own_stream
-from .fit import DeviceFrames, FrameFit
+from ..loading.frame_fit import DeviceFrames
+from .fit import FrameFit
 from .packed_frames import PackedFrames
 
 Allocate = Callable[[tuple[int, ...], torch.device], torch.Tensor | None]

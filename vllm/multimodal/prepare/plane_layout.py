@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from .fit import DeviceFrames, Filter, FrameFit
+from ..loading.frame_fit import DeviceFrames, Filter
+from .fit import FrameFit
 from .packed_frames import PackedFrames
 from .patch_layout import PatchLayout, PatchPacker, release_patches, take_patches
 

@@ -2,17 +2,16 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """An image that carries the processor's output, and is decoded only if looked at."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import torch
 from PIL import Image
 
-from ..loading.context import current_context, using
-from .fit import Size
+from ..loading.context import current_context
+from ..loading.frame_fit import Size
 from .image_recipes import MODEL_PROCESSORS, ImageRecipe, recipe_of
 from .patch_layout import Allocate
 
@@ -87,16 +86,6 @@ def image_offer_getter(
         return None if recipe is None else ImageOffer(recipe, allocate)
 
     return derive
-
-
-@contextmanager
-def offering_image_recipe(
-    mm_processor: Any, mm_kwargs: Mapping[str, object], allocate: Allocate | None
-) -> Iterator[None]:
-    """Prepare the images fetched in this context for `mm_processor`."""
-    get_offer = image_offer_getter(mm_processor, mm_kwargs, allocate)
-    with using(replace(current_context(), get_image_offer=get_offer)):
-        yield
 
 
 def offered_image_recipe() -> ImageOffer | None:

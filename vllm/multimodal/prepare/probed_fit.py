@@ -22,7 +22,9 @@ from torch.overrides import TorchFunctionMode
 from vllm.logger import init_logger
 
 from ..inputs import batched_tensors_equal
-from .fit import Filter, FrameFit, FrameOutput, Size, single_threaded
+from ..loading.frame_fit import Filter, Size
+from .fit import FrameFit, FrameOutput
+from .threads import single_threaded
 
 if TYPE_CHECKING:
     from ..processing.context import BaseProcessingInfo

@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 import numpy.typing as npt
 
-from ..video_decoders.planning.sequence_header import LUMA_WEIGHTS, PQ, UNTAGGED
+from .colour_tags import LUMA_WEIGHTS, PQ, UNTAGGED
 
 Floats = npt.NDArray[np.floating]
 

@@ -22,8 +22,9 @@ from ..gpu.streams import on_own_stream
 from ..gpu_ipc_memory import get_mm_gpu_ipc_pool
 from ..loading.stages import stage
 from .change import SCRATCH_PER_BYTE, differs
-from .fit import FrameFit, FrameOutput, single_threaded
+from .fit import FrameFit, FrameOutput
 from .packed_frames import PackedFrames
+from .threads import single_threaded
 
 DROP_OPTIONS = ("drop_unchanged", "change_threshold")
 DEFAULT_THRESHOLD = 16

@@ -12,7 +12,8 @@ from PIL import Image
 
 from vllm.logger import init_logger
 
-from .fit import Filter, FrameFit, FramePacker, Size
+from ..loading.frame_fit import Filter, FramePacker, Size
+from .fit import FrameFit
 
 if TYPE_CHECKING:
     from ..processing.context import BaseProcessingInfo

@@ -6,40 +6,17 @@ See W3C Media Fragments URI 1.0, 4.2.1 and 5.1.1.
 """
 
 import math
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from typing import Any
 from urllib.parse import unquote
 
 import regex as re
 
+from ..loading.context import around_load, current_context
+from ..loading.time_ranges import TimeRange, TimeRangeError, within
+
 _TIME = re.compile(r"(?a)(?:(?:(\d{1,9}):)?([0-5]?\d):(?=[0-5]\d(?!\d)))?(\d+\.?\d*)")
 _MAX_FRAGMENT = 1024
-
-
-class TimeRangeError(ValueError):
-    """The range is malformed, or the recording has nothing in it."""
-
-
-@dataclass(frozen=True)
-class TimeRange:
-    """Seconds from the first picture, or from the first sound if there is none."""
-
-    start: float = 0.0
-    end: float = math.inf
-    """The first moment that is left out. It may lie past the recording's end."""
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.start < self.end:
-            raise TimeRangeError(f"The time range {self} must end after it starts.")
-
-    def __str__(self) -> str:
-        end = "" if self.end == math.inf else f",{self.end:.12g}"
-        return f"#t={self.start:.12g}{end}"
-
-    def outside(self, duration: float | None = None) -> TimeRangeError:
-        known = "" if duration is None else f", at {duration:.3f} s"
-        return TimeRangeError(
-            f"The time range {self} starts after the recording's end{known}."
-        )
 
 
 def fragment_value(url: str, name: str) -> str | None:
@@ -71,3 +48,11 @@ def time_range_of(url: str) -> TimeRange | None:
     return TimeRange(
         _seconds(start) if start or not end else 0.0, _seconds(end) if end else math.inf
     )
+
+
+@around_load
+def with_time_range(url: str, media_io: Any) -> AbstractContextManager[object]:
+    """Load only the stretch that the URL names, if it is a video's or a sound's."""
+    is_timed = getattr(media_io, "modality", None) in ("audio", "video")
+    named = time_range_of(url) if is_timed else None
+    return within(named or current_context().time_range)

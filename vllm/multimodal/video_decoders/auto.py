@@ -8,9 +8,9 @@ from vllm.logger import init_logger
 from vllm.multimodal import gpu_ipc_memory
 from vllm.platforms import current_platform
 
-from .base import DecodedVideo
-from .nvdec.backend import decode_nvdec
-from .nvdec.caps import count_engines
+from ..gpu.nvdec_card import count_engines
+from .pynvvideocodec import decode_pynvvideocodec
+from .result import DecodedVideo
 
 logger = init_logger(__name__)
 
@@ -31,4 +31,4 @@ def _uses_gpu() -> bool:
 
 
 def decode_auto(*args: Any, **options: Any) -> DecodedVideo:
-    return decode_nvdec(*args, **options, use_gpu=_uses_gpu())
+    return decode_pynvvideocodec(*args, **options, use_gpu=_uses_gpu())

@@ -9,16 +9,17 @@ import torch
 
 from vllm.logger import init_logger
 
+from ..loading.fallbacks import BackendRefusal, Fallback, FallbackReason
 from ..loading.stages import note_fallback
 from ..sources.byte_source import ByteSource, Content
+from .errors import IndexMismatchError, InvalidVideoError
 from .job import Sampler
-from .planning.container import IndexMismatchError, InvalidVideoError
-from .planning.groups import OutlineError
+from .outlines.groups import OutlineError
+from .outlines.outline import Outline
+from .outlines.shared_index import scanned_index, source_index
 from .planning.index import VideoIndex, try_index
-from .planning.outline import Outline
-from .planning.shared_index import scanned_index, source_index
 from .pyav import decode_on_cpu
-from .result import BackendRefusal, DecodedVideo, Fallback, FallbackReason
+from .result import DecodedVideo
 
 logger = init_logger(__name__)
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..loading.context import MediaContext
-from ..prepare.fit import device_frames
+from .fitting import device_frames
 
 
 class FrameSink:

@@ -12,22 +12,20 @@ import numpy as np
 from ..loading.context import MediaContext, current_context
 from ..loading.stages import note_backend, note_packets, stage
 from ..loading.waits import stop_if_cancelled
-from ..prepare.fit import FrameOutput, reserve_frames
-from .base import (
-    DecodedVideo,
-    VideoSourceMetadata,
-    VideoTargetMetadata,
-    check_frame_pixel_limit,
-)
+from ..prepare.fit import FrameOutput
+from ..prepare.stream_format import StreamFormat
+from .base import VideoSourceMetadata, VideoTargetMetadata, check_frame_pixel_limit
+from .fitting import reserve_frames
 from .limits import check_decode_work
-from .planning.container import StreamFormat
+from .outlines.outline import Outline
+from .outlines.partial_index import index_groups
 from .planning.damage import nearest_sound, warn_if_moved
 from .planning.index import VideoIndex
-from .planning.outline import Outline
+from .planning.keyframes import nearest_keyframes
 from .planning.packet_store import PacketStore
-from .planning.partial_index import index_groups
 from .planning.plan import Run, plan_runs
 from .planning.timeline import Timeline
+from .result import DecodedVideo
 
 
 @dataclass(frozen=True)
@@ -118,10 +116,8 @@ def make_sampler(
         if not 0 <= min(frames) <= max(frames) < total:
             raise ValueError(f"The sampler chose a frame outside 0 to {total - 1}.")
         if keyframe_sampling:
-            from .pynvvideocodec import _sample_nearest_keyframes
-
             entries = tuple(keyframe - first for keyframe in keyframes)
-            frames = _sample_nearest_keyframes(frames, entries, total)
+            frames = nearest_keyframes(frames, entries, total)
         frames = [first if is_held else first + frame for frame in frames]
         return Sample(
             source, frames, timeline, first=first, start=start, is_held=is_held

@@ -3,6 +3,7 @@
 """Limits on what one video may cost, whichever backend decodes it."""
 
 from vllm import envs
+from vllm.exceptions import MediaLimitError
 from vllm.utils.mem_constants import MiB_bytes
 
 # About 10,000 frames of 1080p. Less work than this is never called a bomb.
@@ -15,7 +16,7 @@ def check_file_size(num_bytes: int, in_parts: bool = False) -> None:
         return
     limit = envs.VLLM_MAX_VIDEO_FILESIZE_MB
     if 0 < limit * MiB_bytes < num_bytes:
-        raise ValueError(
+        raise MediaLimitError(
             f"The video is larger than VLLM_MAX_VIDEO_FILESIZE_MB={limit}."
         )
 
@@ -23,7 +24,9 @@ def check_file_size(num_bytes: int, in_parts: bool = False) -> None:
 def check_packet_count(packets: int) -> None:
     limit = envs.VLLM_MAX_VIDEO_PACKETS
     if 0 < limit < packets:
-        raise ValueError(f"The video has more than VLLM_MAX_VIDEO_PACKETS={limit}.")
+        raise MediaLimitError(
+            f"The video has more than VLLM_MAX_VIDEO_PACKETS={limit}."
+        )
 
 
 def check_decode_work(pictures: int, width: int, height: int, file_bytes: int) -> None:
@@ -36,10 +39,12 @@ def check_decode_work(pictures: int, width: int, height: int, file_bytes: int) -
     work = f"Sampling this video means decoding {pictures} frames of {width}x{height}"
     limit = envs.VLLM_MAX_VIDEO_DECODE_PIXELS
     if 0 < limit < pixels:
-        raise ValueError(f"{work}, more than VLLM_MAX_VIDEO_DECODE_PIXELS={limit}.")
+        raise MediaLimitError(
+            f"{work}, more than VLLM_MAX_VIDEO_DECODE_PIXELS={limit}."
+        )
     ratio = envs.VLLM_MAX_VIDEO_DECODE_PIXELS_PER_BYTE
     if ratio > 0 and pixels > _ALWAYS_ALLOWED_PIXELS + ratio * file_bytes:
-        raise ValueError(
+        raise MediaLimitError(
             f"{work} from only {file_bytes} bytes, like a decompression bomb: "
             f"more than VLLM_MAX_VIDEO_DECODE_PIXELS_PER_BYTE={ratio}."
         )

@@ -16,27 +16,20 @@ from vllm.logger import init_logger
 
 from ..prepare.cpu_fit import CpuFitter
 from ..sources.byte_source import Content
-from .base import (
-    DecodedVideo,
-    VideoTargetMetadata,
-    check_frame_pixel_limit,
-    discard_sampled_frames,
-)
+from .base import VideoTargetMetadata, check_frame_pixel_limit, discard_sampled_frames
+from .containers.describe import HAS_PYAV_19
+from .containers.opening import decoder_options, is_animated_webp
 from .cpu.sequential import decode_sequentially
 from .cpu.threads import cpu_threads
 from .cpu.webp import decode_webp
+from .errors import IndexMismatchError
 from .job import Job, Sampler, make_sampler
 from .limits import check_decode_work
-from .planning.container import (
-    HAS_PYAV_19,
-    IndexMismatchError,
-    decoder_options,
-    is_animated_webp,
-)
+from .outlines.outline import Outline
+from .outlines.shared_index import scanned_index, source_index
 from .planning.index import VideoIndex, try_index
-from .planning.outline import Outline
 from .planning.plan import Run
-from .planning.shared_index import scanned_index, source_index
+from .result import DecodedVideo
 
 logger = init_logger(__name__)
 

@@ -17,13 +17,13 @@ import pytest
 import torch
 
 from vllm.multimodal import gpu_ipc_memory
-from vllm.multimodal.video_decoders.base import BackendRefusal
+from vllm.multimodal.loading.fallbacks import BackendRefusal
+from vllm.multimodal.video_decoders.errors import IndexMismatchError
 from vllm.multimodal.video_decoders.job import Job, Sample
 from vllm.multimodal.video_decoders.nvdec import clip as clip_module
 from vllm.multimodal.video_decoders.nvdec.capacity import Capacity
 from vllm.multimodal.video_decoders.nvdec.clip import DecoderChoice, NvdecClip
 from vllm.multimodal.video_decoders.nvdec.pool import DecoderPool
-from vllm.multimodal.video_decoders.planning.container import IndexMismatchError
 from vllm.multimodal.video_decoders.planning.index import build_index
 from vllm.multimodal.video_decoders.pyav import to_packet
 from vllm.utils.mem_constants import MiB_bytes

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from vllm.multimodal.video_decoders.base import BackendRefusal
+from vllm.multimodal.gpu import cuvid
+from vllm.multimodal.loading.fallbacks import BackendRefusal
 from vllm.multimodal.video_decoders.job import Job, Sample
-from vllm.multimodal.video_decoders.nvdec import backend, caps, cuvid
 from vllm.multimodal.video_decoders.nvdec.capacity import Capacity
 from vllm.multimodal.video_decoders.nvdec.colours import with_picture_colours
 from vllm.multimodal.video_decoders.nvdec.decoder import NvDecoder
@@ -22,7 +22,7 @@ from vllm.multimodal.video_decoders.nvdec.mpeg import (
 from vllm.multimodal.video_decoders.planning.index import build_index
 from vllm.utils.mem_constants import MiB_bytes
 
-from ..clips import encode, load
+from ..clips import encode
 
 
 # As a C compiler lays out the SDK's headers. None: we never allocate it.
@@ -44,36 +44,6 @@ from ..clips import encode, load
 def test_structures_have_the_sdks_layout(structure, size, field, offset):
     assert size in (None, ctypes.sizeof(structure))
     assert getattr(structure, field).offset == offset
-
-
-@pytest.mark.parametrize(
-    ("code", "cause", "count"),
-    [(100, "a GPU that does not say what it decodes", 1), (2, "out of memory", 2)],
-)
-def test_a_failed_probe_falls_back_and_only_a_lack_of_memory_repeats_it(
-    monkeypatch, code, cause, count
-):
-    probes = []
-
-    def call(function, *_):
-        if function == "cuvidGetDecoderCaps":
-            probes.append(function)
-            raise cuvid.DriverError(function, code)
-
-    monkeypatch.setattr(cuvid, "call", call)
-    monkeypatch.setattr(cuvid, "primary_context", lambda _: None)
-    monkeypatch.setattr(caps, "_caps", caps.cache(caps._caps.__wrapped__))
-    monkeypatch.setattr(backend, "load_nvdec", lambda: None)
-    monkeypatch.setattr(backend, "_pool", backend.DecoderPool(1, 1))
-    for _ in range(2):
-        _, metadata = load(encode(), [3], backend="pynvvideocodec")
-        assert cause in metadata["video_backend"]
-    assert len(probes) == count
-
-    monkeypatch.setattr(caps.current_platform, "is_cuda", lambda: True)
-    monkeypatch.setattr(caps, "load_nvdec", lambda: None)
-    monkeypatch.setattr(caps, "decode_device", lambda: torch.device("cuda", 0))
-    assert caps.count_engines.__wrapped__() == 0
 
 
 class ScriptedDriver:

@@ -16,19 +16,19 @@ import torch
 
 from vllm.config.multimodal import MultiModalConfig
 from vllm.multimodal import gpu_ipc_memory
+from vllm.multimodal.gpu import cuvid, decoder_memory, nvdec_card
+from vllm.multimodal.loading.fallbacks import BackendRefusal
 from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
 from vllm.multimodal.prepare.fit import FrameFit, offering_frame_fit
 from vllm.multimodal.video import VideoBackend
-from vllm.multimodal.video_decoders.base import BackendRefusal
 from vllm.multimodal.video_decoders.job import Job, Sample
+from vllm.multimodal.video_decoders.nvdec import backend, checks
 from vllm.multimodal.video_decoders.nvdec import backend as nvdec
-from vllm.multimodal.video_decoders.nvdec import caps as nvdec_caps
 from vllm.multimodal.video_decoders.nvdec import clip as nvdec_clip
 from vllm.multimodal.video_decoders.nvdec.capacity import Capacity
 from vllm.multimodal.video_decoders.nvdec.colours import with_picture_colours
 from vllm.multimodal.video_decoders.nvdec.pool import DecoderPool
 from vllm.multimodal.video_decoders.planning.index import build_index
-from vllm.multimodal.video_decoders.warmup import warm_up
 from vllm.platforms import current_platform
 from vllm.utils.mem_constants import GiB_bytes, MiB_bytes
 
@@ -83,7 +83,7 @@ def test_a_change_of_size_is_kept_from_nvdec(codec):
     index = build_index(first + second[32 if container == "ivf" else 0 :])
     assert len(index.frame_packets) == 6
     with pytest.raises(BackendRefusal, match="change of format|codec vp8"):
-        nvdec_caps.check_format(index)
+        checks.check_format(index)
 
 
 def test_pool_prefers_a_matching_decoder_then_an_empty_slot():
@@ -129,8 +129,8 @@ def test_pool_serves_waiting_clips_in_order():
     ("engines", "processes", "decoders"), [(7, 1, 7), (7, 2, 4), (7, 8, 2), (0, 1, 2)]
 )
 def test_default_decoders_follow_the_engines(monkeypatch, engines, processes, decoders):
-    monkeypatch.setattr(nvdec_caps, "count_engines", lambda: engines)
-    assert nvdec_caps.default_hw_decoders(processes) == decoders
+    monkeypatch.setattr(decoder_memory, "count_engines", lambda: engines)
+    assert decoder_memory.default_hw_decoders(processes) == decoders
 
 
 @pytest.mark.parametrize(("is_cuda", "budget"), [(1, 1), (1, 0), (0, 1)])
@@ -175,7 +175,7 @@ def test_fit_kernels(case):
 @gpu
 def test_auto_with_a_budget_is_nvdec(memory):
     assert load(encode(), [3], backend="auto")[1]["video_backend"] == "pynvvideocodec"
-    assert nvdec._pool.size == max(2, nvdec_caps.count_engines())
+    assert nvdec._pool.size == max(2, nvdec_card.count_engines())
 
 
 @gpu
@@ -304,21 +304,6 @@ def test_a_picture_that_nvdec_conceals_goes_to_the_fallback(memory, codec):
 
 
 @gpu
-def test_after_the_warm_up_no_clip_compiles_a_kernel_or_builds_a_decoder(monkeypatch):
-    from triton import knobs
-
-    clips = [encode(c, size=(w, 170)) for c in ("h264", "hevc") for w in (200, 336)]
-    clips.append(encode(params="keyint=5:sar=4/3", matrix=(0, 1, -1, 0)))
-    warm_up("pynvvideocodec", {})
-    monkeypatch.setattr(knobs.runtime, "jit_cache_hook", lambda **_: 1 / 0)
-    monkeypatch.setattr(nvdec, "NvDecoder", lambda *_, **__: 1 / 0)
-    with offering_frame_fit(lambda: FrameFit(lambda *_: (64, 96), "bilinear")):
-        loader = VideoMediaIO(ImageMediaIO(), 8, **NVDEC)
-    for data in clips:
-        assert loader.load_bytes(data)[0].shape == (8, 64, 96, 3)
-
-
-@gpu
 @pytest.mark.parametrize("codec", ["h264", "hevc", "vp9"])
 @pytest.mark.parametrize("size", [(1920, 1920), (3840, 2176)])
 def test_a_decoder_takes_no_more_memory_than_it_is_charged(codec, size):
@@ -360,3 +345,35 @@ def test_keyframe_sampling():
     frames, metadata = VideoBackend.load_bytes(data, num_frames=4, **options)
     assert metadata["frames_indices"] == [0, 10, 20, 30]
     np.testing.assert_array_equal(frames, decode_all(data)[::10])
+
+
+@pytest.mark.parametrize(
+    ("code", "cause", "count"),
+    [(100, "a GPU that does not say what it decodes", 1), (2, "out of memory", 2)],
+)
+def test_a_failed_probe_falls_back_and_only_a_lack_of_memory_repeats_it(
+    monkeypatch, code, cause, count
+):
+    probes = []
+
+    def call(function, *_):
+        if function == "cuvidGetDecoderCaps":
+            probes.append(function)
+            raise cuvid.DriverError(function, code)
+
+    monkeypatch.setattr(cuvid, "call", call)
+    monkeypatch.setattr(cuvid, "primary_context", lambda _: None)
+    for module in (checks, nvdec_card):
+        fresh = nvdec_card.cache(nvdec_card.decode_caps.__wrapped__)
+        monkeypatch.setattr(module, "decode_caps", fresh)
+    monkeypatch.setattr(backend, "load_nvdec", lambda: None)
+    monkeypatch.setattr(backend, "_pool", backend.DecoderPool(1, 1))
+    for _ in range(2):
+        _, metadata = load(encode(), [3], backend="pynvvideocodec")
+        assert cause in metadata["video_backend"]
+    assert len(probes) == count
+
+    monkeypatch.setattr(nvdec_card.current_platform, "is_cuda", lambda: True)
+    monkeypatch.setattr(nvdec_card, "load_nvdec", lambda: None)
+    monkeypatch.setattr(nvdec_card, "decode_device", lambda: torch.device("cuda", 0))
+    assert nvdec_card.count_engines.__wrapped__() == 0

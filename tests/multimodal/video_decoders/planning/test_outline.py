@@ -14,13 +14,14 @@ import numpy as np
 import pytest
 
 from vllm.multimodal.loading.context import MediaContext, using
+from vllm.multimodal.loading.index_cache import IndexCache
 from vllm.multimodal.loading.stages import tracing
 from vllm.multimodal.sources import mp4_boxes
 from vllm.multimodal.sources.time_range import TimeRange
 from vllm.multimodal.video import VideoBackend
-from vllm.multimodal.video_decoders.planning import shared_index
+from vllm.multimodal.video_decoders.outlines import shared_index
+from vllm.multimodal.video_decoders.outlines.outline import try_outline
 from vllm.multimodal.video_decoders.planning.index import build_index
-from vllm.multimodal.video_decoders.planning.outline import try_outline
 
 from ...sources.recorded import Recorded
 from ..clips import decode_all, encode, load, remux
@@ -71,7 +72,7 @@ def check_every_frame(data):
     pictures, (_, whole) = decode_all(data), load(data, [0], backend="pyav")
     shuffled = random.Random(0).sample(range(len(pictures)), len(pictures))
     times = build_index(data).timeline.times
-    with using(MediaContext(indexes=shared_index.IndexCache())):
+    with using(MediaContext(indexes=IndexCache())):
         for wanted in [*([n] for n in shuffled), shuffled[:5], shuffled]:
             frames, metadata = load(Recorded(data, "v"), wanted, backend="pyav")
             np.testing.assert_array_equal(frames, pictures[wanted])
@@ -186,7 +187,7 @@ def test_ranges_of_one_file_share_its_index(monkeypatch):
     monkeypatch.setattr(
         shared_index, "try_outline", lambda s: built.append(1) or try_outline(s)
     )
-    context = MediaContext(indexes=shared_index.IndexCache())
+    context = MediaContext(indexes=IndexCache())
 
     def check(second, version="one", scope=None):
         piece = TimeRange(second, second + 1)

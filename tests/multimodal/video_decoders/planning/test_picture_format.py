@@ -11,16 +11,13 @@ import av
 import numpy as np
 import pytest
 
+from vllm.multimodal.prepare.stream_format import Orientation
+from vllm.multimodal.video_decoders.bitstreams.base import BitstreamError
+from vllm.multimodal.video_decoders.containers import describe, rotation
+from vllm.multimodal.video_decoders.containers.describe import HAS_PYAV_19
+from vllm.multimodal.video_decoders.containers.opening import HEADER_CODECS, open_video
 from vllm.multimodal.video_decoders.nvdec.colours import with_picture_colours
-from vllm.multimodal.video_decoders.planning import container as container_module
-from vllm.multimodal.video_decoders.planning import picture_format, rotation
-from vllm.multimodal.video_decoders.planning.bitstream import BitstreamError
-from vllm.multimodal.video_decoders.planning.container import (
-    HAS_PYAV_19,
-    HEADER_CODECS,
-    Orientation,
-    open_video,
-)
+from vllm.multimodal.video_decoders.planning import picture_format
 from vllm.multimodal.video_decoders.planning.index import build_index
 
 from ..backends import CPU_BACKENDS
@@ -59,7 +56,7 @@ def first_picture(data):
         stream = container.streams.video[0]
         stream.codec_context.options = {"flags": "+unaligned"}
         frame = next(container.decode(stream))
-        return frame, container_module.chroma_location(stream.codec_context)
+        return frame, describe.chroma_location(stream.codec_context)
 
 
 def assert_describes(format_, data):
@@ -125,7 +122,7 @@ def test_the_containers_rotation_is_ffmpegs(container, x, y, is_transposed):
     data = encode(container=container, frames=2, matrix=matrix)
     with open_video(data) as stream:
         stated = rotation.stated_matrix(data, stream)
-    decoded = container_module._first_pictures_matrix(data)
+    decoded = describe._first_pictures_matrix(data)
     assert Orientation.nearest(*stated) == Orientation.from_display_matrix(decoded)
     assert Orientation.nearest(*stated) == Orientation.nearest(*matrix)
 

@@ -12,8 +12,9 @@ import numpy as np
 from PIL import Image
 
 from vllm.multimodal.loading.context import current_context, using
+from vllm.multimodal.loading.frame_fit import FrameLoad
 from vllm.multimodal.media.image import ImageMediaIO
-from vllm.multimodal.prepare.fit import FrameFit, FrameLoad
+from vllm.multimodal.prepare.fit import FrameFit
 from vllm.multimodal.sources.byte_source import ByteSource
 from vllm.multimodal.video_decoders.job import Sample
 from vllm.multimodal.video_decoders.planning.timeline import Timeline

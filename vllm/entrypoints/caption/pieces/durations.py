@@ -17,12 +17,12 @@ import numpy as np
 from vllm.multimodal.audio_decoders.clock import StampedBlock, clock_start, on_the_clock
 from vllm.multimodal.audio_decoders.probe import best_audio, opened
 from vllm.multimodal.media.duration import DurationMediaIO
+from vllm.multimodal.shots.small_frames import FramesFromStart
 from vllm.multimodal.sources.byte_source import ByteSource, as_file
 from vllm.multimodal.sources.file_faults import why_unopenable
-from vllm.multimodal.video_decoders.planning.container import demux, is_animated_webp
+from vllm.multimodal.video_decoders.containers.opening import demux, is_animated_webp
+from vllm.multimodal.video_decoders.outlines.shared_index import source_index
 from vllm.multimodal.video_decoders.planning.index import VideoIndex
-from vllm.multimodal.video_decoders.planning.shared_index import source_index
-from vllm.multimodal.video_decoders.small_frames import FramesFromStart
 
 _BLOCK_SAMPLES = 1 << 20
 

@@ -19,19 +19,16 @@ from vllm.multimodal.loading.stages import note_packets
 from vllm.multimodal.loading.waits import stop_if_cancelled
 from vllm.multimodal.prepare.cpu_fit import CpuFitter
 from vllm.multimodal.sources.byte_source import Content
+from vllm.multimodal.video_decoders.containers.describe import format_of
 
-from ..base import DecodedVideo, check_frame_pixel_limit
+from ..base import check_frame_pixel_limit
+from ..containers.opening import decoder_options, demux, open_video
+from ..errors import InvalidVideoError
 from ..job import Sampler
 from ..limits import check_decode_work, check_packet_count
-from ..planning.container import (
-    InvalidVideoError,
-    StreamFormat,
-    decoder_options,
-    demux,
-    open_video,
-)
 from ..planning.display_order import sorted_between_splices
 from ..planning.timeline import Timeline
+from ..result import DecodedVideo
 from .threads import cpu_threads
 
 logger = init_logger(__name__)
@@ -43,7 +40,7 @@ class _Video:
         self.packets = self.hidden = 0
         self.has_fields = False
         with open_video(data) as stream:
-            self.format = StreamFormat.of(stream, data)
+            self.format = format_of(stream, data)
             for packet in demux(stream):
                 self.packets += 1
                 self.hidden += packet.is_discard

@@ -10,13 +10,14 @@ from PIL import Image, ImageSequence
 from vllm.multimodal.image import rgba_to_rgb
 from vllm.multimodal.loading.stages import note_packets
 from vllm.multimodal.loading.waits import stop_if_cancelled
-from vllm.multimodal.prepare.fit import reserve_frames
 
-from ..base import DecodedVideo, check_frame_pixel_limit
+from ..base import check_frame_pixel_limit
+from ..errors import InvalidVideoError
+from ..fitting import reserve_frames
 from ..job import Sampler
 from ..limits import check_decode_work, check_packet_count
-from ..planning.container import InvalidVideoError
 from ..planning.timeline import Timeline
+from ..result import DecodedVideo
 
 # Browsers show a frame for a tenth of a second if it asks for 10 ms or less.
 _SHORTEST_MS, _USUAL_MS = 10, 100

@@ -7,34 +7,21 @@ from functools import partial
 from typing import Any, cast
 
 from vllm.multimodal import gpu_ipc_memory
+from vllm.multimodal.gpu import decoder_memory
+from vllm.multimodal.gpu.decoder_memory import default_hw_decoders
+from vllm.multimodal.gpu.device import decode_device
+from vllm.multimodal.gpu.nvdec_card import load_nvdec
+from vllm.multimodal.loading.fallbacks import BackendRefusal
 from vllm.multimodal.loading.stages import note_backend
 
-from ..base import (
-    PYNVVIDEOCODEC_VIDEO_BACKEND,
-    BackendRefusal,
-    DecodedVideo,
-    VideoTargetMetadata,
-)
+from ..base import PYNVVIDEOCODEC_VIDEO_BACKEND, VideoTargetMetadata
 from ..fallback import decode_or_fall_back
 from ..job import Job, make_sampler
 from ..planning.index import VideoIndex
 from ..pyav import decode_on_cpu
-from ..pynvvideocodec import (
-    get_pynvvideocodec_decoder_gpu_memory_bytes,
-    validate_pynvvideocodec_hw_decoders,
-    validate_pynvvideocodec_max_dimensions,
-)
+from ..result import DecodedVideo
 from .capacity import Capacity
-from .caps import (
-    LAYOUTS,
-    MPEG_CODECS,
-    card_takes,
-    check_card,
-    check_stream,
-    decode_device,
-    default_hw_decoders,
-    load_nvdec,
-)
+from .checks import LAYOUTS, MPEG_CODECS, card_takes, check_card, check_stream
 from .clip import DecoderChoice, NvdecClip, payloads_of, unused_bytes
 from .colours import with_picture_colours
 from .decoder import NvDecoder
@@ -107,9 +94,6 @@ def decode_nvdec(
     use_gpu: bool = True,
 ) -> DecodedVideo:
     """Decode on NVDEC. Without `use_gpu`, check the options and decode on the CPU."""
-    if hw_decoders is not None:
-        validate_pynvvideocodec_hw_decoders(hw_decoders)
-    validate_pynvvideocodec_max_dimensions(max_width, max_height)
     if not isinstance(fallback, bool):
         raise ValueError("fallback must be true or false")
     sampler = make_sampler(loader_cls, target, sampling_kwargs, keyframe_sampling)
@@ -118,7 +102,7 @@ def decode_nvdec(
 
     note_backend(PYNVVIDEOCODEC_VIDEO_BACKEND)
     load_nvdec()
-    slot_bytes = get_pynvvideocodec_decoder_gpu_memory_bytes(max_width, max_height)
+    slot_bytes = decoder_memory.slot_bytes(max_width, max_height)
     pool = _get_pool(hw_decoders, slot_bytes)
     max_size = (max_width, max_height) if max_width and max_height else None
 

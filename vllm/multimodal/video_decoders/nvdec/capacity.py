@@ -5,10 +5,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from vllm.multimodal.gpu.cuvid import CHROMA_420, CHROMA_444
 from vllm.utils.math_utils import round_up
 from vllm.utils.mem_constants import MiB_bytes
-
-from .cuvid import CHROMA_420, CHROMA_444
 
 # With these beyond a stream's references, NVDEC works ahead of the picture being read.
 SPARE_SURFACES = 2

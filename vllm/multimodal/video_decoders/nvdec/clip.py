@@ -15,18 +15,18 @@ from typing import Any, Protocol
 import torch
 
 from vllm.multimodal import gpu_ipc_memory
+from vllm.multimodal.gpu.decoder_memory import decoder_bytes, working_bytes
 from vllm.multimodal.gpu.streams import on_own_stream
+from vllm.multimodal.loading.fallbacks import BackendRefusal, FallbackReason
 from vllm.multimodal.loading.stages import stage
 from vllm.multimodal.prepare.gpu_fit import GpuFitter, scratch_bytes
+from vllm.multimodal.prepare.stream_format import StreamFormat
 
-from ..base import BackendRefusal
 from ..frame_sink import FrameSink
-from ..frame_sink import pinned_frames as pinned_frames
 from ..job import Job
-from ..planning.container import StreamFormat
 from ..planning.plan import Run
 from .capacity import Capacity
-from .caps import LAYOUTS, MPEG_CODECS, decoder_bytes, working_bytes
+from .checks import LAYOUTS, MPEG_CODECS
 from .decoder import Picture
 from .pool import DecoderPool, Slot
 
@@ -138,7 +138,10 @@ class NvdecClip:
             self._memory
             and self._lease_bytes > self._memory.total_bytes * max_lease_share
         ):
-            raise BackendRefusal("a size too large for --mm-ipc-gpu-memory-gb")
+            raise BackendRefusal(
+                "a size too large for --mm-ipc-gpu-memory-gb",
+                reason=FallbackReason.SIZE,
+            )
 
     def decode(self) -> Any:
         """The frames, as `FrameSink.finish` gives them."""

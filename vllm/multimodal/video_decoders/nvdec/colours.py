@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..base import BackendRefusal
-from ..planning.bitstream import ENTRY
+from vllm.multimodal.loading.fallbacks import BackendRefusal
+from vllm.multimodal.prepare.colour_tags import LUMA_WEIGHTS
+
+from ..bitstreams.base import ENTRY
 from ..planning.index import VideoIndex
-from ..planning.sequence_header import LUMA_WEIGHTS
-from .caps import MPEG_CODECS
+from .checks import MPEG_CODECS
 from .mpeg import mpeg_format
 
 

@@ -18,11 +18,12 @@ from types import SimpleNamespace
 
 import torch
 
-from ..base import BackendRefusal
-from ..planning.container import StreamFormat
-from . import cuvid
+from vllm.multimodal.gpu import cuvid
+from vllm.multimodal.loading.fallbacks import BackendRefusal
+from vllm.multimodal.prepare.stream_format import StreamFormat
+
 from .capacity import Capacity
-from .caps import MPEG_CODECS
+from .checks import MPEG_CODECS
 from .parser import Sequence, parsing, refusing
 
 # A packet of these can hold hidden frames too. They never reorder, so are counted.

@@ -11,11 +11,12 @@ from dataclasses import replace
 import numpy as np
 import regex as re
 
-from ..base import BackendRefusal
+from vllm.multimodal.loading.fallbacks import BackendRefusal
+from vllm.multimodal.prepare.colour_tags import LEFT, LIMITED_RANGE
+from vllm.multimodal.prepare.stream_format import StreamFormat
+
+from ..bitstreams.base import BIDIRECTIONAL, Bits, BitstreamError
 from ..job import Job
-from ..planning.bitstream import BIDIRECTIONAL, Bits, BitstreamError
-from ..planning.container import StreamFormat
-from ..planning.sequence_header import LEFT, LIMITED_RANGE
 
 _CENTRE = 2
 # ISO/IEC 13818-2, 6.2.2.4, with a colour description.

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from ..base import BackendRefusal
-from . import cuvid
+from vllm.multimodal.gpu import cuvid
+from vllm.multimodal.loading.fallbacks import BackendRefusal
+
 from .capacity import SPARE_SURFACES, Capacity
 
 Handler = Callable[[int], int]

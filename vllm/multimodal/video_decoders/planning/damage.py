@@ -9,8 +9,8 @@ import numpy.typing as npt
 
 from vllm.logger import init_logger
 
-from .bitstream import ENTRY, Bitstream, BitstreamError, Ints
-from .container import InvalidVideoError
+from ..bitstreams.base import ENTRY, Bitstream, BitstreamError, Ints
+from ..errors import InvalidVideoError
 
 logger = init_logger(__name__)
 

@@ -5,7 +5,7 @@
 import numpy as np
 import numpy.typing as npt
 
-from .bitstream import (
+from ..bitstreams.base import (
     BIDIRECTIONAL,
     CLOSED_ENTRY,
     DECODABLE_LEADING,

@@ -11,11 +11,14 @@ import numpy as np
 import numpy.typing as npt
 
 from vllm.logger import init_logger
+from vllm.multimodal.loading.fallbacks import BackendRefusal
 from vllm.multimodal.loading.stages import stage
+from vllm.multimodal.prepare.stream_format import StreamFormat
 from vllm.multimodal.sources.byte_source import ByteSource, Content
+from vllm.multimodal.video_decoders.containers.describe import format_of
 
-from ..base import BackendRefusal, check_frame_pixel_limit
-from .bitstream import (
+from ..base import check_frame_pixel_limit
+from ..bitstreams.base import (
     DECODABLE_LEADING,
     ENTRY,
     NO_PICTURE,
@@ -24,24 +27,16 @@ from .bitstream import (
     BitstreamError,
     Ints,
 )
-from .bitstream_mpeg import Mpeg2Bitstream, Mpeg4Bitstream
-from .bitstream_nal import H264Bitstream, HevcBitstream
-from .bitstream_vpx import Av1Bitstream, Vp8Bitstream, Vp9Bitstream
-from .container import (
-    HEADER_CODECS,
-    BrokenPacketError,
-    IndexMismatchError,
-    InvalidVideoError,
-    StreamFormat,
-    demux,
-    is_animated_webp,
-    open_video,
-)
+from ..bitstreams.mpeg import Mpeg2Bitstream, Mpeg4Bitstream
+from ..bitstreams.nal import H264Bitstream, HevcBitstream
+from ..bitstreams.sequence_header import SequenceHeader
+from ..bitstreams.vpx import Av1Bitstream, Vp8Bitstream, Vp9Bitstream
+from ..containers.opening import HEADER_CODECS, demux, is_animated_webp, open_video
+from ..errors import BrokenPacketError, IndexMismatchError, InvalidVideoError
 from .damage import spoilt_packets
 from .display_order import Bools, display_order, in_doubtful_groups
 from .packets import Packets, first_configuration, scan_packets
 from .picture_format import read_header, with_header
-from .sequence_header import SequenceHeader
 from .timeline import Timeline
 
 logger = init_logger(__name__)
@@ -271,7 +266,7 @@ def build_index(data: Content) -> VideoIndex:
     if is_animated_webp(data):
         raise IndexMismatchError("it is an animated WebP")
     with open_video(data, probe=False) as stream:
-        format_ = StreamFormat.of(stream, data)
+        format_ = format_of(stream, data)
         if format_.codec not in HEADER_CODECS:
             return index_packets(data, stream, format_, *_scan(data, stream, format_))
         with suppress(IndexMismatchError, InvalidVideoError):
@@ -283,7 +278,7 @@ def build_index(data: Content) -> VideoIndex:
                 return replace(index, header=header)
     # The headers leave the format open, or there is a fault that a decoder may name.
     with open_video(data) as stream:
-        format_ = StreamFormat.of(stream, data)
+        format_ = format_of(stream, data)
         return index_packets(data, stream, format_, *_scan(data, stream, format_))
 
 

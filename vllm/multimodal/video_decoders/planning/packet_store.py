@@ -11,7 +11,7 @@ from typing import Any
 from vllm.multimodal.loading.waits import stop_if_cancelled
 from vllm.multimodal.sources.byte_source import HEAD_BYTES, ByteSource
 
-from .container import demux, open_video
+from ..containers.opening import demux, open_video
 from .index import VideoIndex
 
 

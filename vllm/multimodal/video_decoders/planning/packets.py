@@ -16,11 +16,12 @@ import numpy.typing as npt
 from vllm.multimodal.loading.waits import stop_if_cancelled
 from vllm.multimodal.sources.byte_source import ByteSource, Content
 
+from ..bitstreams.base import DISPOSABLE, SECOND_FIELD, Bitstream, BitstreamError, Ints
+from ..containers.mp4_table import SampleTable, read_sample_table
+from ..containers.opening import demux
+from ..errors import IndexMismatchError, InvalidVideoError
 from ..limits import check_packet_count
-from .bitstream import DISPOSABLE, SECOND_FIELD, Bitstream, BitstreamError, Ints
-from .container import IndexMismatchError, InvalidVideoError, demux
 from .damage import flags_if_sound
-from .mp4_table import SampleTable, read_sample_table
 
 _CHECK_EVERY = 4096
 BLOCK_HEADER_BYTES = 4

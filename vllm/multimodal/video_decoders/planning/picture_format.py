@@ -9,12 +9,14 @@ codecs. The tests hold the result to FFmpeg's pictures.
 from collections.abc import Callable
 from dataclasses import replace
 
-from .bitstream import Bits, Bitstream, BitstreamError
-from .bitstream_nal import H264Bitstream
-from .container import StreamFormat
-from .headers_nal import read_h264_header, read_hevc_header
-from .headers_vpx import read_av1_header, read_vp9_header
-from .sequence_header import FULL_RANGE, RGB, UNTAGGED, SequenceHeader
+from vllm.multimodal.prepare.colour_tags import FULL_RANGE, RGB, UNTAGGED
+from vllm.multimodal.prepare.stream_format import StreamFormat
+
+from ..bitstreams.base import Bits, Bitstream, BitstreamError
+from ..bitstreams.headers_nal import read_h264_header, read_hevc_header
+from ..bitstreams.headers_vpx import read_av1_header, read_vp9_header
+from ..bitstreams.nal import H264Bitstream
+from ..bitstreams.sequence_header import SequenceHeader
 
 _READERS: dict[str, Callable[[bytes], SequenceHeader]] = {
     "av1": read_av1_header,

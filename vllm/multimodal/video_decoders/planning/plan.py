@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from .bitstream import (
+from ..bitstreams.base import (
     CLOSED_ENTRY,
     DECODABLE_LEADING,
     DISPOSABLE,
@@ -18,7 +18,7 @@ from .bitstream import (
     SKIPPED_AFTER_ENTRY,
     Ints,
 )
-from .container import IndexMismatchError
+from ..errors import IndexMismatchError
 from .index import VideoIndex
 
 _Picture = TypeVar("_Picture")
