@@ -5,6 +5,7 @@
 the base's into FOLDER, which brings an installed copy up to date in a second.
 """
 
+import ast
 import platform
 import re
 import shutil
@@ -23,6 +24,8 @@ from patchset import check_ownership, read_series
 
 ROOT = Path(__file__).resolve().parents[1]
 PLATFORM = "manylinux_2_28_x86_64"
+# Those from which the base's wheel takes its own.
+_REQUIREMENTS = ("requirements/common.txt", "requirements/cuda.txt")
 
 
 def _version(root: Path) -> str:
@@ -61,6 +64,21 @@ def changed_files(root: Path, base: ZipFile) -> dict[str, bytes]:
     return files
 
 
+def added_requirements(root: Path) -> list[str]:
+    """What the patches add to the base's requirements. They are the only list.
+
+    A patch that replaces a line may only narrow it, as the base's line holds too.
+    """
+    found = []
+    for patch in read_series(root):
+        for path in _REQUIREMENTS:
+            lines = (line.partition("#")[0].strip() for line in patch.added_to(path))
+            found += filter(None, lines)
+        extras = ast.literal_eval("{" + "\n".join(patch.added_to("setup.py")) + "\n}")
+        found += [f'{r}; extra == "{name}"' for name in extras for r in extras[name]]
+    return found
+
+
 def package_metadata(root: Path) -> dict[str, Any]:
     """Arguments for `setup`: the base's metadata, our version and our requirements."""
     with _base_wheel(root) as wheel:
@@ -71,8 +89,7 @@ def package_metadata(root: Path) -> dict[str, Any]:
         for point in base.entry_points:
             entry_points[point.group].append(f"{point.name} = {point.value}")
 
-    lines = (root / "requirements/runtime.txt").read_text().splitlines()
-    added = list(filter(None, (line.partition("#")[0].strip() for line in lines)))
+    added = added_requirements(root)
     # These carry their `extra` markers, so an extra needs only to be declared.
     requirements = [*added, *fields.get("requires_dist", [])]
     extras = re.findall('extra == "(.+?)"', "\n".join(added))

@@ -91,6 +91,12 @@ class Patch:
     def paths(self) -> list[str]:
         return [*self.edits, *self.adds, *self.extends]
 
+    def added_to(self, path: str) -> list[str]:
+        """The lines that it adds to one of the base's files."""
+        diffs = re.split(r"(?m)^(?=diff --git )", self.diff)
+        own = "".join(diff for diff in diffs if _paths(diff) == [path])
+        return re.findall(r"(?m)^\+(?!\+\+ b/)(.*)$", own)
+
     def apply(self, root: Path, folder: Path, prefix: str = "") -> None:
         """Apply the part under `prefix` to `folder`. Our files come from `root`."""
         try:

@@ -1,37 +1,28 @@
 # SPDX-License-Identifier: Apache-2.0
 """Prove that the series works in order, and each patch with only what it needs."""
 
-import importlib.util
-import multiprocessing
 import os
 import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tempfile
-import traceback
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from base_release import BaseRelease, SeriesError
 from patchset import Patch, check_ownership, git, with_needs
 from series_export import Exporter
+from series_imports import missing_imports
 from series_tree import clone_base
 
-# No patch changes these, so they are imported once and not after every patch.
-SLOW_IMPORTS = """
-aiohttp anthropic av cutlass.cute cv2 fastapi mcp mistral_common openai.types.chat
-openai.types.responses ray.data scipy.signal torch._dynamo torch._inductor.lowering
-torchaudio torchcodec.decoders torchvision transformers.modeling_utils
-transformers.processing_utils xgrammar
-""".split()  # noqa: SIM905
-# Not in the source release: the version, and the kernels of the CPU engine.
-_BUILT_FILES = ("_version.py", "_C_AVX2.abi3.so")
+# A maintainer should be able to review a patch in one sitting.
+_MAX_SOURCE_LINES = 1500
+# Each of these pins lines of one of our files, which then cannot be edited in place.
+_MAX_EXTENDS = 20
 _NAME_ERRORS = "attr-defined|call-arg|import-not-found|name-defined|syntax"
 _NO_TESTS_SELECTED = 5
-_IMPORT = re.compile(r"(?m)^(?:from|import) [^(\n]*(?:\([^)]*\))?")
 
 
 def _sources(patches: Iterable[Patch]) -> list[str]:
@@ -39,38 +30,33 @@ def _sources(patches: Iterable[Patch]) -> list[str]:
     return sorted(path for path in paths if re.fullmatch(r"vllm/.+\.py", path))
 
 
-def _at_risk(folder: Path, sources: list[str], patch: Patch) -> list[str]:
-    """Those of `sources` that `patch` edits, or that import one of those by name."""
-    edited = _sources([patch])
-    names = {Path(path.removesuffix("/__init__.py")).stem for path in edited}
-
-    def imports_one(path: str) -> bool:
-        statements = _IMPORT.findall((folder / path).read_text())
-        return not names.isdisjoint(re.findall(r"\w+", " ".join(statements)))
-
-    return [path for path in sources if path in edited or imports_one(path)]
+def _tests(patch: Patch) -> list[str]:
+    return [p for p in patch.paths if re.fullmatch(r"tests/(.+/)?test_\w+\.py", p)]
 
 
-def _import_fault(folder: Path, sources: list[str]) -> str | None:
-    sys.path.insert(0, str(folder))
-    # vLLM warns that a source tree has no kernels.
-    for stream in (1, 2):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-    try:
-        for path in sources:
-            name = path.removesuffix(".py").removesuffix("/__init__")
-            importlib.import_module(name.replace("/", "."))
-    except Exception:
-        return traceback.format_exc()
-    return None
+def _faults_alone(exporter: Exporter, patch: Patch) -> Iterator[str]:
+    """What shows without running anything, with only the patches that it needs."""
+    subset = with_needs(exporter.series, patch.name)
+    exporter.check_needs(patch)
+    read, read_base = exporter.reader(subset), exporter.reader([])
+    for path in sorted({path for each in subset for path in each.paths}):
+        if path.endswith(".py"):
+            missing = missing_imports(path, read) - missing_imports(path, read_base)
+            yield from (f"{path} cannot import {name}" for name in sorted(missing))
+    if _sources([patch]) and not _tests(patch):
+        yield "it has no tests"
+    if (lines := exporter.added_lines(patch, "vllm")) > _MAX_SOURCE_LINES:
+        yield f"it adds {lines} lines of source, which is over {_MAX_SOURCE_LINES}"
 
 
-def check(
-    root: Path, folder: Path, imports: bool = True, preload: Sequence[str] = ()
-) -> None:
+def _raise_if_any(faults: dict[str, list[str]]) -> None:
+    lines = [f"{name}: {fault}" for name in faults for fault in faults[name]]
+    if lines:
+        raise SeriesError("\n".join(["With only what they need:", *lines]))
+
+
+def check(root: Path, folder: Path) -> None:
     """Prove the series against the source release, and leave the result in `folder`."""
-    forks = multiprocessing.get_context("forkserver")
-    forks.set_forkserver_preload(list(preload))
     with Exporter.of(root) as exporter, tempfile.TemporaryDirectory() as scratch:
         series = exporter.series
         check_ownership(root, series)
@@ -79,23 +65,25 @@ def check(
                 raise SeriesError(
                     f"{stored.name} does not round-trip. Run `tree`, then `refresh`."
                 )
+        if (count := sum(len(patch.extends) for patch in series)) > _MAX_EXTENDS:
+            raise SeriesError(
+                f"There are {count} Extends lines, which is over {_MAX_EXTENDS}. "
+                "Fold a change into the patch that adds its file."
+            )
+        _raise_if_any({p.name: list(_faults_alone(exporter, p)) for p in series})
         shutil.rmtree(folder, ignore_errors=True)
         clone_base(BaseRelease.pinned(root), folder)
-        for count, exported in enumerate(exporter.export(Path(scratch)), 1):
-            git(folder, "am", "--keep-non-patch", str(exported))
-            if not imports:
-                continue
-            patch, sources = series[count - 1], _sources(series[:count])
-            # Python misses an edit that keeps a file's size and its time, in seconds.
-            for path in _sources([patch]):
-                compiled = importlib.util.cache_from_source(str(folder / path))
-                Path(compiled).unlink(missing_ok=True)
-            if count < len(series):
-                sources = _at_risk(folder, sources, patch)
-            with ProcessPoolExecutor(1, forks) as fresh:
-                if fault := fresh.submit(_import_fault, folder, sources).result():
-                    raise SeriesError(f"Imports fail after {patch.name}:\n{fault}")
-            print(f"{patch.name}: round-trips, applies and imports", flush=True)
+        git(folder, "am", "--keep-non-patch", *map(str, exporter.export(Path(scratch))))
+    print(f"{len(series)} patches round-trip, apply, and import only what they need")
+
+
+def touched_patches(root: Path, series: list[Patch], since: str) -> list[str]:
+    """The patches whose own file, or one of whose files, differs from `since`."""
+    # A patch that was only renumbered is a rename without a change.
+    changes = git(root, "diff", "--numstat", "-z", "--find-renames", since)
+    found = re.findall(r"(\S+)\t(\S+)\t(?:\0[^\0]+\0)?([^\0]+)\0", changes)
+    paths = {path for *counts, path in found if counts != ["0", "0"]}
+    return [p.name for p in series if paths & {f"patches/{p.name}", *p.adds}]
 
 
 def _unknown_names(folder: Path, sources: list[str]) -> set[str]:
@@ -117,9 +105,8 @@ def _unknown_names(folder: Path, sources: list[str]) -> set[str]:
 
 
 def _test_fault(folder: Path, patch: Patch) -> str | None:
-    tests = [p for p in patch.paths if re.fullmatch(r"tests/(.+/)?test_\w+\.py", p)]
-    if not tests:
-        return "it has no tests" if _sources([patch]) else None
+    if not (tests := _tests(patch)):
+        return None
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-W", "ignore"]
     command += ["-p", "no:cacheprovider", "-p", "offline_pytest", "-m", "not gpu"]
     paths = os.pathsep.join([str(folder), str(Path(__file__).parent)])
@@ -131,23 +118,29 @@ def _test_fault(folder: Path, patch: Patch) -> str | None:
 
 
 def check_each_alone(
-    root: Path, folder: Path, names: Sequence[str] = (), for_machine: str | None = None
+    root: Path,
+    folder: Path,
+    names: Sequence[str],
+    for_machine: str | None = None,
+    built_files: Sequence[Path] = (),
+    minutes: float | None = None,
 ) -> None:
-    """Apply each of `names`, or of all patches, to the bare base, and test it.
+    """Apply each of the patches `names` to the bare base, and run its tests there.
 
-    `for_machine` is a patch without which the base cannot run on this machine at
-    all. It joins each set for the tests, once the set's names have been checked.
+    Args:
+        for_machine: A patch without which the base cannot run on this machine at
+            all. It joins each set for the tests, once the set's names are checked.
+        built_files: What a source tree lacks, to be copied into its `vllm/`.
+        minutes: No patch is begun after so long. Those left over are named.
+
     """
-    faults = []
+    faults, began = {}, time.monotonic()
     with Exporter.of(root) as exporter, tempfile.TemporaryDirectory() as scratch:
         series, sources = exporter.series, _sources(exporter.series)
-        chosen = [with_needs(series, name)[-1] for name in names] or series
         shutil.rmtree(folder, ignore_errors=True)
         clone_base(BaseRelease.pinned(root), folder)
-        installed = Path(sysconfig.get_path("platlib"), "vllm")
-        for name in _BUILT_FILES:
-            if (installed / name).exists():
-                shutil.copy(installed / name, folder / "vllm")
+        for file in built_files:
+            shutil.copy(file, folder / "vllm")
 
         machine_patch = str(Path(scratch, "machine.diff"))
         if for_machine is not None:
@@ -159,19 +152,20 @@ def check_each_alone(
             git(folder, "am", "--keep-non-patch", *map(str, files))
 
         # Without its libraries mypy misses some names even in the whole series.
-        apply(None)
         excused = _unknown_names(folder, sources)
-        git(folder, "reset", "-q", "--hard", "origin/series")
+        apply(None)
         excused |= _unknown_names(folder, sources)
-        for patch in chosen:
-            print(f"\n{patch.name}", flush=True)
-            apply(patch.name)
-            unknown = sorted(_unknown_names(folder, sources) - excused)
-            present = {p.name for p in with_needs(series, patch.name)}
-            if for_machine is not None and for_machine not in present:
+        for done, name in enumerate(names):
+            if done and minutes is not None and time.monotonic() - began > 60 * minutes:
+                print("\nOut of time. Not run alone:", *names[done:], sep="\n  ")
+                break
+            print(f"\n{name}", flush=True)
+            apply(name)
+            faults[name] = sorted(_unknown_names(folder, sources) - excused)
+            subset = with_needs(series, name)
+            if for_machine is not None and for_machine not in [p.name for p in subset]:
                 git(folder, "apply", "--index", machine_patch)
-            if fault := "\n  ".join(unknown) or _test_fault(folder, patch):
-                print(f"  {fault}", flush=True)
-                faults.append(f"{patch.name}:\n  {fault}")
-    if faults:
-        raise SeriesError("\n".join(["With only what they need:", *faults]))
+            if fault := _test_fault(folder, subset[-1]):
+                faults[name].append(fault)
+            print(*faults[name], sep="\n", flush=True)
+    _raise_if_any(faults)

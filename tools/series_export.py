@@ -8,9 +8,10 @@ added it and the one that removed it, which gives the file under any set of them
 
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from base_release import SeriesError
@@ -88,16 +89,38 @@ class Exporter:
                     "but does not need it."
                 )
 
+    def _text(self, path: str, present: set[str]) -> str:
+        return "".join(
+            line.text
+            for line in self.histories[path]
+            if line.added_by in present and line.removed_by not in present
+        )
+
+    def reader(self, subset: list[Patch]) -> Callable[[str], str | None]:
+        """Reads the files as these patches alone leave them. Call before `export`."""
+        present = {_BASE, *(patch.name for patch in subset)}
+
+        @cache
+        def read(path: str) -> str | None:
+            if self._owners.get(path, _BASE) not in present:
+                return None
+            if path in self.histories:
+                return self._text(path, present)
+            file = self.tree.path / path
+            return file.read_text("utf-8") if file.is_file() else None
+
+        return read
+
+    def added_lines(self, patch: Patch, folder: str) -> int:
+        commit = self._commits[patch.name]
+        counts = self.tree.git("diff", "--numstat", f"{commit}~", commit, "--", folder)
+        return sum(map(int, re.findall(r"(?m)^\d+", counts)))
+
     def _commit(self, patch: Patch, present: set[str]) -> None:
         if patch.adds:
             self.tree.git("checkout", self._commits[patch.name], "--", *patch.adds)
         for path in (*patch.edits, *patch.extends):
-            kept = (
-                line.text
-                for line in self.histories[path]
-                if line.added_by in present and line.removed_by not in present
-            )
-            (self.tree.path / path).write_text("".join(kept), "utf-8")
+            (self.tree.path / path).write_text(self._text(path, present), "utf-8")
         commit_files(self.tree.path, patch.paths, patch.message)
 
     def export(self, folder: Path, only: str | None = None) -> list[Path]:

@@ -53,6 +53,8 @@ def _names(text: str) -> set[str]:
 
 
 def missing_imports(path: str, read: Read) -> set[str]:
+    """The dotted names that the file at `path` asks for in vain."""
+
     def source(module: str) -> str | None:
         text = read(f"{module}.py")
         return read(f"{module}/__init__.py") if text is None else text

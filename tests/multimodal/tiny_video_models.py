@@ -16,7 +16,7 @@ from .tiny_smolvlm import smolvlm_config
 
 
 def _imported(architecture):
-    """vLLM would else start an interpreter to look at the class, which is slow."""
+    """Else vLLM would start an interpreter to look at the class, which is slow."""
     model = ModelRegistry.models[architecture].load_model_cls()
     ModelRegistry.register_model(architecture, model)
     return architecture

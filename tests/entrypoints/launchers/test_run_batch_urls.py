@@ -3,9 +3,9 @@
 """`vllm run-batch` reads an audio URL as a chat request does."""
 
 import asyncio
-import base64
 from urllib.parse import quote
 
+import pybase64 as base64
 import pytest
 
 from vllm.entrypoints.launchers import run_batch

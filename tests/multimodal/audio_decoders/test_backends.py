@@ -3,7 +3,6 @@
 """Each backend gives the right samples, or names what is wrong with the file."""
 
 import os
-import re
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -12,6 +11,7 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import regex as re
 import soundfile
 
 from vllm.multimodal.audio_decoders import pyav

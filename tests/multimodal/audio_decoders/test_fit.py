@@ -3,11 +3,11 @@
 """Audio is resampled where it is decoded, and the model's input is the same."""
 
 import asyncio
-import base64
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pybase64 as base64
 import pytest
 import torch
 import torchaudio

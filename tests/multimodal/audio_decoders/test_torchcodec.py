@@ -3,12 +3,12 @@
 """torchcodec's blocks add up to what the other decoders give."""
 
 import os
-import re
 from pathlib import Path
 
 import av
 import numpy as np
 import pytest
+import regex as re
 from torchcodec.decoders import AudioDecoder
 
 from .backends import BACKENDS

@@ -2,9 +2,9 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Renderers that the tests of a file share, and a way to look inside them."""
 
-import base64
 from functools import cache
 
+import pybase64 as base64
 import pytest
 
 from vllm.config import ModelConfig, VllmConfig

@@ -29,7 +29,7 @@ from .test_images import ORDINARY, UNUSUAL, assert_identical, image_file
 @pytest.mark.parametrize("kind", ["JPEG", "MPO"])
 @pytest.mark.parametrize("turn", range(10))
 def test_orientation_is_read_as_pillow_does(turn, kind):
-    """torchcodec turns pictures on the CPU too, so that decoder will do."""
+    """On the CPU, torchcodec turns pictures too, so that decoder will do."""
     data = image_file(kind, size=(40, 24), turn=turn)
     header = Image.open(io.BytesIO(data))
     stored = decode_jpeg(nvjpeg.without_exif(data)).permute(1, 2, 0)

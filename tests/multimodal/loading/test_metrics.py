@@ -3,11 +3,11 @@
 """Each item's time, packets, fallbacks and failures reach Prometheus."""
 
 import json
-import re
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import regex as re
 
 from vllm.exceptions import VLLMValidationError
 from vllm.multimodal.loading import stages

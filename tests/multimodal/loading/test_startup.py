@@ -20,7 +20,7 @@ from ..video_decoders.clips import encode
 @pytest.mark.parametrize(
     ("kwargs", "message"),
     [
-        ({"vidoe": {}}, "modality 'vidoe'. Did you mean 'video'"),
+        ({"vidio": {}}, "modality 'vidio'. Did you mean 'video'"),
         ({"video": {"num_frmaes": 4}}, "Did you mean 'num_frames'"),
         ({"image": {"image_mod": "L"}}, "Did you mean 'image_mode'"),
         ({"audio": {"backend": "pyav"}}, "Did you mean 'audio_backend'"),

@@ -3,12 +3,12 @@
 """Waits for GPU memory and decoders: in order, finite, and only while wanted."""
 
 import asyncio
-import base64
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import pybase64 as base64
 import pytest
 from fastapi import FastAPI
 from fastapi.testclient import TestClient

@@ -2,10 +2,10 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Each family's real processor tells the model when the remaining frames were taken."""
 
-import re
 from functools import cache
 
 import pytest
+import regex as re
 import torch
 
 from vllm.config import VllmConfig

@@ -3,7 +3,6 @@
 """An HTTP server on 127.0.0.1 that serves one file, and misbehaves on request."""
 
 import asyncio
-import re
 import threading
 import time
 import zlib
@@ -11,6 +10,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import regex as re
 
 from vllm.connections import global_http_connection
 from vllm.multimodal.media import MediaConnector

@@ -2,7 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """A file that cannot be read, or is no media, is refused with its cause."""
 
-import pickle
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 
@@ -32,5 +32,5 @@ def test_an_unreadable_file_is_a_400(tmp_path, modality, name, kind, cause):
     error = create_error_response(caught.value).error
     assert error.code == 400
     assert cause in error.message
-    copy = pickle.loads(pickle.dumps(caught.value))
+    copy = ForkingPickler.loads(ForkingPickler.dumps(caught.value))
     assert (type(copy), str(copy)) == (type(caught.value), str(caught.value))

@@ -3,9 +3,9 @@
 """Videos and sounds that are read from a source, and never held whole."""
 
 import os
-import pickle
 import time
 from dataclasses import replace
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import psutil
@@ -111,7 +111,10 @@ def test_every_backend_takes_a_large_file(path, backend):
     assert isinstance(video.data, FileSource)
     assert str(path) not in [file.path for file in psutil.Process().open_files()]
     assert video.original_bytes == path.read_bytes()
-    assert pickle.loads(pickle.dumps(video)).original_bytes == path.read_bytes()
+    assert (
+        ForkingPickler.loads(ForkingPickler.dumps(video)).original_bytes
+        == path.read_bytes()
+    )
 
 
 def test_a_plugins_loader_still_gets_bytes(path, monkeypatch):

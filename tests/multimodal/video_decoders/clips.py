@@ -2,7 +2,6 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Clips made on the spot, and the pictures that a plain, full decode gives."""
 
-import base64
 import io
 import os
 import struct
@@ -11,6 +10,7 @@ from functools import cache
 
 import av
 import numpy as np
+import pybase64 as base64
 import torch
 
 from vllm.multimodal.video import VideoBackend

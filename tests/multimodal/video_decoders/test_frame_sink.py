@@ -41,7 +41,7 @@ def decode_through_a_sink(monkeypatch, device):
             for row, frame in enumerate(torch.from_numpy(video.frames)):
                 sink.write(row, frame.to(device))
             if device.type == "cuda":
-                torch.cuda.synchronize()
+                torch.accelerator.synchronize()
             return video.with_frames(sink.finish())
 
     monkeypatch.setattr(video_module, "decode_video", decode)

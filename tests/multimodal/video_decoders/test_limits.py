@@ -2,8 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """A video that would cost too much is refused before it is decoded."""
 
-import base64
-
+import pybase64 as base64
 import pytest
 
 from vllm.multimodal.media import ImageMediaIO, VideoMediaIO

@@ -45,7 +45,7 @@ def _blocks(sound: Any, block_size: int) -> Iterator[Block]:
 
 
 def _check_encoding(sound: Any, data: bytes) -> None:
-    """libsndfile takes every Wave64 with an extensible header for integer PCM."""
+    """The library takes every Wave64 with an extensible header for integer PCM."""
     if sound.format == "W64":
         at = data.find(b"fmt \xf3\xac") + 24
         if data.startswith(b"\xfe\xff", at) and not data.startswith(b"\1\0", at + 24):

@@ -7,7 +7,6 @@ backends give it bytes or an open file, from which it may open nothing else.
 """
 
 import os
-import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from http.client import HTTPException
@@ -18,6 +17,7 @@ from urllib.request import urlopen
 
 import numpy as np
 import numpy.typing as npt
+import regex as re
 
 from vllm import envs
 from vllm.logger import init_logger

@@ -8,7 +8,6 @@ fault, but a Python loop over it trades the GIL four times a packet. So the loop
 runs in TorchScript, over the operators behind `Demuxer` and `AudioPacketDecoder`.
 """
 
-import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import regex as re
 import torch
 
 from .clock import BLOCK_DRIFT_SECONDS, StampedBlock, on_the_clock

@@ -15,5 +15,5 @@ def set_decode_device(index: int) -> None:
 def decode_device() -> torch.device:
     """Where this process decodes. An engine's worker only asks of its own GPU."""
     if _device_index is None and torch.cuda.is_initialized():
-        return torch.device("cuda", torch.cuda.current_device())
+        return torch.device("cuda", torch.accelerator.current_device_index())
     return torch.device("cuda", _device_index or 0)

@@ -11,7 +11,7 @@ import torch
 def wait_for(stream: torch.cuda.Stream) -> None:
     """Unlike `synchronize`, this does not spin."""
     done = torch.cuda.Event(blocking=True)
-    with torch.cuda.device(stream.device):
+    with torch.accelerator.device_index(stream.device.index):
         done.record(stream)
         done.synchronize()
 
@@ -29,7 +29,7 @@ def on_own_stream(
         return
     stream = stream or torch.cuda.Stream(device)
     try:
-        with torch.cuda.device(device), stream:
+        with torch.accelerator.device_index(device.index), stream:
             yield
     finally:
         wait_for(stream)

@@ -3,12 +3,12 @@
 """`image_backend: nvjpeg`: decode an ordinary JPEG and resize it on the GPU."""
 
 import io
-import re
 import threading
 from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
+import regex as re
 import torch
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
@@ -86,7 +86,7 @@ def orientation_of(header: Image.Image) -> Orientation:
 
 
 def without_exif(data: bytes) -> bytes:
-    """torchcodec would turn the picture by its own reading of the metadata."""
+    """Hide the metadata, as torchcodec would turn the picture by it."""
     scan = _scan_start(data)
     return data[:scan].replace(b"Exif\0\0", bytes(6)) + data[scan:]
 
@@ -198,10 +198,10 @@ def warm_up() -> None:
     Image.new("RGB", (256, 256)).save(file := io.BytesIO(), "JPEG")
     device = decode_device()
     try:
-        with torch.cuda.device(device):
+        with torch.accelerator.device_index(device.index):
             picture = _decode(Image.open(file), file.getvalue(), device)
     except (BackendRefusal, ImportError, torch.OutOfMemoryError) as error:
         cause = error.__cause__ or error
         raise ValueError(f"The image backend 'nvjpeg' cannot load: {cause}") from error
-    with torch.cuda.device(device):
+    with torch.accelerator.device_index(device.index):
         resize_picture(picture, FrameOutput(64, 64, "bicubic"))

@@ -2,7 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Say why bytes that were sent as video or audio are not."""
 
-import re
+import regex as re
 
 from .byte_source import Content
 

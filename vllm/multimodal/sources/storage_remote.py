@@ -38,7 +38,7 @@ class StorageRemote:
         self._place, self.url = place, str(place)
 
     def _explained(self, error: Exception) -> Exception:
-        """obstore's own text names the endpoint, and may quote a token."""
+        """Explain it anew: obstore's text names the endpoint, and may quote a token."""
         from obstore import exceptions
 
         failed = f"Failed to fetch media from {self.url}"

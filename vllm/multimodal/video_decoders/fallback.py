@@ -40,7 +40,7 @@ def decode_or_fall_back(
     """
     turn = None if isinstance(data, ByteSource) else turn
     try:
-        with turn or nullcontext():
+        with nullcontext() if turn is None else turn:
             index = index or source_index(data) or try_index(data)
             if isinstance(index, Outline):
                 with suppress(OutlineError):

@@ -70,5 +70,5 @@ def pinned_frames(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
     if device.type == "cpu":
         return torch.empty(shape, dtype=torch.uint8)
     # Pinning makes a CUDA context on the current GPU, which must not be another.
-    with torch.cuda.device(device):
+    with torch.accelerator.device_index(device.index):
         return torch.empty(shape, dtype=torch.uint8, pin_memory=True)

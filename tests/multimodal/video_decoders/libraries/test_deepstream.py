@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 from vllm.multimodal import gpu_ipc_memory
-from vllm.multimodal.media import video_warmup as warmup
 from vllm.multimodal.video_decoders.deepstream import DeepStreamVideoBackendMixin
 from vllm.multimodal.video_decoders.libraries import deepstream as deepstream_indexed
 
@@ -136,7 +135,7 @@ def test_the_library_gives_the_cpus_pictures(library, options):
 
 @pytest.mark.gpu
 def test_unlike_clips_at_once_get_their_own_frames_and_colours(library):
-    warmup.warm_up("deepstream", {})
+    load(encode(), WANTED, backend="deepstream")
     clips = [encode(**options) for options in TAKEN[:6] + TAKEN[-2:]] * 6
 
     def check(data):

@@ -314,7 +314,7 @@ def test_a_decoder_takes_no_more_memory_than_it_is_charged(codec, size):
         decoders.append(nvdec.NvDecoder(job.index.format, stream, capacity))
         for _, picture in decoders[-1].pictures(job.payloads(job.runs[0])):
             decoders[-1].surface(picture)
-        free.append(torch.cuda.mem_get_info()[0])
+        free.append(torch.accelerator.get_memory_info()[0])
     assert 0 < (free[0] - free[2]) / 2 <= capacity.num_bytes
 
 

@@ -5,11 +5,11 @@
 import contextlib
 import io
 import random
-import re
 
 import av
 import numpy as np
 import pytest
+import regex as re
 
 from vllm.multimodal.prepare.stream_format import Orientation
 from vllm.multimodal.video_decoders.bitstreams.base import BitstreamError

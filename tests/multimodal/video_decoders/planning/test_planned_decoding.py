@@ -60,7 +60,7 @@ def vpx_clips(draw, codec):
 
 
 def encode_with_hidden_frames(codec, split=False):
-    """libvpx makes alternate reference frames only when it has a first pass."""
+    """Only with a first pass does libvpx make alternate reference frames."""
     if not HAS_PYAV_19:
         pytest.skip("two-pass encoding needs PyAV 19; the corpus has such files too")
     options = {"auto__alt__ref": 1, "lag__in__frames": 16, "g": 20}

@@ -93,7 +93,7 @@ def trim_cache(device: torch.device) -> None:
     if memory is None or gpu_ipc_memory.frames_stay_on_gpu():
         return
     if _cached_bytes(device) > memory.available_bytes:
-        torch.cuda.empty_cache()
+        torch.accelerator.empty_cache()
 
 
 def unused_bytes(device: torch.device) -> int:
