@@ -59,6 +59,7 @@ lint() {
   (cd .build/mypy && mypy --config-file "$ROOT/pyproject.toml" $modules)
   MYPYPATH=tools:tools/corpus mypy --cache-dir .build/mypy/tools \
     setup.py tools/*.py tools/corpus/*.py benchmarks/media/*.py
+  python tools/upstream_lint.py
 }
 
 series() (

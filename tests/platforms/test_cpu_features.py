@@ -2,11 +2,11 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """A build with only the AVX2 library asks for no other kernel, on any CPU."""
 
-import re
 from collections import Counter
 from pathlib import Path
 
 import pytest
+import regex as re
 import torch
 
 import vllm
