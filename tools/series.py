@@ -11,6 +11,7 @@ from pathlib import Path
 from base_release import BaseRelease, SeriesError
 from series_checks import SLOW_IMPORTS, check, check_each_alone
 from series_export import Exporter
+from series_rebase import rebase
 from series_tree import Tree
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -59,7 +60,7 @@ def main() -> None:
             files = exporter.export(args.folder, args.only and args.only.name)
         print(*files, sep="\n")
     elif args.command == "rebase":
-        tree.rebase(BaseRelease.published(args.version))
+        rebase(tree, BaseRelease.published(args.version))
     elif args.command == "test":
         names = [file.name for file in args.files]
         for_machine = args.for_machine and args.for_machine.name

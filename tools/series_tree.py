@@ -10,6 +10,7 @@ from pathlib import Path
 
 from base_release import BaseRelease, SeriesError, cache_dir
 from patchset import Patch, git, read_series, versions_of_our_files
+from version_mentions import rewrite_version
 
 # The tree's state when it last agreed with the repository.
 SYNCED = "refs/series/synced"
@@ -96,7 +97,8 @@ class Tree:
     def _commit(self, name: str) -> str:
         return self.git("rev-parse", name).strip()
 
-    def _base(self) -> str:
+    def base(self) -> str:
+        """The commit that holds the source release."""
         return self.git("rev-list", "--max-parents=0", "HEAD").strip()
 
     def _changes(self, old: str, new: str, kinds: str) -> list[str]:
@@ -143,7 +145,7 @@ class Tree:
 
     def commits(self) -> list[str]:
         """One for each patch, in order."""
-        return self.git("rev-list", "--reverse", f"{self._base()}..HEAD").split()
+        return self.git("rev-list", "--reverse", f"{self.base()}..HEAD").split()
 
     def _diff(self, commit: str, paths: list[str], context: int) -> str:
         if not paths:
@@ -214,18 +216,10 @@ class Tree:
         for patch in series:
             (folder / patch.name).write_text(patch.dump(), "utf-8")
         (folder / "series").write_text("".join(f"{p.name}\n" for p in series))
-        pins = self.git("log", "-1", "--format=%b", self._base())
-        (self.root / _PINS).write_text(BaseRelease.parse(pins).dump())
+        pins = self.git("log", "-1", "--format=%b", self.base())
+        old, new = BaseRelease.pinned(self.root), BaseRelease.parse(pins)
+        (self.root / _PINS).write_text(new.dump())
+        if old.version != new.version:
+            for file in rewrite_version(self.root, old.version, new.version):
+                print(f"{file} now says {new.version}")
         self._mark_synced()
-
-    def rebase(self, release: BaseRelease) -> None:
-        self.create()
-        self.git("fetch", "-q", str(base_repository(release)), "series")
-        try:
-            self.git("rebase", "--onto", self._commit("FETCH_HEAD"), self._base())
-        except SeriesError as error:
-            raise SeriesError(
-                f"{error}\nResolve this in {self.path}, run `git rebase --continue` "
-                "there, then `tools/series.py refresh`."
-            ) from None
-        self.refresh()

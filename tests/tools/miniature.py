@@ -9,12 +9,14 @@ from base_release import BaseRelease
 
 CORE = "".join(f"line_{n} = {n}\n" for n in range(12))
 REQUIRES = 'Requires-Dist: torch\nProvides-Extra: a\nRequires-Dist: b; extra == "a"\n'
+KERNELS = {"csrc/cpu/sub/a.cpp": "// CPU\n", "csrc/cpu_like/b.cu": "// GPU\n"}
 
 
 def publish(cache, version, core):
-    files = {"vllm/__init__.py": "", "vllm/core.py": core}
+    """Put a release in the cache. With `core=None` it lacks that module."""
+    files = {"vllm/__init__.py": ""} | ({"vllm/core.py": core} if core else {})
     with tarfile.open(cache / f"vllm-{version}.tar.gz", "w:gz") as sdist:
-        for name, text in files.items():
+        for name, text in (files | KERNELS).items():
             entry = tarfile.TarInfo(f"vllm-{version}/{name}")
             entry.size = len(text)
             sdist.addfile(entry, io.BytesIO(text.encode()))
@@ -23,6 +25,7 @@ def publish(cache, version, core):
         "vllm/_version.py": f"__version__ = '{version}'\n",
         f"{info}/METADATA": f"Name: vllm\nVersion: {version}\n{REQUIRES}",
         f"{info}/entry_points.txt": "[console_scripts]\nvllm = vllm.core:main\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nTag: cp39-abi3-linux_x86_64\n",
         f"{info}/RECORD": "",
     }
     with zipfile.ZipFile(cache / f"vllm-{version}.whl", "w") as wheel:

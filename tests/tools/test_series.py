@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The series tools, on a miniature base with two releases."""
+"""The series tools, on a miniature base."""
 
 from contextlib import nullcontext
 
 import pytest
 from base_release import BaseRelease, SeriesError
-from miniature import CORE, add_patch, edit, publish
+from miniature import CORE, add_patch, edit
 from patchset import git, read_series
 from series_checks import check, check_each_alone
 from series_export import Exporter
@@ -67,25 +67,6 @@ def test_no_edit_is_lost(tree):
     with pytest.raises(SeriesError, match="extra.py changed both"):
         tree.refresh()
     assert (ours.read_text(), in_tree.read_text()) == ("x = 2\n", "x = 3\n")
-
-
-def test_rebase_moves_the_patch_and_the_pins(tree, cache):
-    newer = publish(cache, "1.1", "header = 0\n" + CORE)
-    tree.rebase(newer)
-    assert BaseRelease.pinned(tree.root) == newer
-    assert "@@ -8 +8 @@" in read_series(tree.root)[0].diff
-
-
-def test_a_rebase_conflict_changes_nothing_until_it_is_resolved(tree, cache):
-    with pytest.raises(SeriesError, match="git rebase --continue"):
-        tree.rebase(publish(cache, "1.1", CORE.replace("= 6", "= 66")))
-    assert BaseRelease.pinned(tree.root).version == "1.0"
-    (tree.path / "vllm/core.py").write_text(CORE.replace("= 6", "= 'ours'"))
-    tree.git("add", ".")
-    tree.git("-c", "core.editor=true", "rebase", "--continue")
-    tree.refresh()
-    assert BaseRelease.pinned(tree.root).version == "1.1"
-    assert "-line_6 = 66" in read_series(tree.root)[0].diff
 
 
 def test_only_leaves_out_a_patch_whose_lines_touch(tree, tmp_path):
