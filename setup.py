@@ -12,25 +12,26 @@ from setuptools.command.build_py import build_py
 ROOT = Path(__file__).resolve().parent
 sys.path.insert(0, str(ROOT / "tools"))
 
-from base_release import SeriesError  # noqa: E402
+from base_release import BaseRelease, SeriesError  # noqa: E402
 from build_backend import PLATFORM, assemble, package_metadata  # noqa: E402
 
 SCRATCH = ".build/setuptools"
 # An editable install puts this folder on the path.
 EDITABLE = ".build/editable"
+# A machine without a GPU compiles these on first use. The base's wheel lacks them.
+CPU_KERNELS = ("csrc/core", "csrc/cpu")
 
 
 class Assemble(build_py):
     def run(self) -> None:
-        if self.editable_mode:
-            assemble(ROOT, ROOT / EDITABLE, link_ours=True)
-        else:
-            assemble(ROOT, Path(self.build_lib))
+        folder = ROOT / EDITABLE if self.editable_mode else Path(self.build_lib)
+        assemble(ROOT, folder, link_ours=self.editable_mode)
+        BaseRelease.pinned(ROOT).unpack(CPU_KERNELS, folder / "vllm/third_party")
 
 
 class BaseTaggedWheel(bdist_wheel):
     def get_tag(self) -> tuple[str, str, str]:
-        return "cp311", "abi3", PLATFORM
+        return *BaseRelease.pinned(ROOT).python_and_abi_tags(), PLATFORM
 
     def run(self) -> None:
         # An interrupted build leaves files here, which would be packed too.

@@ -3,11 +3,14 @@
 
 import hashlib
 import os
+import tarfile
 import tempfile
 import tomllib
 from dataclasses import asdict, dataclass
+from email import message_from_bytes
 from pathlib import Path
 from typing import Literal
+from zipfile import ZipFile
 
 Kind = Literal["wheel", "sdist"]
 
@@ -99,3 +102,22 @@ class BaseRelease:
                 f"pins {pinned} for the {kind} of vllm {self.version}."
             )
         return path
+
+    def python_and_abi_tags(self) -> tuple[str, str]:
+        """Which interpreters the wheel's compiled modules run on, as `cp311, abi3`."""
+        with ZipFile(self.fetch("wheel")) as wheel:
+            fields = wheel.read(f"vllm-{self.version}.dist-info/WHEEL")
+        python, abi, _ = message_from_bytes(fields)["Tag"].split("-")
+        return python, abi
+
+    def unpack(self, folders: tuple[str, ...], target: Path) -> None:
+        """Write some folders of the source release under `target`."""
+
+        def wanted(entry: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
+            name = entry.name.partition("/")[2]
+            if not any(name.startswith(f"{folder}/") for folder in folders):
+                return None
+            return tarfile.data_filter(entry.replace(name=name), path)
+
+        with tarfile.open(self.fetch("sdist"), "r|gz") as archive:
+            archive.extractall(target, filter=wanted)

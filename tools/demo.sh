@@ -6,5 +6,4 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/env.sh"
 
 install_sample_clips
-has_gpu || use_cpu_engine
 exec python "$ROOT/tools/demo.py" "$@"

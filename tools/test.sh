@@ -16,6 +16,19 @@ export OMP_WAIT_POLICY=PASSIVE
 # The many fresh interpreters would each compile vLLM's source again.
 unset PYTHONDONTWRITEBYTECODE
 
+has_gpu() { [[ ${VLLM_TARGET_DEVICE:-} != cpu ]] && nvidia-smi -L &>/dev/null; }
+
+# Compiles them if need be, so that no test does, and prints the library's path.
+cpu_kernels() {
+  need g++ command -v g++
+  python -P -m vllm.platforms.jit_cpu.kernels | tail -1
+}
+
+# A tree that has only some of the patches does not choose the CPU by itself.
+choose_cpu() {
+  export VLLM_TARGET_DEVICE=cpu VLLM_CPU_OMP_THREADS_BIND=nobind CUDA_VISIBLE_DEVICES=-1
+}
+
 prepare_tests() {
   need ffmpeg command -v ffmpeg
   install_sample_clips
@@ -46,7 +59,8 @@ prepare_our_tests() {
     [[ -x $CACHE/minio/bin/minio ]] || install_minio >&2 || true
     ln -sf "$CACHE/minio/bin/minio" "$VENV/bin/"
   fi
-  use_cpu_engine
+  cpu_kernels >/dev/null
+  if has_gpu; then choose_cpu; fi
 }
 
 lint() {
@@ -63,21 +77,24 @@ lint() {
 }
 
 series() (
-  use_cpu_engine
+  choose_cpu
   python tools/series.py check
 )
 
 patches() (
   prepare_our_tests
+  choose_cpu
   python tools/series.py test --for-machine patches/*-run-on-x86-without-triton.patch "$@"
 )
 
 # The base's own tests for the modules that we touch, from the patched source tree.
 base() (
   prepare_tests
-  use_cpu_engine
+  choose_cpu
   python tools/series.py check --no-imports
-  cp "$SITE"/vllm/{_C_AVX2.abi3.so,_version.py} .build/check/vllm/
+  # With a library of its own, the tree gets the base's CPU platform and its defaults.
+  cp "$(cpu_kernels)" .build/check/vllm/_C_AVX2.abi3.so
+  cp "$SITE/vllm/_version.py" .build/check/vllm/
   local ours
   ours=$(sed -n 's|^Adds: \(tests/\)|--ignore=\1|p' patches/*.patch)
   cd .build/check

@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from vllm.platforms import CpuArchEnum
+from vllm.config import VllmConfig
+from vllm.platforms import CpuArchEnum, current_platform
 from vllm.platforms.cpu import CpuPlatform
 
 
@@ -20,7 +21,7 @@ from vllm.platforms.cpu import CpuPlatform
         (CpuArchEnum.ARM, False, False, True),
     ],
 )
-def test_which_builds_use_the_standalone_runner(
+def test_which_builds_use_the_standalone_runner_and_which_cannot_run(
     monkeypatch, architecture, has_triton, has_ops, is_standalone
 ):
     ops = SimpleNamespace(**{"gather_block_table_cpu": None} if has_ops else {})
@@ -29,3 +30,16 @@ def test_which_builds_use_the_standalone_runner(
     monkeypatch.setattr(CpuPlatform, "import_kernels", lambda: None)
     monkeypatch.setattr(torch.ops, "_C", ops, raising=False)
     assert CpuPlatform.uses_standalone_cpu_model_runner() == is_standalone
+    if has_triton or is_standalone:
+        CpuPlatform.prepare_engine()
+    else:
+        with pytest.raises(RuntimeError, match="requires Triton"):
+            CpuPlatform.prepare_engine()
+
+
+@pytest.mark.skipif(not current_platform.is_cpu(), reason="needs the CPU platform")
+def test_a_render_servers_configuration_needs_no_triton_and_no_kernels(monkeypatch):
+    monkeypatch.setattr("vllm.triton_utils.HAS_TRITON", False)
+    monkeypatch.setattr(CpuPlatform, "has_standalone_kernels", lambda: False)
+    monkeypatch.setattr(type(current_platform), "import_kernels", lambda *_: None)
+    assert VllmConfig().device_config.device_type == "cpu"

@@ -11,7 +11,8 @@ import pytest
 from build_backend import ROOT
 from miniature import CORE, edit
 
-WHEEL = "vllm-1.0+media.3-cp38-abi3-manylinux_2_28_x86_64.whl"
+# The miniature base's own wheel is for cp39-abi3.
+WHEEL = "vllm-1.0+media.3-cp39-abi3-manylinux_2_28_x86_64.whl"
 
 
 @pytest.fixture
@@ -57,6 +58,8 @@ def test_the_wheel_is_the_base_with_the_series(root, options):
         assert wheel.read("vllm/extra.py") == b"x = 1\n"
         assert b"'1.0+media.3'" in wheel.read("vllm/_version.py")
         assert wheel.getinfo("vllm/script.sh").external_attr >> 16 & 0o100
+        (source,) = (name for name in wheel.namelist() if "csrc" in name)
+        assert source == "vllm/third_party/csrc/cpu/sub/a.cpp"
         built = PathDistribution(zipfile.Path(wheel, "vllm-1.0+media.3.dist-info/"))
         assert built.version == "1.0+media.3"
         assert sorted(built.requires) == [

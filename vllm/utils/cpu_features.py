@@ -6,17 +6,28 @@ from importlib.util import find_spec
 
 import torch
 
-# Such a build must take the paths of an AVX2 machine, whatever its CPU offers.
-_HAS_ONLY_AVX2 = bool(find_spec("vllm._C_AVX2")) and not find_spec("vllm._C_AVX512")
+_HAS_AVX512_LIBRARY = find_spec("vllm._C_AVX512") is not None
+
+
+def _is_held_to_avx2() -> bool:
+    """Without wider kernels, any CPU must take the paths of an AVX2 machine."""
+    # Here, because the CPU platform imports this module.
+    from vllm.platforms import current_platform
+
+    return current_platform.is_cpu() and not _HAS_AVX512_LIBRARY
 
 
 def can_use_avx512() -> bool:
-    return not _HAS_ONLY_AVX2 and torch.cpu._is_avx512_supported()
+    return not _is_held_to_avx2() and torch.cpu._is_avx512_supported()
 
 
 def can_use_avx512_bf16() -> bool:
-    return not _HAS_ONLY_AVX2 and torch.cpu._is_avx512_bf16_supported()
+    return not _is_held_to_avx2() and torch.cpu._is_avx512_bf16_supported()
 
 
 def can_use_amx() -> bool:
-    return not _HAS_ONLY_AVX2 and torch.cpu._is_amx_tile_supported()
+    return not _is_held_to_avx2() and torch.cpu._is_amx_tile_supported()
+
+
+def can_use_amx_fp16() -> bool:
+    return not _is_held_to_avx2() and torch.cpu._is_amx_fp16_supported()
