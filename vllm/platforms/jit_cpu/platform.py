@@ -41,6 +41,7 @@ def sign_of_a_gpu(root: Path = Path("/")) -> Path | None:
 def _kv_cache_bytes(config: "VllmConfig") -> int:
     """Room for the longest request and some short ones, within half of what is free."""
     model, parallel = config.model_config, config.parallel_config
+    assert isinstance(model.dtype, torch.dtype)
     heads = model.get_num_layers(parallel) * model.get_num_kv_heads(parallel)
     per_token = 2 * heads * model.get_head_size() * model.dtype.itemsize
     wanted = per_token * model.max_model_len + GiB_bytes // 2
