@@ -217,9 +217,9 @@ class Tree:
             (folder / patch.name).write_text(patch.dump(), "utf-8")
         (folder / "series").write_text("".join(f"{p.name}\n" for p in series))
         pins = self.git("log", "-1", "--format=%b", self.base())
-        old, new = BaseRelease.pinned(self.root), BaseRelease.parse(pins)
-        (self.root / _PINS).write_text(new.dump())
-        if old.version != new.version:
-            for file in rewrite_version(self.root, old.version, new.version):
-                print(f"{file} now says {new.version}")
+        before, after = BaseRelease.pinned(self.root), BaseRelease.parse(pins)
+        (self.root / _PINS).write_text(after.dump())
+        if before.version != after.version:
+            for file in rewrite_version(self.root, before.version, after.version):
+                print(f"{file} now says {after.version}")
         self._mark_synced()
