@@ -11,6 +11,7 @@ import asyncio
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,12 @@ import caption_setup as setup
 import psutil
 from workload_w import cpu_seconds
 
-from vllm.entrypoints.caption.job import Clip, Job
-from vllm.entrypoints.caption.questions import with_prompts, with_questions
-from vllm.entrypoints.caption.record import Record
-from vllm.entrypoints.caption.runners import own_engine
-from vllm.entrypoints.caption.runners.client import Limits
+from vllm.entrypoints.caption.job.clip import Clip
+from vllm.entrypoints.caption.job.record import Record
+from vllm.entrypoints.caption.job.spec import make_job
+from vllm.entrypoints.caption.requests.questions import with_prompts
+from vllm.entrypoints.caption.runners.engines import own_engine
+from vllm.entrypoints.caption.runners.in_flight import InFlight
 from vllm.entrypoints.cli.caption import CaptionSubcommand
 from vllm.entrypoints.launchers.video_defaults import Machine
 
@@ -44,9 +46,10 @@ async def main(scratch: Path) -> None:
         options = CaptionSubcommand().parse(["-o", "unused", *engine]).serve_options
         setup.make_model(args.model, scratch / "model")
         options["model"] = str(scratch / "model")
-    plain = Job(options["model"], "", 8, extra_body={"ignore_eos": True})
-    job, machine = with_questions(plain, QUESTIONS), Machine.detect()
-    limits, log = Limits(None, 2 << 30, True), args.output.with_suffix(".log")
+    short = partial(make_job, max_tokens=8, extra_body={"ignore_eos": True})
+    job = short(questions=QUESTIONS).with_model(options["model"])
+    machine = Machine.detect()
+    limits, log = InFlight(None, 2 << 30, True), args.output.with_suffix(".log")
     runs: list[dict[str, Any]] = []
     async with own_engine(options, machine, job, limits, log) as client:
         family = [psutil.Process(), *psutil.Process().children(recursive=True)]
@@ -54,7 +57,7 @@ async def main(scratch: Path) -> None:
         for number, count in enumerate((3, 1, 3, 1, 3)):
             total = args.clips if number else args.clips // 3
             files = setup.make_copies(args.clip, total, scratch / str(number))
-            asked = with_questions(plain, dict(list(QUESTIONS.items())[:count]))
+            asked = short(questions=dict(list(QUESTIONS.items())[:count]))
             clips = with_prompts((Clip(str(f), str(f)) for f in files), asked, ())
             records: list[Record] = []
             start, cpu = time.perf_counter(), cpu_seconds(family)

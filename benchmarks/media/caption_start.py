@@ -20,10 +20,11 @@ from pathlib import Path
 import pyarrow.parquet
 from workload_w import VLLM
 
-from vllm.entrypoints.caption.job import Clip, Job
-from vllm.entrypoints.caption.record import Record
+from vllm.entrypoints.caption.job.clip import Clip
+from vllm.entrypoints.caption.job.record import Record
+from vllm.entrypoints.caption.job.spec import CaptionJob
 
-JOB = Job("m", "Describe this video.", 256)
+JOB = CaptionJob("m", "Describe this video.", 256)
 ANSWER = {
     "caption": "A person walks a dog along a street, and a bus goes by. " * 6,
     "finish_reason": "stop",

@@ -26,10 +26,11 @@ from replica_setup import add_fleet_options, fleet, replicas
 from workload_w import HERE, Row, cpu_seconds
 
 from vllm.benchmarks.media_fleet import shuffled
-from vllm.entrypoints.caption.job import Clip, Job
-from vllm.entrypoints.caption.requests import request_body
+from vllm.entrypoints.caption.job.clip import Clip
+from vllm.entrypoints.caption.job.spec import CaptionJob
+from vllm.entrypoints.caption.requests.chat import request_body
 
-MOCKS = HERE.parents[1] / "tests/entrypoints/caption/fake_engine"
+MOCKS = HERE.parents[1] / "tests/entrypoints/launchers/fake_engine"
 REPLICAS = 8
 TARGET_RATE = 200
 # With `vllm caption`'s 64 clips for each replica, this allows 213 clips/s.
@@ -40,7 +41,7 @@ async def probe(
     url: str, sockets: list[str], clips: list[Path], by_path: bool, seconds: float
 ) -> Row:
     """Latencies in ms, through the proxy and direct."""
-    job = Job("m", "Describe this video.", 150)
+    job = CaptionJob("m", "Describe this video.", 150)
     times: dict[str, list[float]] = {"proxied": [], "direct": []}
     connectors: list[aiohttp.BaseConnector] = [aiohttp.TCPConnector(force_close=True)]
     connectors += [aiohttp.UnixConnector(path, force_close=True) for path in sockets]

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-MOCKS = ROOT / "tests/entrypoints/caption/fake_engine"
+MOCKS = ROOT / "tests/entrypoints/launchers/fake_engine"
 REPORT = runpy.run_path(str(ROOT / "benchmarks/media/scaling_report.py"))
 
 

@@ -4,22 +4,11 @@ from pathlib import Path
 
 import av
 import pyarrow.parquet
-import pytest
 
+from vllm.entrypoints.caption.outputs.exports.files import export
 from vllm.entrypoints.caption.outputs.jsonl import Output
-from vllm.entrypoints.caption.record import Record
 
-from .harness import OUT, caption, make_clips
-
-JOB = {"model": "m", "prompt": "p", "prompt_source": "command"}
-
-
-def store(*lines):
-    records = (
-        Record(**{"id": str(number), "path": "/a/talk.mp4"} | JOB | line)
-        for number, line in enumerate(lines)
-    )
-    OUT.write_bytes(b"".join(record.to_line() for record in records))
+from .samples import OUT, store, stored
 
 
 def test_parquet_keeps_types_and_spreads_labels_while_a_run_has_the_output():
@@ -29,7 +18,7 @@ def test_parquet_keeps_types_and_spreads_labels_while_a_run_has_the_output():
         {"error": "Bad.", "columns": {"n": "007", "deep": {"a": [1]}}, "start": 3},
     )
     running = Output(OUT)
-    assert caption("--export=a/b.parquet") == 0
+    export(Path("a/b.parquet"), stored)
     running.close()
     table = pyarrow.parquet.read_table("a/b.parquet").to_pydict()
     assert (
@@ -54,7 +43,7 @@ def test_no_cell_of_a_csv_is_a_formula():
     formulas = ["=1+1", "+1", "- A list", "@SUM(A1)", " =1", "\t1", "-1+1"]
     plain = ['Café, "猫"\nnext', "-1.5", "a=1"]
     store(*({"caption": text, "labels": {"n": -2}} for text in formulas + plain))
-    assert caption("--export=out.csv") == 0
+    export(Path("out.csv"), stored)
     assert Path("out.csv").read_bytes().startswith(b"\xef\xbb\xbfid,path,caption,")
     with open("out.csv", encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
@@ -75,7 +64,7 @@ def test_webvtt_has_a_track_for_each_recording():
         {"error": "Bad.", "start": 2.0, "end": 3.0},
     ]
     store(*pieces)
-    assert caption("--export=subs.vtt") == 0
+    export(Path("subs.vtt"), stored)
     assert cues("subs.vtt") == [
         (0, 1250, "First"),
         (3_600_000, 123_500, "&lt;b&gt; &amp;\n1 --&gt; 2"),
@@ -85,30 +74,7 @@ def test_webvtt_has_a_track_for_each_recording():
     store(
         *pieces, whole | {"path": "/b/talk.mkv"}, whole | {"path": url, "question": "q"}
     )
-    assert caption("--export=subs.vtt") == 0
+    export(Path("subs.vtt"), stored)
     clip, *talks = sorted(map(str, Path("subs").iterdir()))
     assert (clip, cues(clip)) == ("subs/clip.q.vtt", [(0, 2000, "All")])
     assert sorted(len(cues(talk)) for talk in talks) == [1, 2]
-
-
-def test_a_job_exports_at_its_end_and_the_table_is_a_manifest(server):
-    assert caption(make_clips("a"), server, "--export=a.parquet") == 0
-    again = ("a.parquet", server, "--prompt=New?", "-o", "b", "--export=b.csv")
-    assert caption(*again) == 0
-    assert ",New? a," in Path("b.csv").read_text()
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        (["--export=a.csv"], "out.jsonl: No such file"),
-        (["m.csv", "--export=./m.csv"], "would overwrite an input"),
-        (["-o", "m.csv", "--export=m.csv"], "would overwrite the output"),
-        (["-o", "m.csv", "--export=a.csv"], "m.csv, line 1: it is not JSON"),
-    ],
-)
-def test_a_bad_export_changes_nothing(capsys, arguments, message):
-    Path("m.csv").write_text("a.mp4\n")
-    assert caption(*arguments) == 2
-    assert message in capsys.readouterr().err
-    assert [(f.name, f.read_text()) for f in Path().iterdir()] == [("m.csv", "a.mp4\n")]

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from vllm.entrypoints.caption import clip_list
-from vllm.entrypoints.caption.inputs import ClipFinder
-from vllm.entrypoints.caption.job import CaptionError, Clip, Job, local_file
-from vllm.entrypoints.caption.ledger import Ledger
-from vllm.entrypoints.caption.record import Record
+from vllm.entrypoints.caption.inputs.finder import ClipFinder
+from vllm.entrypoints.caption.job import CaptionError
+from vllm.entrypoints.caption.job.clip import Clip
+from vllm.entrypoints.caption.job.paths import local_file
 
 
 def touch(*names):
@@ -20,7 +19,7 @@ def touch(*names):
 
 def find(*inputs):
     finder = ClipFinder(Path("out.jsonl"))
-    return list(Ledger(c for given in inputs for c in finder.find(given)).pending())
+    return list(dict.fromkeys(c for given in inputs for c in finder.find(given)))
 
 
 def names(*inputs):
@@ -149,14 +148,6 @@ def test_paths_from_the_working_folder_do_not_each_ask_the_disk(monkeypatch):
     assert len(asked) < 5
 
 
-def test_ids_with_one_hash_stay_apart(monkeypatch):
-    monkeypatch.setattr(clip_list, "hash", len, raising=False)
-    ledger = Ledger(Clip(name, name) for name in ("/a", "/b", "/a", "/cc"))
-    ledger.tick(Record.of(Job("m", "p", 1), Clip("/b", "/b"), caption="Done."))
-    assert [clip.id for clip in ledger.pending()] == ["/a", "/cc"]
-    assert (ledger.merged, ledger.is_pending("/z")) == (1, False)
-
-
 def test_a_pipe_is_a_manifest():
     os.mkfifo("pipe")
     url = "https://videos.example/a.mp4?x=1,2"
@@ -173,8 +164,6 @@ def test_a_pipe_is_a_manifest():
         ("m.csv", 'path,prompt\na.mp4,"One\nb.mp4,Two', "line 3: check the quotes"),
         ("m.jsonl", '{"src": "a.mp4"}', "line 1: .* Its columns are src"),
         ("m.csv", "path,Path\na.mp4,b.mp4", "two columns are called path"),
-        ("m.csv", "path,id\na.mp4,1\nb.mp4,1", "both have the id '1'"),
-        ("m.csv", "path,prompt\na.mp4,x\na.mp4,y", "Give each row its own id"),
         ("m.csv", "path\n", "no videos found"),
         ("m.txt", "C:\\clips\\a.mp4", "line 1: .* on a Windows drive"),
         ("m.txt", "a\0.\0m\0p\0", "line 1: it is not text"),
@@ -210,3 +199,11 @@ def test_a_folder_of_tables_is_told_how_to_name_them():
     with pytest.raises(CaptionError, match="To read its .jsonl files") as refusal:
         find("set/")
     assert names(str(refusal.value).split("'")[1]) == ["a.mp4"]
+
+
+def test_a_url_may_name_its_range():
+    url = "https://videos.example/a.mp4"
+    Path("m.txt").write_text(f"{url}#t=npt:1:00,70")
+    for given in ("m.txt", f"{url}#t=60,70.0"):
+        (clip,) = find(given)
+        assert (clip.id, clip.path, clip.start) == (f"{url}#t=60,70", url, 60)

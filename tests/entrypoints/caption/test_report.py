@@ -8,10 +8,8 @@ import av
 import numpy as np
 from PIL import Image
 
-from vllm.entrypoints.caption.outputs.report import write_report
-from vllm.entrypoints.caption.record import Record
-
-from .harness import caption, make_clips
+from vllm.entrypoints.caption.job.record import Record
+from vllm.entrypoints.caption.outputs.report.writer import write_report
 
 MARKUP = "<script>alert(1)</script>\"'"
 SETTINGS = {"model": MARKUP, "prompt": MARKUP, "prompt_source": "command"}
@@ -45,12 +43,3 @@ def test_thumbnails_are_of_the_clip_and_text_is_escaped(tmp_path):
     assert re.findall("<figcaption>0:(.*?)<", page) == ["00", "00.3", "00.6", "00.9"]
     assert {image.size for image in images} == {(240, 120)}
     assert [round(np.mean(image) / 25) for image in images] == [0, 3, 6, 9]
-
-
-def test_a_finished_job_gives_a_sample(server):
-    make_clips(*map(str, range(30)))
-    assert caption("clips", server) == 0
-    assert caption("clips", server, "--report=a/b.html", "--report-clips=5") == 0
-    page = Path("a/b.html").read_text()
-    shown = list(map(int, re.findall(r"Describe this video\. (\d+)", page)))
-    assert "30 captioned" in page and len(set(shown)) == 5 and max(shown) > 4

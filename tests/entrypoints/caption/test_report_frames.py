@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from vllm.entrypoints.caption.outputs.report.writer import write_report
 from vllm.multimodal.loading.video_info import describe_video
 from vllm.multimodal.media import MediaConnector
 from vllm.multimodal.sources.file import FileSource
 
-from .harness import caption
-from .test_export import store
+from .samples import store, stored
 from .test_report import pictures
 
 
@@ -32,8 +32,8 @@ def numbers(frames):
     return [round(np.mean(frame) / 12) for frame in frames]
 
 
-def report(*options):
-    assert caption("--report=a.html", *options) == 0
+def report(frames=16):
+    write_report(Path("a.html"), "Title", stored(), 100, frames=frames)
     return Path("a.html").read_text()
 
 
@@ -51,7 +51,7 @@ def test_the_frames_are_those_that_a_server_took(name):
         seen += numbers(frames)
     store(*lines)
     assert numbers(pictures(report())) == seen and seen[5] == 2
-    page = report("--report-frames=2")
+    page = report(frames=2)
     assert numbers(pictures(page)) == [seen[n] for n in (0, 4, 5, 9)]
     assert "2 of the 5 frames" in page
 

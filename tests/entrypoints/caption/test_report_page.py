@@ -7,11 +7,10 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from vllm.entrypoints.caption.outputs import tallies
+from vllm.entrypoints.caption.outputs.report import tallies
+from vllm.entrypoints.caption.outputs.report.writer import write_report
 
-from .harness import caption
-from .test_export import store
-from .test_pieces import BIKES
+from .samples import BIKES, store, stored
 
 MARKUP = "</script><img src=x onerror=alert(1)>\"'{{ 1 }}"
 
@@ -33,9 +32,9 @@ def report(browser):
         page.on(kind, lambda event: events.append(event))
     page.on("request", lambda r: r.url.endswith("/a.html") or events.append(r))
 
-    def open_(lines, *options):
+    def open_(lines, size=100):
         store(*lines)
-        assert caption("--report=a.html", *options) == 0
+        write_report(Path("a.html"), "Title", stored(), size)
         page.goto(Path("a.html").absolute().as_uri())
         return page
 
@@ -60,7 +59,7 @@ def test_counts_cover_the_whole_output_and_a_rare_label_has_an_example(report):
         labels = {"place": place, "tags": tags, "more": {"text": f"no. {number}"}}
         return {"caption": "{}", "labels": labels}
 
-    page = report([*map(line, range(200)), {"error": MARKUP}], "--report-clips=5")
+    page = report([*map(line, range(200)), {"error": MARKUP}], size=5)
     assert counts(page, "Result") == ["captioned 200", "failed 1"]
     assert counts(page, "labels.place") == ["road 133", "park 66", f"{MARKUP} 1"]
     assert counts(page, "labels.tags") == ["a 150", "b 50"]
@@ -94,7 +93,7 @@ def test_a_timeline_has_every_piece_in_its_place(report):
         {"error": "Bad.", "start": 3000, "end": 4000},
         {"caption": "Whole", "path": "/b.mp4"},
     ]
-    page = report(lines, "--report-clips=1")
+    page = report(lines, size=1)
     lane = page.locator(".lane").first.bounding_box()
     places = {}
     for link in page.locator("section .lane a").all():
@@ -125,7 +124,7 @@ def test_a_large_output_keeps_whole_recordings_and_no_wrong_count(report, monkey
         {"caption": "1", "labels": n // 2, "path": f"/{n % 20}.mp4", "start": n // 20}
         for n in range(60)
     ]
-    page = report(lines, "--report-clips=1")
+    page = report(lines, size=1)
     expect(page.get_by_text("Recordings (a random 3)")).to_be_visible()
     assert page.locator("summary").all_inner_texts() == ["3 lines"] * 3
     assert counts(page, "labels") == []

@@ -4,12 +4,10 @@
 
 import asyncio
 import os
-import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -19,19 +17,20 @@ from .inputs.columns import ColumnChoices
 from .inputs.locator import Locator
 from .inputs.manifests import ManifestReader
 from .inputs.tables import object_blocks
-from .job import Clip, Job
-from .ledger import known_without_credentials
-from .media import SUFFIXES, default_prompt
-from .questions import (
+from .job.clip import Clip
+from .job.credentials import known_without_credentials
+from .job.media import SUFFIXES
+from .job.record import Record
+from .job.spec import CaptionJob, make_job
+from .requests.questions import (
     by_clip,
     columns_asked_for,
     parse_questions,
     with_prompts,
-    with_questions,
 )
-from .record import Record
-from .runners import LocalRunner, ServerRunner
-from .runners.client import Client, Limits
+from .runners.client import Client
+from .runners.engines import LocalRunner, ServerRunner, make_runner, temporary_log
+from .runners.in_flight import InFlight
 
 Row = str | os.PathLike[str] | Mapping[str, Any]
 _BYTES_IN_FLIGHT = 2 << 30
@@ -71,22 +70,24 @@ def caption(
         name = "engine_options" if engine_options else "preset"
         raise ValueError(f"{name} cannot change a running server")
     asked = parse_questions(dict(questions), Path()) if questions else {}
-    limits = Limits(None, _BYTES_IN_FLIGHT, len(asked) > 1)
-    text = prompt or default_prompt([media])
-    plain = Job("", text, max_tokens, media=(media,), preset=preset, **settings)
+    limits = InFlight(None, _BYTES_IN_FLIGHT, len(asked) > 1)
+    options = dict(engine_options or {})
+    job = make_job(
+        prompt=prompt,
+        questions=asked,
+        media=(media,),
+        max_tokens=max_tokens,
+        engine_options=options,
+        preset=preset,
+        **settings,
+    )
 
-    def start() -> tuple[LocalRunner | ServerRunner, Job]:
-        runner: LocalRunner | ServerRunner
-        if server:
-            key = api_key or os.getenv("VLLM_API_KEY")
-            runner = ServerRunner(server, key, model, limits, send_paths)
-        else:
-            given = dict(engine_options or {}) | ({"model": model} if model else {})
-            log = Path(tempfile.gettempdir(), f"vllm-caption-{os.getpid()}.log")
-            runner = LocalRunner(given, limits, log)
-        return runner, with_questions(replace(plain, model=runner.model), asked)
+    def start() -> tuple[LocalRunner | ServerRunner, CaptionJob]:
+        log = temporary_log()
+        runner = make_runner(limits, log, options, model, server, api_key, send_paths)
+        return runner, job.with_model(runner.model)
 
-    clips = _clips(rows, with_questions(plain, asked), prompt is not None)
+    clips = _clips(rows, job, prompt is not None)
     return _answers(by_clip(clips), start)
 
 
@@ -94,7 +95,7 @@ def _plain(cell: Any) -> Any:
     return os.fspath(cell) if isinstance(cell, os.PathLike) else cell
 
 
-def _clips(rows: Iterable[Row], job: Job, has_prompt: bool) -> Iterator[Clip]:
+def _clips(rows: Iterable[Row], job: CaptionJob, has_prompt: bool) -> Iterator[Clip]:
     choices = ColumnChoices(
         media=job.media,
         has_prompt=has_prompt,
@@ -112,22 +113,22 @@ def _clips(rows: Iterable[Row], job: Job, has_prompt: bool) -> Iterator[Clip]:
     return with_prompts(clips, job, choices.keep) if job.questions else clips
 
 
-_Start = Callable[[], tuple[LocalRunner | ServerRunner, Job]]
+_Start = Callable[[], tuple[LocalRunner | ServerRunner, CaptionJob]]
 _Ask = Callable[[list[Clip]], Future[list[Record]]]
 
 
-async def _ask(client: Client, job: Job, questions: list[Clip]) -> list[Record]:
+async def _ask(client: Client, job: CaptionJob, questions: list[Clip]) -> list[Record]:
     records = [Record.of(job, c, error=c.fault) for c in questions if c.fault]
-    if sound := [clip for clip in questions if not clip.fault]:
-        await client.ask_in_turn(sound, records.append)
+    if askable := [clip for clip in questions if not clip.fault]:
+        await client.ask(askable, records.append)
     return records
 
 
 @contextmanager
-def _in_background(start: _Start) -> Iterator[tuple[_Ask, int]]:
+def _in_background(start: _Start) -> Iterator[tuple[_Ask, Client]]:
     """The client, on a thread of its own, since the caller's may have an event loop."""
     running = Future[tuple[asyncio.AbstractEventLoop, asyncio.Task[Any]]]()
-    ready = Future[tuple[Client, Job]]()
+    ready = Future[tuple[Client, CaptionJob]]()
 
     async def serve() -> None:
         own = asyncio.current_task()
@@ -149,7 +150,7 @@ def _in_background(start: _Start) -> Iterator[tuple[_Ask, int]]:
     try:
         client, job = ready.result()
         submit = partial(asyncio.run_coroutine_threadsafe, loop=loop)
-        yield lambda questions: submit(_ask(client, job, questions)), client.width
+        yield lambda questions: submit(_ask(client, job, questions)), client
     finally:
         with suppress(RuntimeError):  # It has ended already if it could not start.
             loop.call_soon_threadsafe(task.cancel)
@@ -160,15 +161,16 @@ def _answers(groups: Iterator[list[Clip]], start: _Start) -> Iterator[Record]:
     if (first := next(groups, None)) is None:
         return
     groups = chain([first], groups)
-    with _in_background(start) as (ask, width):
+    with _in_background(start) as (ask, client):
         asked: set[Future[list[Record]]] = set()
         try:
             while True:
-                for questions in islice(groups, 2 * width - len(asked)):
+                for questions in islice(groups, max(0, client.room - len(asked))):
                     asked.add(ask(questions))
                 if not asked:
                     return
-                for answer in wait(asked, return_when=FIRST_COMPLETED).done:
+                # Room also comes when a clip begins to wait for its host.
+                for answer in wait(asked, 0.5, FIRST_COMPLETED).done:
                     asked.remove(answer)
                     yield from answer.result()
         finally:

@@ -6,7 +6,11 @@ import os
 import sys
 from functools import partial
 
-from vllm.entrypoints.caption import option_types as types
+from vllm.entrypoints.caption.command import option_types as types
+from vllm.entrypoints.caption.command.option_types import explained
+from vllm.entrypoints.caption.job.limits import roomy_limits
+from vllm.entrypoints.caption.requests.checks import json_schema, prompt_text
+from vllm.entrypoints.caption.requests.questions import read_questions
 from vllm.entrypoints.cli.serve_options import ServingSubcommand, positive_int
 from vllm.entrypoints.cli.types import CLISubcommand
 from vllm.entrypoints.launchers.presets import PRESET_HELP, PRESETS
@@ -40,12 +44,6 @@ examples:
 """
 
 
-def _questions(name: str) -> object:
-    from vllm.entrypoints.caption.questions import read_questions
-
-    return read_questions(name)
-
-
 class CaptionSubcommand(ServingSubcommand):
     name = "caption"
     summary = (
@@ -65,8 +63,7 @@ class CaptionSubcommand(ServingSubcommand):
 
     @staticmethod
     def cmd(args: argparse.Namespace) -> None:
-        from vllm.entrypoints.caption.command import run
-        from vllm.entrypoints.caption.runners.engines import roomy_limits
+        from vllm.entrypoints.caption.command.run import run
 
         # This process fetches too: manifests, and what splitting and the report need.
         download = "VLLM_MAX_MEDIA_DOWNLOAD_SIZE_MB"
@@ -80,7 +77,7 @@ def _add_inputs(group: argparse._ArgumentGroup) -> None:
     add = group.add_argument
     add(
         "--media",
-        type=types.media_kinds,
+        type=explained(types.media_kinds),
         action=types.Once,
         default=("video",),
         metavar="KINDS",
@@ -92,7 +89,7 @@ def _add_inputs(group: argparse._ArgumentGroup) -> None:
     add("--end-column", metavar="NAME", help="Its end times. Default: end.")
     add(
         "--keep-columns",
-        type=types.names,
+        type=explained(types.names),
         action="extend",
         default=[],
         metavar="A,B",
@@ -100,13 +97,18 @@ def _add_inputs(group: argparse._ArgumentGroup) -> None:
     )
     add(
         "--ignore-columns",
-        type=types.names,
+        type=explained(types.names),
         action="extend",
         default=[],
         metavar="A,B",
         help="These do not mean what is said below, despite their names.",
     )
-    add("--shard", type=types.shard, metavar="I/N", help="Take part I of N, from 0.")
+    add(
+        "--shard",
+        type=explained(types.shard),
+        metavar="I/N",
+        help="Take part I of N, from 0.",
+    )
     add("--sample", type=positive_int, metavar="N", help="Try only N random clips.")
     add("--sample-seed", type=int, default=0, metavar="N", help="For other ones.")
     add(
@@ -119,10 +121,13 @@ def _add_inputs(group: argparse._ArgumentGroup) -> None:
 def _add_pieces(group: argparse._ArgumentGroup) -> None:
     how = group.add_mutually_exclusive_group().add_argument
     how(
-        "--window", type=types.seconds, metavar="SECONDS", help="Into pieces this long."
+        "--window",
+        type=explained(types.seconds),
+        metavar="SECONDS",
+        help="Into pieces this long.",
     )
     how("--split", choices=["shots"], help="At the cuts.")
-    add = partial(group.add_argument, type=types.seconds, metavar="SECONDS")
+    add = partial(group.add_argument, type=explained(types.seconds), metavar="SECONDS")
     add("--stride", help="From one window's start to the next. Default: its length.")
     add("--min-seconds", help="A shorter piece joins its neighbour. Default: 1.")
     add("--max-seconds", help="A longer shot is split evenly. Default: 60.")
@@ -134,42 +139,42 @@ def _add_questions(group: argparse._ArgumentGroup) -> None:
     prompt = group.add_mutually_exclusive_group().add_argument
     prompt(
         "--prompt",
-        type=types.prompt_text,
+        type=explained(prompt_text),
         action=types.Once,
         metavar="TEXT",
         help="For clips without a prompt of their own. Default: Describe this video.",
     )
     prompt(
         "--prompt-file",
-        type=types.prompt_file,
+        type=explained(types.prompt_file),
         action=types.Once,
         metavar="FILE",
         help="The same, from a file.",
     )
     prompt(
         "--prompt-template",
-        type=types.prompt_text,
+        type=explained(prompt_text),
         action=types.Once,
         metavar="TEXT",
         help="A prompt in which {name} stands for the row's cell in that column.",
     )
     prompt(
         "--questions",
-        type=_questions,
+        type=explained(read_questions),
         action=types.Once,
         metavar="FILE",
         help="Several prompts by name, in YAML or JSON. Each may have a schema.",
     )
     add(
         "--system-prompt",
-        type=types.prompt_text,
+        type=explained(prompt_text),
         action=types.Once,
         metavar="TEXT",
         help="Put before each clip.",
     )
     add(
         "--json-schema",
-        type=types.json_schema,
+        type=explained(json_schema),
         action=types.Once,
         metavar="FILE|JSON",
         help="Hold answers to this schema, and store them parsed as `labels`.",
@@ -181,8 +186,18 @@ def _add_questions(group: argparse._ArgumentGroup) -> None:
         metavar="N",
         help="The longest caption. Default: %(default)s.",
     )
-    add("--temperature", type=types.not_negative, metavar="T", help="Default: 0.")
-    add("--fps", type=types.positive, metavar="N", help="Frames for each second.")
+    add(
+        "--temperature",
+        type=explained(types.not_negative),
+        metavar="T",
+        help="Default: 0.",
+    )
+    add(
+        "--fps",
+        type=explained(types.positive),
+        metavar="N",
+        help="Frames for each second.",
+    )
     add(
         "--num-frames",
         type=positive_int,
@@ -191,7 +206,7 @@ def _add_questions(group: argparse._ArgumentGroup) -> None:
     )
     add(
         "--extra-body",
-        type=types.extra_body,
+        type=explained(types.extra_body),
         action=types.Once,
         default={},
         metavar="FILE|JSON",
@@ -204,7 +219,7 @@ def _add_outputs(group: argparse._ArgumentGroup) -> None:
     add(
         "-o",
         "--output",
-        type=types.target,
+        type=explained(types.target),
         required=True,
         help="A file, or an object in s3://, gs:// or az://. It gets a line per clip.",
     )
@@ -216,7 +231,7 @@ def _add_outputs(group: argparse._ArgumentGroup) -> None:
     )
     add(
         "--export",
-        type=types.export_file,
+        type=explained(types.export_file),
         action="append",
         default=[],
         metavar="FILE",
@@ -224,7 +239,7 @@ def _add_outputs(group: argparse._ArgumentGroup) -> None:
     )
     add(
         "--report",
-        type=types.html_file,
+        type=explained(types.html_file),
         metavar="FILE.html",
         help="Write a page of captions beside the frames that the model saw.",
     )

@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 # These choose how a server is reached, which is the subcommand's business.
-_RESERVED = ("host", "port", "uds", "headless", "grpc", "ssl_certfile", "ssl_keyfile")
+_RESERVED = (
+    *("host", "port", "uds", "headless", "grpc", "grpc_port"),
+    *("ssl_certfile", "ssl_keyfile"),
+)
 
 
 def positive_int(text: str) -> int:
@@ -64,10 +67,11 @@ def _parse_serve_options(
 
 
 class ServingSubcommand(CLISubcommand):
-    """`cmd` gets `args.words`, the positionals, and `args.serve_options`.
+    """A subcommand that takes the options of `vllm serve` beside its own.
 
-    `main` runs it without importing the engine, which takes many seconds and
-    much memory, unless an option of `vllm serve` has to be parsed.
+    `cmd` gets `args.words`, the positionals, and `args.serve_options`. `main` runs it
+    without importing the engine, which takes many seconds and much memory, unless an
+    option of `vllm serve` has to be parsed.
     """
 
     summary: str

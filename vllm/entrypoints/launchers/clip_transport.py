@@ -2,21 +2,24 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Keep a server's clips on the GPU, if a check shows that CUDA IPC works here."""
 
+import argparse
 import asyncio
-import os
+import copy
 import sys
 import tempfile
 import time
 from collections.abc import Mapping
 
-from vllm import envs
 from vllm.logger import init_logger
 
 from .utils import ipc_check
 from .utils.tethered import TetheredProcess
-from .video_defaults import Machine, ServeOptions, gpus_per_server, with_video_defaults
+from .video_defaults import Machine, ServeOptions, gpus_per_server
 
 logger = init_logger(__name__)
+
+WHERE_USEFUL = "torch_shm where useful"
+"""An `mm_tensor_ipc` that `settle_clip_transport` replaces, in the server's process."""
 
 _CHECK_SECONDS = 120
 
@@ -44,43 +47,14 @@ async def cuda_ipc_fault(env: Mapping[str, str], device: str = "cuda") -> str | 
     return faults[-1].removeprefix(ipc_check.FAULT)
 
 
-def _would_have_arenas(options: ServeOptions) -> bool:
-    """Without arenas, `torch_shm` copies every tensor through /dev/shm for no gain."""
-    media = options["media_io_kwargs"]
-    video = media["video"]
-    decodes_on_gpu = (
-        bool({"auto", "pynvvideocodec"} & {video.get("backend"), _loader(video)})
-        or (video.get("backend") == "torchcodec" and "cuda" in str(video.get("device")))
-        or media.get("image", {}).get("image_backend") == "nvjpeg"
-    )
-    processor = options.get("mm_processor_kwargs") or {}
-    return (
-        decodes_on_gpu
-        and options["mm_ipc_gpu_memory_gb"] != 0
-        and gpus_per_server(options) == 1
-        and options.get("distributed_executor_backend") in (None, "uni")
-        and processor.get("device", options.get("mm_processor_device")) != "cpu"
-        and not options.get("ec_transfer_config")
-        and not envs.VLLM_USE_RUST_FRONTEND
-        # With any other method, `torch_shm` refuses to start.
-        and os.getenv("VLLM_WORKER_MULTIPROC_METHOD", "spawn") == "spawn"
-    )
-
-
-def _loader(video: Mapping[str, object]) -> object:
-    return video.get("video_backend") or os.getenv("VLLM_VIDEO_LOADER_BACKEND")
-
-
 async def with_clip_transport(
     given: ServeOptions, machine: Machine, env: Mapping[str, str]
 ) -> ServeOptions:
-    """`given`, with `torch_shm` unless it chooses a transport or cannot use that.
+    """`given`, with leave to use `torch_shm` if it names no transport and that works.
 
     `env` is the server's, since MPS and torch's allocator both bear on CUDA IPC.
     """
-    if "mm_tensor_ipc" in given or not machine.gpus:
-        return given
-    if not _would_have_arenas(with_video_defaults(given, machine)):
+    if "mm_tensor_ipc" in given or not machine.gpus or gpus_per_server(given) > 1:
         return given
     chosen = (given.get("device_ids") or [0])[0]
     gpu = dict(enumerate(machine.gpus)).get(chosen, str(chosen))
@@ -92,4 +66,25 @@ async def with_clip_transport(
             fault,
         )
         return given
-    return given | {"mm_tensor_ipc": "torch_shm"}
+    return given | {"mm_tensor_ipc": WHERE_USEFUL}
+
+
+def settle_clip_transport(args: argparse.Namespace) -> None:
+    """Choose `torch_shm` only if the engine would then keep clips on the GPU.
+
+    Otherwise it copies every tensor through /dev/shm, for no gain.
+    """
+    if args.mm_tensor_ipc != WHERE_USEFUL:
+        return
+
+    from vllm.engine.arg_utils import AsyncEngineArgs
+    from vllm.multimodal.gpu.arena import keeps_frames_on_gpu
+
+    trial = copy.deepcopy(args)
+    trial.mm_tensor_ipc, args.mm_tensor_ipc = "torch_shm", "direct_rpc"
+    try:
+        config = AsyncEngineArgs.from_cli_args(trial).create_engine_config()
+    except ValueError:
+        return  # If the transport is not the cause, the server meets the same error.
+    if keeps_frames_on_gpu(config):
+        args.mm_tensor_ipc = "torch_shm"

@@ -11,11 +11,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
+from .clip_transport import settle_clip_transport
 from .utils.tethered import TetheredProcess
 from .video_defaults import ServeOptions
 
 _COMMAND = [sys.executable, "-P", "-m", "vllm.entrypoints.launchers.private_server"]
 _LONGEST_SOCKET_FOLDER = 60
+# The Rust front end loads media in its own way, without time ranges or our decoders.
+_PYTHON_FRONT_END = {"VLLM_USE_RUST_FRONTEND": "0"}
 
 
 def make_socket_folder() -> Path:
@@ -26,7 +29,10 @@ def make_socket_folder() -> Path:
 
 
 class PrivateServer:
-    """It ends with the process that starts it. `log=None` shares that one's output."""
+    """A server that ends with the process that starts it.
+
+    With `log=None` it shares that one's output.
+    """
 
     def __init__(
         self,
@@ -54,7 +60,7 @@ class PrivateServer:
             self._log_start = output.tell() if output else 0
             self._process = TetheredProcess(
                 [*_COMMAND, str(options)],
-                env=self._env,
+                env={**self._env, **_PYTHON_FRONT_END},
                 output=output,
                 folder=self._folder,
             )
@@ -101,6 +107,7 @@ def _serve(options: ServeOptions) -> None:
     args = make_arg_parser(FlexibleArgumentParser()).parse_args([])
     vars(args).update(options, subparser="serve")
     configure_logging_from_args(args)
+    settle_clip_transport(args)
     ServeSubcommand().validate(args)
     ServeSubcommand.cmd(args)
 

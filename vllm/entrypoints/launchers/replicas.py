@@ -16,12 +16,12 @@ from typing import NoReturn
 from vllm.logger import init_logger
 
 from .clip_transport import with_clip_transport
+from .nginx import find_nginx, nginx_config
 from .presets import choose_preset
 from .private_server import PrivateServer, make_socket_folder
 from .replica_plan import Share, by_locality, plan_replicas
 from .retries import retrying
 from .utils.mps import cuda_mps
-from .utils.nginx import find_nginx, nginx_config
 from .utils.signals import run_interruptibly
 from .utils.tethered import TetheredProcess
 from .video_defaults import (
@@ -42,10 +42,12 @@ _STOP_SECONDS = 10
 
 
 class LaunchError(Exception):
-    """The text is for the user."""
+    """The replicas cannot serve. The text is for the user."""
 
 
 class Replica:
+    """One server, which `tend` keeps running."""
+
     def __init__(
         self, number: int, given: ServeOptions, share: Share, env: dict[str, str]
     ) -> None:
@@ -72,7 +74,7 @@ class Replica:
         return check.result()
 
     def _watch(self) -> None:
-        """A server can outlive its engine, and then fails each request at once."""
+        """Stop a server that has outlived its engine, as it fails each request."""
         if self._kill_at is not None:
             if time.monotonic() > self._kill_at:
                 self.server.kill()
@@ -142,7 +144,7 @@ def _start_nginx(
 def _make_replicas(
     given: ServeOptions, shares: list[Share], stack: ExitStack
 ) -> list[Replica]:
-    """Replicas share an MPS daemon only if they share a GPU.
+    """A replica for each share. They share an MPS daemon only if they share a GPU.
 
     After a fault on any of its GPUs, an MPS server accepts no client for a time.
     """

@@ -21,9 +21,8 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from vllm.entrypoints.caption.runners.endpoint import NETWORK_ERRORS, RETRY_HEADER
-
-from .utils.nginx import TRIED_HEADER
+from .nginx import TRIED_HEADER
+from .protocol import NETWORK_ERRORS, RETRY_HEADER
 
 _MOST_FAILURES = 3
 _PROBE = aiohttp.ClientTimeout(total=30)
@@ -108,11 +107,13 @@ class _Retrier:
     def _first_try(self, request: web.BaseRequest) -> tuple[list[_Target], int]:
         """The replica that nginx gave it to, if any, and whether that one failed."""
         # Each part is a list, which ends with the last replica that nginx tried.
-        statuses, sent, addresses = request.headers[TRIED_HEADER].split("|", 2)
+        statuses, sent, got, addresses = request.headers[TRIED_HEADER].split("|", 3)
         if sent.split()[-1] == "0":
             return [], 0
         tried = [t for t in self._targets if addresses.endswith(f"unix:{t.socket}")]
-        return tried, int(not statuses.endswith("503"))
+        # A 502 of the replica's own, and not of nginx's, is about a clip's storage.
+        is_storages = statuses.endswith("502") and got.split()[-1] != "0"
+        return tried, int(not (is_storages or statuses.endswith("503")))
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         tried, failures = self._first_try(request)

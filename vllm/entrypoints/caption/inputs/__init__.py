@@ -1,8 +1,3 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The first stage: from what the user names to clips."""
-
-from ..media import VIDEO_SUFFIXES
-from .finder import ClipFinder
-
-__all__ = ["VIDEO_SUFFIXES", "ClipFinder"]

@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ..job import Clip, is_unicode
-from ..time_ranges import with_range
+from ..job.clip import Clip
+from ..job.paths import is_unicode
+from ..job.time_ranges import with_range
 from .locator import Locator
 from .tables import BadLine, Block, column_key
 
@@ -168,7 +169,7 @@ class Layout:
         return [self._path(n, cells) for n, *cells in zip(block.numbers, *columns)]
 
     def clips(self, block: Block) -> list[Clip]:
-        """Raises `BadLine` for a fault that spoils the whole manifest."""
+        """A clip for each row. Raises `BadLine` if the whole manifest is spoilt."""
         ids, paths = _texts(block, self._id, "id"), self._located(block)
         if self._question is not None:
             asked = zip(ids, _texts(block, self._question, "question"))

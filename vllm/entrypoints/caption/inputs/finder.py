@@ -15,11 +15,13 @@ from urllib.parse import unquote
 
 import bracex
 
-from ..buckets import in_bucket, is_object, names_under
-from ..files import why_unreadable
-from ..job import CaptionError, Clip, clip_path, is_url, local_file
-from ..media import SUFFIXES
-from ..time_ranges import with_range
+from ..job import CaptionError
+from ..job.clip import Clip
+from ..job.media import SUFFIXES
+from ..job.paths import clip_path, is_url, local_file, without_query
+from ..job.time_ranges import with_range
+from ..storage.buckets import in_bucket, is_object, names_under
+from ..storage.files import why_unreadable
 from .columns import ColumnChoices
 from .manifests import (
     MANIFEST_SUFFIXES,
@@ -27,7 +29,6 @@ from .manifests import (
     ManifestReader,
     kind_of,
     suffix_of,
-    without_query,
 )
 from .webdataset import read_shard
 
@@ -56,7 +57,7 @@ def _is_hidden(folder: str) -> bool:
 
 
 def _advice(given: str, skipped: Counter[str]) -> str:
-    """A data set is often a folder of tables or shards, which a search passes over."""
+    """How to name a folder's tables or shards, which a search passes over."""
     suffix = next((kind for kind in _LISTS_OF_CLIPS if skipped[kind]), None)
     if suffix is None or "*" in given:
         return ""
@@ -64,6 +65,8 @@ def _advice(given: str, skipped: Counter[str]) -> str:
 
 
 class ClipFinder:
+    """Lists the clips in files, folders, globs, URLs, manifests and shards."""
+
     def __init__(self, output: Path, choices: ColumnChoices | None = None) -> None:
         self._output = output
         choices = choices or ColumnChoices()

@@ -10,8 +10,8 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote
 
-from ..buckets import escaped, in_bucket
-from ..job import clip_path, is_url
+from ..job.paths import clip_path, is_url
+from ..storage.buckets import escaped, in_bucket
 
 # Without these, a name on a line of its own can be read in only one way.
 _ODD_CHARACTERS = '\\\0"\t\r'
@@ -20,7 +20,7 @@ _URL_STARTS = ("https://", "http://", "s3://", "gs://", "az://")
 
 
 class Locator:
-    """It looks beside the manifest, then in the working folder.
+    """Turns a manifest's names into paths, beside it or else in the working folder.
 
     A million rows cannot each ask the disk, so only a doubtful one does.
     """
@@ -73,9 +73,10 @@ class Locator:
         return paths if all(path[0] == "/" for path in paths) else None
 
     def _search(self, name: str) -> str:
-        """Spaces, quotes and backslashes go only if no file's name has them.
+        """The file that a doubtful name means.
 
-        So do bytes that are not UTF-8, which `find` lists as they are.
+        Spaces, quotes and backslashes go only if no file's name has them. So do bytes
+        that are not UTF-8, which `find` lists as they are.
         """
         if "\0" in name:
             raise ValueError("its path has a NUL character")
@@ -96,7 +97,7 @@ class Locator:
 
 
 class RemoteLocator(Locator):
-    """For a manifest at a URL. A relative path is beside it, and nowhere else."""
+    """Turns the names in a manifest at a URL into URLs beside it."""
 
     def __init__(self, manifest: str) -> None:
         super().__init__(Path())

@@ -14,12 +14,15 @@ from typing import IO
 
 from vllm.logger import init_logger
 
-from ..files import open_file
-from ..job import CaptionError, Clip, clip_path, is_url
+from ..job import CaptionError
+from ..job.clip import Clip
+from ..job.paths import clip_path, is_url, without_query
+from ..storage.files import open_file
+from ..storage.text import Text
 from .columns import ColumnChoices, Layout
 from .locator import Locator, RemoteLocator
 from .packed import DECOMPRESSORS, decompressed, parquet_blocks
-from .tables import BadLine, Block, Text, json_blocks, text_blocks
+from .tables import BadLine, Block, json_blocks, text_blocks
 
 logger = init_logger(__name__)
 
@@ -28,10 +31,6 @@ _JSON_LINES = (".jsonl", ".ndjson")
 _PARQUET = (".parquet", ".pq")
 MANIFEST_SUFFIXES = (".txt", ".lst", ".list", *_TABLES, *_JSON_LINES, *_PARQUET)
 STANDARD_INPUT = "-"
-
-
-def without_query(name: str) -> str:
-    return name.partition("?")[0] if "?" in name and is_url(name) else name
 
 
 def suffix_of(name: str) -> str:
@@ -46,6 +45,8 @@ def kind_of(name: str) -> str:
 
 
 class ManifestReader:
+    """Turns manifests into clips, and notes which of their columns it has used."""
+
     def __init__(self, choices: ColumnChoices | None = None) -> None:
         self._choices = choices or ColumnChoices()
         self.ignored: dict[str, None] = {}
@@ -72,7 +73,7 @@ class ManifestReader:
     def _parse(
         self, name: str, file: IO[bytes], folder: Path | Locator | None
     ) -> Iterator[list[Clip]]:
-        """A pipe has no folder, and need not have a name that tells its kind."""
+        """The clips in a file of any kind. A pipe has no folder and no suffix."""
 
         def locator(encoding: str = "utf-8") -> Locator:
             if isinstance(folder, Locator):
@@ -92,18 +93,22 @@ class ManifestReader:
             blocks = parquet_blocks(name, file, self._choices.reads)
             return self.clips(blocks, locator(), f"{name}, row")
         text = Text(file.read())
-        if not text.encoding.startswith("utf"):
+        if not text.is_unicode:
             logger.warning("%s is not UTF-8. Reading it as %s.", name, text.encoding)
         if kind in _JSON_LINES:
             blocks = json_blocks(text)
         else:
             blocks = text_blocks(text, kind in _TABLES, self._choices.holds_paths)
-        return self.clips(blocks, locator(text.encoding), f"{name}, line")
+        return self.clips(
+            blocks,
+            locator("utf-8" if text.is_unicode else text.encoding),
+            f"{name}, line",
+        )
 
     def clips(
         self, blocks: Iterable[Block], locator: Locator, place: str
     ) -> Iterator[list[Clip]]:
-        """`place`, with a row's number after it, says where that row is."""
+        """The clips of some rows. `place` and a row's number say where that row is."""
         try:
             yield from self._clips(blocks, locator, place)
         except BadLine as bad:
@@ -137,7 +142,3 @@ class ManifestReader:
                 f"neither it nor any other row has {what}. "
                 f"Its columns are {', '.join(first.names)}{advice}",
             )
-
-
-def read_manifest(manifest: Path) -> Iterator[Clip]:
-    return ManifestReader().read(str(manifest))

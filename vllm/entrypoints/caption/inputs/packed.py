@@ -9,7 +9,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import IO
 
-from ..job import BATCH, CaptionError
+from ..job import CaptionError
+from ..job.clip import BATCH
 from .tables import Block
 
 
@@ -37,7 +38,7 @@ def decompressed(name: str, suffix: str, data: bytes) -> bytes:
 def parquet_blocks(
     name: str, file: IO[bytes], is_read: Callable[[str], bool]
 ) -> Iterator[Block]:
-    """Other columns, which may hold embeddings or whole files, stay on the disk."""
+    """A Parquet file's rows. Unread columns, which may be huge, stay on the disk."""
     import pyarrow
     import pyarrow.parquet
 

@@ -3,7 +3,6 @@
 """Split a manifest into rows, as editors, spreadsheets and programs save them."""
 
 import csv
-import io
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,12 +10,10 @@ from itertools import accumulate, chain, count, groupby, islice
 from typing import Any, NamedTuple
 
 import msgspec
-from bs4.dammit import UnicodeDammit
 
-from ..job import BATCH
+from ..job.clip import BATCH
+from ..storage.text import Text
 
-# For a file with no byte order mark. Any bytes are Latin-1, so nothing is guessed.
-_ENCODINGS = ["utf-8", "cp1252", "latin-1"]
 _DELIMITERS = ",;\t"
 _LINES_ABOVE_HEADER = 20
 _FILE_NAME = re.compile(r"\S\.[a-z][a-z0-9]{1,3}$|://", re.IGNORECASE)
@@ -34,24 +31,11 @@ class Block(NamedTuple):
 
 
 class BadLine(Exception):
-    """Its arguments are the line's number and the fault."""
-
-
-class Text:
-    """A file's lines, which can be gone through more than once."""
-
-    def __init__(self, data: bytes) -> None:
-        text = UnicodeDammit(data, user_encodings=_ENCODINGS)
-        self.encoding = text.original_encoding or "utf-8"
-        self.has_quotes = b'"' in data
-        self._data = text.markup
-
-    def __iter__(self) -> Iterator[str]:
-        return io.TextIOWrapper(io.BytesIO(self._data), self.encoding)
+    """A line that spoils its manifest. Its arguments are its number and the fault."""
 
 
 def column_key(name: str) -> str:
-    """`File Name` and `file_name` are one column."""
+    """A name in the form that is compared: `File Name` and `file_name` are one."""
     return "".join(name.split()).replace("_", "").replace("-", "").lower()
 
 
@@ -64,7 +48,7 @@ def _batches(items: Iterable[Any]) -> Iterator[tuple[range, list[Any]]]:
 
 
 def object_blocks(numbers: Sequence[int], rows: Sequence[Any]) -> Iterator[Block]:
-    """A row is a dictionary, or else a path."""
+    """Group rows that have the same fields. A row is a dictionary, or else a path."""
     rows = [row if isinstance(row, dict) else {"path": row} for row in rows]
     start = 0
     for names, alike in groupby(rows, tuple):
@@ -101,7 +85,7 @@ def _list_blocks(text: Text) -> Iterator[Block]:
 
 
 def _as_python_writes(number: int, line: str) -> Any:
-    """Python's JSON may hold NaN, and the bytes of a name that is not UTF-8."""
+    """Parse a line that has NaN, or the bytes of a name that is not UTF-8."""
     try:
         return json.loads(line, parse_constant=lambda _: None)
     except ValueError as error:
@@ -111,7 +95,10 @@ def _as_python_writes(number: int, line: str) -> Any:
 def text_blocks(
     text: Text, is_table: bool, holds_paths: Callable[[str], bool]
 ) -> Iterator[Block]:
-    """A table if a header has a column that `holds_paths`, whatever the file's name."""
+    """The rows of a list or a table.
+
+    It is a table, whatever its name, if a header has a column that `holds_paths`.
+    """
     head = list(islice(text, _LINES_ABOVE_HEADER))
     widest: tuple[int, str, list[str]] = (0, ",", [])
     for number, line in enumerate(head, 1):
@@ -146,7 +133,7 @@ def _cells(lines: Iterable[str], delimiter: str, has_quoting: bool = True) -> An
 
 
 def _quotes_its_cells(lines: Iterable[str]) -> bool:
-    """A spreadsheet quotes a TSV's cells, but a script writes their text as it is."""
+    """Whether a TSV's quotes enclose cells, as a spreadsheet's do, or are text."""
     try:
         cells = chain.from_iterable(_cells(lines, "\t"))
         return not any("\n" in cell and "\t" in cell for cell in cells)

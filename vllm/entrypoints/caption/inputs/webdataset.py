@@ -12,12 +12,13 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from ..buckets import escaped
-from ..files import open_file
-from ..job import CaptionError, Clip, is_unicode, is_url
-from ..time_ranges import with_range
+from ..job import CaptionError
+from ..job.clip import Clip
+from ..job.paths import is_unicode, is_url, without_query
+from ..job.time_ranges import with_range
+from ..storage.buckets import escaped
+from ..storage.files import open_file
 from .columns import ColumnChoices
-from .manifests import without_query
 from .tables import column_key
 
 _TEXTS = ("caption", "cls", "text", "transcript", "txt")

@@ -11,18 +11,18 @@ any moment leaves every line that was sent, once.
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, cast
 
 from obstore.exceptions import AlreadyExistsError
 
-from ..buckets import BucketPath, is_object, reaching
-from ..files import why_unreadable
 from ..job import CaptionError
-from ..progress import progress_bar
-from ..record import Record
-from .jsonl import Output, OutputReader, Sift
+from ..job.progress import progress_bar
+from ..job.record import Record
+from ..storage.buckets import BucketPath, is_object, reaching
+from ..storage.files import why_unreadable
+from .jsonl import Output, OutputReader
 
 _SECONDS_BETWEEN_PARTS = 10.0
 
@@ -170,13 +170,11 @@ class BucketOutput(Output):
                 self._send_all()
         self._is_ours = True
 
-    def remove(
-        self, is_unwanted: Callable[[Record], bool], sift: Sift | None = None
-    ) -> None:
+    def remove(self, numbers: Container[int]) -> None:
         with self._sending:
             if self._stored.parts:
                 self._send_all()
-            super().remove(is_unwanted, sift)
+            super().remove(numbers)
             self._send_all()
 
     def append(self, record: Record) -> None:

@@ -7,53 +7,44 @@ import io
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from ..job import CaptionError
-from ..progress import progress_bar
-from ..record import LINE_START, Record, count_lines
-
-Sift = Callable[[bytes], list[int] | None]
-"""Deals with some lines of a block. Gives the places of the others, or None for all."""
+from ..job.progress import progress_bar
+from ..job.record import LINE_START, Record
+from .briefs import Brief, count_lines, read_briefs
 
 _BLOCK_BYTES = 1 << 18
 
 
 class OutputReader:
-    """It takes no lock, so it can read what a run is still writing."""
+    """Reads an output. It takes no lock, so a run may still be writing that."""
 
     def __init__(self, path: Path | str, file: BinaryIO) -> None:
         self.path, self._file = path, file
 
-    def _blocks(self) -> Iterator[bytes]:
-        """The file, in whole lines."""
+    def _blocks(self) -> Iterator[tuple[int, bytes]]:
+        """The file in blocks of whole lines, each after its first line's number."""
         size = os.fstat(self._file.fileno()).st_size
         with (
             open(self._file.fileno(), "rb", closefd=False) as file,
             progress_bar("Reading the output", "B", size) as bar,
         ):
             file.seek(0)
+            first = 1
             while block := file.read(_BLOCK_BYTES) + file.readline():
                 bar.update(len(block))
-                yield block
+                yield first, block
+                first += count_lines(block)
 
-    def _read(
-        self, sift: Sift | None
-    ) -> Iterator[tuple[bytes, dict[int, Record | None]]]:
-        """Blocks, and by place the records that were read: None if blank or torn."""
-        first = 1
-        for block in self._blocks():
-            places = sift(block) if sift else None
-            records = {}
-            if places != []:
-                lines = io.BytesIO(block).readlines()
-                for place in places or range(len(lines)):
-                    records[place] = self._parse(first + place, lines[place])
-            yield block, records
-            first += count_lines(block)
+    def _records_in(self, block: bytes, first: int) -> dict[int, Record]:
+        """By line number. Blank lines and a torn last one are left out."""
+        lines = enumerate(io.BytesIO(block), first)
+        return {n: record for n, line in lines if (record := self._parse(n, line))}
 
     def _parse(self, number: int, line: bytes) -> Record | None:
         try:
@@ -63,12 +54,22 @@ class OutputReader:
                 raise CaptionError(f"{self.path}, line {number}: {error}") from None
         return None
 
-    def records(self, sift: Sift | None = None) -> Iterator[Record]:
-        for _, records in self._read(sift):
-            yield from filter(None, records.values())
+    def records(self) -> Iterator[Record]:
+        for first, block in self._blocks():
+            yield from self._records_in(block, first).values()
+
+    def briefs(self) -> Iterator[tuple[Sequence[int], list[Brief]]]:
+        """The lines, many at a time, and their numbers."""
+        for first, block in self._blocks():
+            if lines := read_briefs(block):
+                yield range(first, first + len(lines)), lines
+            elif records := self._records_in(block, first):
+                yield list(records), list(map(Brief.of, records.values()))
 
 
 class Output(OutputReader):
+    """An output that this run alone may add to."""
+
     def __init__(self, path: Path, name: str | None = None) -> None:
         """`name` stands for it in messages."""
         self._real = Path(os.path.realpath(path))
@@ -112,11 +113,9 @@ class Output(OutputReader):
             end = self._file.seek(0, os.SEEK_END)
             if not end or os.pread(self._file.fileno(), 1, end - 1) == b"\n":
                 return
-            number = 1
-            for block in self._blocks():
-                number += count_lines(block)
+            ((first, block),) = deque(self._blocks(), maxlen=1)
             last = block.rpartition(b"\n")[2]
-            if self._parse(number, last) is None:
+            if self._parse(first + count_lines(block), last) is None:
                 self._file.truncate(end - len(last))
             else:
                 self._file.write(b"\n")
@@ -133,22 +132,17 @@ class Output(OutputReader):
                     self._file.truncate(end)
                 raise
 
-    def remove(
-        self, is_unwanted: Callable[[Record], bool], sift: Sift | None = None
-    ) -> None:
-        """Replace the file in one step, so that a crash leaves the old or the new."""
+    def remove(self, numbers: Container[int]) -> None:
+        """Drop these lines in one step, so that a crash leaves all of them or none."""
         copy = self._real.with_name(f".{self._real.name[:50]}.rewrite")
         with self._explaining():
             new = self._lock(copy)
             try:
                 new.truncate(0)
                 with open(new.fileno(), "ab", closefd=False) as buffered:
-                    for block, records in self._read(sift):
-                        lines = io.BytesIO(block).readlines()
-                        for place, record in records.items():
-                            if record is None or is_unwanted(record):
-                                lines[place] = b""
-                        buffered.writelines(lines)
+                    for first, block in self._blocks():
+                        lines = enumerate(io.BytesIO(block), first)
+                        buffered.writelines(x for n, x in lines if n not in numbers)
                 os.fsync(new.fileno())
                 shutil.copymode(self._real, copy)
                 copy.replace(self._real)

@@ -65,7 +65,7 @@ def _of_video(source: ByteSource) -> float:
 
 
 def duration_of(source: ByteSource, media: str) -> float:
-    """Of its video or its audio. Raises `ValueError`, saying what is wrong.
+    """The seconds of a file's video or audio. Raises `ValueError` with the cause.
 
     A header may only guess, as an MP3's does, or tell of another stream. A piece past
     the true end would fail, and whatever lies past a false one would be lost.

@@ -15,8 +15,8 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import BinaryIO
 
-from ..files import open_clip, why_unreadable
-from ..job import Clip
+from ..job.clip import Clip
+from ..storage.files import open_clip, why_unreadable
 
 # Importing vLLM may print, so the answers get a descriptor of their own before that.
 _START = f"""
@@ -55,7 +55,7 @@ class _Worker:
 
 
 class ShotFinder:
-    """Call `find` from up to `size` threads."""
+    """Finds recordings' cuts, for up to `size` threads at once."""
 
     def __init__(self, gpus: tuple[str, ...], env: Mapping[str, str]) -> None:
         own = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus] or [{}]

@@ -11,7 +11,9 @@ Stretch = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Windows:
+class WindowSplitting:
+    """Splits a recording into pieces of one length."""
+
     length: float
     stride: float
     shortest: float
@@ -38,7 +40,9 @@ class Windows:
 
 
 @dataclass(frozen=True)
-class Shots:
+class ShotSplitting:
+    """Splits a recording at its cuts."""
+
     shortest: float
     """A shorter shot is joined to a neighbour."""
     longest: float
@@ -60,4 +64,4 @@ class Shots:
             yield from pairwise([first, *inner, last])
 
 
-Splitting = Windows | Shots
+Splitting = WindowSplitting | ShotSplitting

@@ -13,14 +13,15 @@ from pathlib import Path
 
 from vllm.entrypoints.launchers.video_defaults import Machine
 
-from ..files import open_clip, why_unreadable
-from ..identity import without_credentials
-from ..job import Clip, local_file
-from ..media import media_of
-from ..runners.engines import roomy_limits
-from ..time_ranges import narrowed, piece_id
+from ..job.clip import Clip
+from ..job.credentials import without_credentials
+from ..job.limits import roomy_limits
+from ..job.media import media_of
+from ..job.paths import local_file
+from ..job.time_ranges import narrowed, piece_id
+from ..storage.files import open_clip, why_unreadable
 from .shot_finder import ShotFinder
-from .splitting import Shots, Splitting
+from .splitting import ShotSplitting, Splitting
 
 Survey = tuple[float, list[float]]
 """A recording's duration and its cuts, in seconds."""
@@ -29,7 +30,7 @@ _READERS = 8
 _LOOKAHEAD = 64
 
 
-class _Notebook:
+class _SurveyCache:
     """The surveys of earlier runs, which may have taken hours. It only saves time."""
 
     def __init__(self, path: Path) -> None:
@@ -60,7 +61,7 @@ def _key(clip: Clip, what: str) -> str:
 
 
 def measure(clip: Clip, kinds: tuple[str, ...]) -> Survey:
-    """Raises `OSError` or `ValueError`."""
+    """A recording's duration, with no cuts. Raises `OSError` or `ValueError`."""
     from .durations import duration_of
 
     with open_clip(clip) as source:
@@ -85,27 +86,27 @@ def in_pieces(
     notes: Path,
     count_one: Callable[[], object],
 ) -> Generator[Clip, None, None]:
-    """Photos stay whole. `notes` is the file that keeps what has been learnt."""
-    notebook, ahead = _Notebook(notes), deque[tuple[Clip, str | None]]()
+    """Each recording's pieces. Photos stay whole, and `notes` keeps the surveys."""
+    cache, ahead = _SurveyCache(notes), deque[tuple[Clip, str | None]]()
     running: dict[str, Future[Survey]] = {}
 
     def oldest() -> Iterator[Clip]:
         clip, key = ahead.popleft()
         if key is None:
             return iter([clip])
-        if key not in notebook.known:
+        if key not in cache.known:
             try:
-                notebook.note(key, running[key].result())
+                cache.note(key, running[key].result())
             except (OSError, ValueError) as error:
                 fault = f"Cannot split it: {why_unreadable(error)}"
                 return iter([replace(clip, fault=fault)])
             del running[key]
-        return _pieces(clip, splitting, notebook.known[key])
+        return _pieces(clip, splitting, cache.known[key])
 
     with ExitStack() as stack:
         what, size = "duration", _READERS
         survey: Callable[[Clip], Survey] = partial(measure, kinds=kinds)
-        if isinstance(splitting, Shots):
+        if isinstance(splitting, ShotSplitting):
             finder = ShotFinder(Machine.detect().gpus, roomy_limits())
             what, size, survey = "cuts", finder.size, finder.find
             stack.callback(finder.close)
@@ -115,7 +116,7 @@ def in_pieces(
             media, key = media_of(clip.path, kinds), None
             if not clip.fault and media != "image":
                 key = _key(clip, f"{media} {what}")
-                if key not in notebook.known and key not in running:
+                if key not in cache.known and key not in running:
                     running[key] = pool.submit(survey, clip)
             ahead.append((clip, key))
             if len(ahead) > _LOOKAHEAD:

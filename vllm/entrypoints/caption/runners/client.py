@@ -4,9 +4,9 @@
 
 import asyncio
 import resource
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from typing import Any
 
@@ -15,28 +15,37 @@ from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
 from vllm import envs
+from vllm.entrypoints.launchers.protocol import NETWORK_ERRORS, RETRY_HEADER
 
-from ..buckets import in_bucket
-from ..job import CaptionError, Clip, Job, local_file
-from ..media import media_of
-from ..questions import by_clip
-from ..record import Record
-from ..requests import (
+from ..job import CaptionError
+from ..job.clip import Clip
+from ..job.media import media_of
+from ..job.paths import local_file
+from ..job.record import Record
+from ..job.spec import CaptionJob
+from ..requests.chat import (
     ClipError,
-    check_range,
     check_upload,
-    error_message,
     file_size,
-    read_reply,
     request_body,
     request_without_clip,
 )
-from .budget import ByteBudget
-from .endpoint import NETWORK_ERRORS, RETRY_HEADER, Endpoint
+from ..requests.questions import by_clip
+from ..requests.replies import check_range, error_message, read_reply
+from ..storage.buckets import in_bucket
+from .endpoint import Endpoint
+from .in_flight import BytesInFlight, InFlight
+from .outages import HostDown, MediaHosts
+
+Write = Callable[[Record], None]
 
 _ATTEMPTS = 3
 _PAUSE_SECONDS = 1.0
 _BUSY_PATIENCE_SECONDS = 900
+# After so long, the clip's host may be what is busy, so the clip gives up its place.
+_BUSY_IN_PLACE_SECONDS = 30
+_HOST_PATIENCE_SECONDS = 180
+_MOST_WAITING = 16384
 # The server reads only a part of the file for a piece, or for a large object.
 _PIECE_BYTES = 32 << 20
 _UNKNOWN_BYTES = 256 << 20
@@ -46,32 +55,21 @@ _FATAL = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 _MISTAKEN = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
-@dataclass(frozen=True)
-class Limits:
-    """What may be in flight for each engine."""
-
-    clips: int | None
-    bytes: int
-    has_questions: bool = False
-    has_fp8_cache: bool = False
-
-    def width(self, is_cpu: bool) -> int:
-        """Given more, a CPU would finish nothing for many minutes.
-
-        A clip with several questions stays in the engine's caches until its last.
-        An FP8 KV cache holds twice as many clips, and a larger batch is faster.
-        """
-        plain = 128 if self.has_fp8_cache else 64
-        return self.clips or (4 if is_cpu else 32 if self.has_questions else plain)
+def _pause_for(retry_after: str) -> float:
+    with suppress(InvalidHeader, ValueError, OverflowError):
+        asked = Retry().parse_retry_after(retry_after)
+        return min(max(asked, _PAUSE_SECONDS / 10), _BUSY_PATIENCE_SECONDS)
+    return _PAUSE_SECONDS
 
 
 class _Busy(Exception):
     def __init__(self, message: str, retry_after: str) -> None:
         super().__init__(message)
-        self.seconds = _PAUSE_SECONDS
-        with suppress(InvalidHeader, ValueError, OverflowError):
-            asked = Retry().parse_retry_after(retry_after)
-            self.seconds = min(max(asked, _PAUSE_SECONDS / 10), _BUSY_PATIENCE_SECONDS)
+        self.seconds = _pause_for(retry_after)
+
+
+class _BadGateway(ConnectionError):
+    """What lies behind the server has failed: a replica, or a clip's storage."""
 
 
 def _allow_open_files(count: int) -> None:
@@ -83,12 +81,14 @@ def _allow_open_files(count: int) -> None:
 
 
 class Client:
+    """Sends a job's requests, and retries them until each clip has a result."""
+
     def __init__(
         self,
         endpoint: Endpoint,
-        job: Job,
+        job: CaptionJob,
         served_name: str,
-        limits: Limits,
+        limits: InFlight,
         engines: int,
         send_paths: bool,
         is_cpu: bool = False,
@@ -99,50 +99,85 @@ class Client:
         self._served_name, self._send_paths = served_name, send_paths
         self.width = limits.width(is_cpu) * engines
         self._slots = asyncio.Semaphore(self.width)
-        self._budget = ByteBudget(limits.bytes * engines)
+        self._hosts = MediaHosts()
+        self._waiting = 0
+        """How many clips wait for their hosts. They hold no place in flight."""
+        self._budget = BytesInFlight(limits.bytes * engines)
         self._refusals: dict[str | None, asyncio.Future[str | None]] = {}
         ranks = range(engines) if has_ranks and engines > 1 else [None]
         self._loads: dict[int | None, int] = dict.fromkeys(ranks, 0)
         # A socket and a file for each clip.
         _allow_open_files(2 * self.width + 256)
 
-    async def caption_all(
-        self, clips: Iterator[Clip], write: Callable[[Record], None]
-    ) -> None:
-        groups = by_clip(clips)
+    async def caption_all(self, clips: Iterator[Clip], write: Write) -> None:
+        """Raises `CaptionError` only for what is not a clip's fault."""
+        groups, room = by_clip(clips), asyncio.Semaphore(_MOST_WAITING)
 
         async def work() -> None:
             for questions in groups:
-                await self.ask_in_turn(questions, write)
+                if down := await self.try_asking(questions, write):
+                    await room.acquire()
+                    later = tasks.create_task(self._wait_out(down, questions, write))
+                    later.add_done_callback(lambda _: room.release())
 
-        workers = [asyncio.create_task(work()) for _ in range(self.width)]
         try:
-            await asyncio.gather(*workers)
-        finally:
-            for worker in workers:
-                worker.cancel()
-            await asyncio.gather(*workers, return_exceptions=True)
+            async with asyncio.TaskGroup() as tasks:
+                for _ in range(self.width):
+                    tasks.create_task(work())
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
 
-    async def caption(self, clip: Clip) -> Record:
-        """Raises `CaptionError` only for what is not the clip's fault."""
-        async with self._slots:
-            return await self._caption(clip, self._endpoint.session)
+    @property
+    def room(self) -> int:
+        """How many clips to have in `ask` at once, so that the server never idles."""
+        return 2 * self.width + min(self._waiting, _MOST_WAITING)
 
-    async def ask_in_turn(
-        self, questions: list[Clip], write: Callable[[Record], None]
+    async def ask(self, questions: list[Clip], write: Write, waited: float = 0) -> None:
+        """Ask about one clip, which has `waited` so long for its host already."""
+        if down := await self.try_asking(questions, write):
+            await self._wait_out(down, questions, write, waited)
+
+    async def _wait_out(
+        self, down: HostDown, questions: list[Clip], write: Write, waited: float = 0
     ) -> None:
-        """Ask about one clip where the first answer has left it in the caches."""
-        if len(questions) == 1:
-            return write(await self.caption(questions[0]))
-        async with self._slots:
-            rank = min(self._loads, key=self._loads.__getitem__)
-            self._loads[rank] += 1
+        since = time.monotonic() - waited
+        self._waiting += 1
+        try:
+            while (waited := time.monotonic() - since) < down.patience:
+                pause = max(down.pause, min(waited, down.patience - waited))
+                await asyncio.sleep(pause)
+                if not (again := await self.try_asking(questions, write)):
+                    return
+                down = again
+        finally:
+            self._waiting -= 1
+        for clip in questions:
+            write(Record.of(self._job, clip, error=str(down)))
+
+    async def try_asking(self, questions: list[Clip], write: Write) -> HostDown | None:
+        """Ask about one clip, unless its host is down. Answered questions leave."""
+        async with self._slots, self._connection(len(questions)) as session:
             try:
-                async with self._endpoint.kept_connection(rank) as session:
-                    for clip in questions:
-                        write(await self._caption(clip, session))
-            finally:
-                self._loads[rank] -= 1
+                while questions:
+                    write(await self._caption(questions[0], session))
+                    del questions[0]
+            except HostDown as down:
+                return down.with_traceback(None)
+        return None
+
+    @asynccontextmanager
+    async def _connection(self, questions: int) -> AsyncIterator[aiohttp.ClientSession]:
+        """Several questions go to where the first has left their clip in the caches."""
+        if questions == 1:
+            yield self._endpoint.session
+            return
+        rank = min(self._loads, key=self._loads.__getitem__)
+        self._loads[rank] += 1
+        try:
+            async with self._endpoint.kept_connection(rank) as session:
+                yield session
+        finally:
+            self._loads[rank] -= 1
 
     async def _caption(self, clip: Clip, session: aiohttp.ClientSession) -> Record:
         try:
@@ -151,7 +186,8 @@ class Client:
                 and media_of(clip.path, self._job.media) == "image"
             ):
                 raise ClipError("A photo has no time range")
-            outcome = await self._persist(clip, await self._size(clip), session)
+            with self._hosts.trying(clip):
+                outcome = await self._persist(clip, await self._size(clip), session)
         except ClipError as error:
             await self._blame_the_job(clip, error)
             outcome = {"error": str(error)}
@@ -161,7 +197,7 @@ class Client:
         """End the run if the server says the same when it is given no clip at all."""
         if (name := clip.question) not in self._refusals:
             self._refusals[name] = asyncio.ensure_future(self._ask_without(clip))
-        if (refusal := await self._refusals[name]) and refusal in str(error):
+        if (refusal := await self._refusals[name]) and refusal == str(error):
             what = f"the question {name}" if name else "every request of this job"
             raise CaptionError(f"The server refuses {what}: {refusal}")
 
@@ -207,7 +243,7 @@ class Client:
         self, clip: Clip, size: int, session: aiohttp.ClientSession
     ) -> dict[str, Any]:
         """Retry. A clip that saw two crashes goes alone, to see if it causes them."""
-        endpoint = self._endpoint
+        endpoint, is_remote = self._endpoint, local_file(clip.path) is None
         crashes = faults = 0
         waited = 0.0
         while True:
@@ -220,14 +256,21 @@ class Client:
                 except _Busy as busy:
                     if (waited := waited + busy.seconds) > _BUSY_PATIENCE_SECONDS:
                         raise ClipError(f"The server stayed busy: {busy}") from None
+                    if is_remote and waited > _BUSY_IN_PLACE_SECONDS:
+                        patience = _BUSY_PATIENCE_SECONDS
+                        raise HostDown(str(busy), busy.seconds, patience) from None
                     await asyncio.sleep(busy.seconds)
                     continue
                 except (*NETWORK_ERRORS, OSError) as error:
                     fault = str(error) or "it did not answer in time"
+                    is_gateways = isinstance(error, _BadGateway)
                 # A dying server may still pass its health check for a moment.
                 await asyncio.sleep(_PAUSE_SECONDS * 2**faults)
                 await endpoint.recover()
             if endpoint.outages == outages:
+                # From a server that is up, that is the answer for a storage's outage.
+                if is_remote and is_gateways:
+                    raise HostDown(fault, _PAUSE_SECONDS, _HOST_PATIENCE_SECONDS)
                 if (faults := faults + 1) == _ATTEMPTS:
                     raise ClipError(f"The server failed: {fault}")
             elif (crashes := crashes + 1) == _ATTEMPTS:
@@ -257,9 +300,12 @@ class Client:
         is_late = status == HTTPStatus.REQUEST_TIMEOUT
         if status in _BUSY or (is_late and retry_after):
             raise _Busy(message, retry_after)
+        if status == HTTPStatus.UNPROCESSABLE_ENTITY and retry_after:
+            raise HostDown(message, _pause_for(retry_after), _HOST_PATIENCE_SECONDS)
         if status in _FATAL:
             raise CaptionError(f"The server refuses the job: {message}")
         may_retry = reply.headers.get(RETRY_HEADER) != "false"
         if (is_late or status >= HTTPStatus.INTERNAL_SERVER_ERROR) and may_retry:
-            raise ConnectionError(message)
+            is_gateways = status == HTTPStatus.BAD_GATEWAY
+            raise (_BadGateway if is_gateways else ConnectionError)(message)
         raise ClipError(message)

@@ -11,6 +11,7 @@ from typing import Any
 import aiohttp
 
 from vllm.entrypoints.launchers.private_server import PrivateServer
+from vllm.entrypoints.launchers.protocol import NETWORK_ERRORS, REPLICAS_HEADER
 from vllm.logger import init_logger
 from vllm.utils.url_secrets import without_secrets
 
@@ -18,11 +19,7 @@ from ..job import CaptionError
 
 logger = init_logger(__name__)
 
-REPLICAS_HEADER = "X-vLLM-Replicas"
-RETRY_HEADER = "X-Should-Retry"
-"""With the value `false`, OpenAI's clients do not repeat a request either."""
 
-NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
 _REQUEST_SECONDS = 3600
 _PROBE = aiohttp.ClientTimeout(total=60)
 _POLL_SECONDS = 0.25
@@ -32,7 +29,7 @@ _OUTAGES_IN_A_ROW = 7
 
 
 class Endpoint:
-    """`server` is a URL, or a server of our own to start when it is first needed."""
+    """The way to a server: one at a URL, or one of our own that is started on need."""
 
     def __init__(self, server: str | PrivateServer, api_key: str | None) -> None:
         self._own = server if isinstance(server, PrivateServer) else None

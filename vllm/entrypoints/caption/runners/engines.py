@@ -3,7 +3,8 @@
 """Where a job runs: on an engine of its own, or on someone's server."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
+import tempfile
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,30 +23,16 @@ from vllm.entrypoints.launchers.video_defaults import (
     with_video_defaults,
 )
 
-from ..buckets import SCHEMES
-from ..job import CaptionError, Clip, Job
-from ..progress import say
-from ..record import Record
-from .client import Client, Limits
+from ..job import CaptionError
+from ..job.clip import Clip
+from ..job.limits import roomy_limits, with_roomy_images
+from ..job.progress import say
+from ..job.spec import CaptionJob
+from ..storage.buckets import SCHEMES
+from .client import Client, Write
 from .endpoint import Endpoint
+from .in_flight import InFlight
 
-# A server's defaults guard it against strangers, but these clips are the user's own.
-# The limit on pixels for each byte stays, and still refuses a decompression bomb.
-_ROOMY_LIMITS = {
-    "VLLM_AUDIO_FETCH_TIMEOUT": 3600,
-    "VLLM_IMAGE_FETCH_TIMEOUT": 300,
-    "VLLM_MAX_AUDIO_CLIP_FILESIZE_MB": 1 << 20,
-    "VLLM_MAX_AUDIO_DECODE_BYTES": 16 << 30,
-    "VLLM_MAX_AUDIO_DECODE_DURATION_S": 24 * 3600,
-    "VLLM_MAX_MEDIA_DOWNLOAD_SIZE_MB": 1 << 20,
-    "VLLM_MAX_MEDIA_PREPROCESSING_BYTES": 16 << 30,
-    "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES": 16 << 30,
-    "VLLM_MAX_MEDIA_REQUEST_DOWNLOAD_SIZE_MB": 1 << 20,
-    "VLLM_MAX_VIDEO_DECODE_PIXELS": 10**13,
-    "VLLM_MAX_VIDEO_FILESIZE_MB": 1 << 20,
-    "VLLM_MAX_VIDEO_PACKETS": 10**7,
-    "VLLM_VIDEO_FETCH_TIMEOUT": 3600,
-}
 _DECODED_CACHE = "VLLM_MEDIA_DECODED_CACHE_MB"
 _CACHE_GIB = 2
 
@@ -54,19 +41,12 @@ class Runner(Protocol):
     model: str
     """The model's name in the output."""
 
-    def run(
-        self, job: Job, clips: Iterator[Clip], write: Callable[[Record], None]
-    ) -> None: ...
+    def run(self, job: CaptionJob, clips: Iterator[Clip], write: Write) -> None: ...
 
 
 def model_name(model: str, revision: str | None = None) -> str:
     name = os.path.abspath(model) if os.path.exists(model) else model
     return f"{name}@{revision}" if revision else name
-
-
-def roomy_limits() -> dict[str, str]:
-    """The variables for a process that reads the user's clips. The user's own stay."""
-    return {name: os.getenv(name, str(value)) for name, value in _ROOMY_LIMITS.items()}
 
 
 def _room_for_questions(machine: Machine) -> ServeOptions:
@@ -88,8 +68,9 @@ def has_fp8_cache(given: ServeOptions) -> bool:
 
 @asynccontextmanager
 async def own_engine(
-    given: ServeOptions, machine: Machine, job: Job, limits: Limits, log: Path
+    given: ServeOptions, machine: Machine, job: CaptionJob, limits: InFlight, log: Path
 ) -> AsyncIterator[Client]:
+    """Start an engine that suits the job and the machine, and give its client."""
     if job.preset is not None:
         say(str(preset := choose_preset(job.preset, given, machine)))
         given, job = given | preset.options, job.on_engine(preset.options)
@@ -100,7 +81,7 @@ async def own_engine(
         if len(job.questions) > 1:
             given = _room_for_questions(machine) | given
         given = await with_clip_transport(given, machine, mps)
-        options = with_video_defaults(given, machine)
+        options = with_roomy_images(with_video_defaults(given, machine))
         options.setdefault("allowed_local_media_path", "/")
         options.setdefault("allowed_media_storage_prefixes", list(SCHEMES))
         options.setdefault("disable_uvicorn_access_log", True)
@@ -132,7 +113,7 @@ async def own_engine(
 def _run(
     connection: AbstractAsyncContextManager[Client],
     clips: Iterator[Clip],
-    write: Callable[[Record], None],
+    write: Write,
 ) -> None:
     async def run() -> None:
         async with connection as client:
@@ -142,26 +123,28 @@ def _run(
 
 
 class LocalRunner:
-    def __init__(self, given: ServeOptions, limits: Limits, log: Path) -> None:
+    """Runs a job on an engine that it starts on this machine."""
+
+    def __init__(self, given: ServeOptions, limits: InFlight, log: Path) -> None:
         self._machine, self._limits, self._log = Machine.detect(), limits, log
         self._given = {"model": default_model(self._machine.is_cpu)} | given
         self.model = model_name(self._given["model"], given.get("revision"))
 
-    def run(
-        self, job: Job, clips: Iterator[Clip], write: Callable[[Record], None]
-    ) -> None:
+    def run(self, job: CaptionJob, clips: Iterator[Clip], write: Write) -> None:
         _run(self.connected(job), clips, write)
 
-    def connected(self, job: Job) -> AbstractAsyncContextManager[Client]:
+    def connected(self, job: CaptionJob) -> AbstractAsyncContextManager[Client]:
         return own_engine(self._given, self._machine, job, self._limits, self._log)
 
 
 @dataclass
 class ServerRunner:
+    """Runs a job on a server that is running already."""
+
     url: str
     api_key: str | None
     wanted_model: str | None
-    limits: Limits
+    limits: InFlight
     send_paths: bool
 
     def __post_init__(self) -> None:
@@ -184,14 +167,39 @@ class ServerRunner:
         async with endpoint.session:
             return await endpoint.connect(), endpoint.replicas or 1
 
-    def run(
-        self, job: Job, clips: Iterator[Clip], write: Callable[[Record], None]
-    ) -> None:
+    def run(self, job: CaptionJob, clips: Iterator[Clip], write: Write) -> None:
         _run(self.connected(job), clips, write)
 
     @asynccontextmanager
-    async def connected(self, job: Job) -> AsyncIterator[Client]:
+    async def connected(self, job: CaptionJob) -> AsyncIterator[Client]:
         endpoint = Endpoint(self.url, self.api_key)
         async with endpoint.session:
             name, engines = self._served_name, self._engines
             yield Client(endpoint, job, name, self.limits, engines, self.send_paths)
+
+
+def temporary_log() -> Path:
+    """The log of an engine that has no output to lie beside."""
+    return Path(tempfile.gettempdir(), f"vllm-caption-{os.getpid()}.log")
+
+
+def make_runner(
+    limits: InFlight,
+    log: Path,
+    engine_options: ServeOptions,
+    model: str | None,
+    server: str | None,
+    api_key: str | None,
+    send_paths: bool,
+) -> LocalRunner | ServerRunner:
+    """The runner for `server`, or else for an engine of the job's own."""
+    if server:
+        key = api_key or os.getenv("VLLM_API_KEY")
+        return ServerRunner(server, key, model, limits, send_paths)
+    return LocalRunner(own_options(engine_options, model), limits, log)
+
+
+def own_options(engine_options: ServeOptions, model: str | None) -> ServeOptions:
+    """The options for an engine that only this job can reach, and so needs no key."""
+    given = engine_options | ({"model": model} if model else {})
+    return {name: value for name, value in given.items() if name != "api_key"}

@@ -7,13 +7,12 @@ import logging
 import os
 import pickle
 import signal
-import tempfile
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import pyarrow
@@ -28,11 +27,18 @@ from vllm.entrypoints.launchers.video_defaults import (
 )
 from vllm.utils.math_utils import cdiv
 
-from ..job import CaptionError, Clip, Job
-from ..questions import by_clip
-from ..record import Record
-from .client import Client, Limits
-from .engines import has_fp8_cache, model_name, own_engine
+from ..job import CaptionError
+from ..job.clip import Clip
+from ..job.progress import say
+from ..job.record import Record
+from ..job.spec import CaptionJob
+from ..requests.questions import by_clip
+from .client import Client, Write
+from .engines import has_fp8_cache, model_name, own_engine, temporary_log
+from .in_flight import InFlight
+
+_Task = tuple[list[Clip], float | None]
+"""A clip's questions, and for how long it has waited for its host, if it has."""
 
 _CLIPS_PER_TABLE = 1024
 # An engine has several tasks at once, so a slow clip does not leave it idle.
@@ -40,7 +46,7 @@ _TASKS_PER_ENGINE = 16
 
 
 def _own_share() -> Machine:
-    """Ray shows an actor only its own GPUs, but all of the node's cores."""
+    """An actor's share of its node. Ray shows it its own GPUs, but all the cores."""
     machine, here = Machine.detect(), ray.get_runtime_context().get_node_id()
     (node,) = (node for node in ray.nodes() if node["NodeID"] == here)
     if machine.gpus and (gpus := int(node["Resources"].get("GPU", 0))):
@@ -49,7 +55,7 @@ def _own_share() -> Machine:
 
 
 class _Captioner:
-    def __init__(self, given: ServeOptions, job: Job, limits: Limits) -> None:
+    def __init__(self, given: ServeOptions, job: CaptionJob, limits: InFlight) -> None:
         self._given, self._job, self._limits = given, job, limits
         self._engine = AsyncExitStack()
         self._client: asyncio.Task[Client] | None = None
@@ -60,34 +66,44 @@ class _Captioner:
         """The engine is never stopped here: it ends with the actor's process."""
         # Ray sets this to the actor's share of the CPUs, and the engine would obey.
         os.environ.pop("OMP_NUM_THREADS", None)
-        log = Path(tempfile.gettempdir(), f"vllm-caption-{os.getpid()}.log")
+        log = temporary_log()
         return await self._engine.enter_async_context(
             own_engine(self._given, _own_share(), self._job, self._limits, log)
         )
 
-    async def _caption(self, groups: list[list[Clip]]) -> list[Record]:
+    async def _caption(self, tasks: list[_Task]) -> list[Record]:
+        """A clip that finds its host down for the first time keeps its questions."""
         self._client = self._client or asyncio.create_task(self._start())
         client, records = await self._client, list[Record]()
-        await asyncio.gather(*(client.ask_in_turn(g, records.append) for g in groups))
+
+        async def ask(questions: list[Clip], waited: float | None) -> None:
+            if waited is None:
+                await client.try_asking(questions, records.append)
+            else:
+                await client.ask(questions, records.append, waited)
+
+        await asyncio.gather(*(ask(*task) for task in tasks))
         return records
 
     def __call__(self, batch: pyarrow.Table) -> pyarrow.Table:
-        work = self._caption(list(map(pickle.loads, batch["clip"].to_pylist())))
+        tasks = list(map(pickle.loads, batch["clip"].to_pylist()))
+        work = self._caption(tasks)
         try:
             records = asyncio.run_coroutine_threadsafe(work, self._loop).result()
         except CaptionError as error:
             # As data, since Ray would bury it in tracebacks.
             node = ray.util.get_node_ip_address()
-            return _results([b""], f"On the node {node}: {error}")
-        return _results([record.to_line() for record in records], "")
+            return _results([CaptionError(f"On the node {node}: {error}")])
+        postponed = [left for left, waited in tasks if left and waited is None]
+        return _results([*records, *postponed])
 
 
-def _results(lines: list[bytes], failure: str) -> pyarrow.Table:
-    return pyarrow.table({"line": lines, "failure": [failure] * len(lines)})
+def _results(results: list[Record | list[Clip] | CaptionError]) -> pyarrow.Table:
+    return pyarrow.table({"result": list(map(pickle.dumps, results))})
 
 
 def _queue_shape(
-    given: ServeOptions, job: Job, limits: Limits, is_cpu: bool
+    given: ServeOptions, job: CaptionJob, limits: InFlight, is_cpu: bool
 ) -> tuple[int, int]:
     """The clips in a task, and the tasks that an actor has at once.
 
@@ -103,7 +119,9 @@ def _queue_shape(
 
 
 class RayRunner:
-    def __init__(self, address: str, given: ServeOptions, limits: Limits) -> None:
+    """Runs a job on an engine for each GPU of a Ray cluster."""
+
+    def __init__(self, address: str, given: ServeOptions, limits: InFlight) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         on_sigterm = signal.getsignal(signal.SIGTERM)
         try:
@@ -128,29 +146,42 @@ class RayRunner:
         self._given: ServeOptions = given | {"model": model}
         self.model = model_name(model, given.get("revision"))
 
-    def run(
-        self, job: Job, clips: Iterator[Clip], write: Callable[[Record], None]
-    ) -> None:
+    def run(self, job: CaptionJob, clips: Iterator[Clip], write: Write) -> None:
+        """Clips whose host is down get a second round, as a wait would hold a task."""
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = False
         context.print_on_execution_start = False
         try:
-            for batch in self._plan(job, clips).iter_batches(
-                batch_size=None, batch_format="pyarrow", prefetch_batches=0
-            ):
-                for row in batch.to_pylist():
-                    if row["failure"]:
-                        raise CaptionError(row["failure"])
-                    write(Record.from_line(row["line"]))
+            if left := self._round(job, ((g, None) for g in by_clip(clips)), write):
+                say(f"Clips to try again, as their hosts were down: {len(left)}")
+                now = time.monotonic()
+                self._round(job, ((g, now - since) for g, since in left), write)
         except ray.exceptions.RayError as error:
             raise CaptionError(f"Ray failed: {error}") from None
         finally:
             ray.shutdown()
 
-    def _plan(self, job: Job, clips: Iterator[Clip]) -> Any:
+    def _round(
+        self, job: CaptionJob, tasks: Iterator[_Task], write: Write
+    ) -> list[tuple[list[Clip], float]]:
+        """Returns the questions that were put off, and when each was."""
+        postponed = []
+        for batch in self._plan(job, tasks).iter_batches(
+            batch_size=None, batch_format="pyarrow", prefetch_batches=0
+        ):
+            for result in map(pickle.loads, batch["result"].to_pylist()):
+                if isinstance(result, CaptionError):
+                    raise result
+                if isinstance(result, Record):
+                    write(result)
+                else:
+                    postponed.append((result, time.monotonic()))
+        return postponed
+
+    def _plan(self, job: CaptionJob, work: Iterator[_Task]) -> Any:
         tables: list[Any] = []
-        count, groups = 0, by_clip(clips)
-        while rows := list(map(pickle.dumps, islice(groups, _CLIPS_PER_TABLE))):
+        count = 0
+        while rows := list(map(pickle.dumps, islice(work, _CLIPS_PER_TABLE))):
             tables.append(ray.put(pyarrow.table({"clip": rows})))
             count += len(rows)
         per_task, tasks = _queue_shape(self._given, job, self._limits, not self._gpus)

@@ -32,10 +32,10 @@ exec >/dev/null; wait
 
 
 def _is_running() -> bool:
-    reply = subprocess.run(
-        [_CONTROL], input=b"get_server_list\n", capture_output=True, timeout=30
-    )
-    return reply.returncode == 0 and b"Cannot find" not in reply.stdout + reply.stderr
+    """Whether a daemon answers a question with a number."""
+    question = b"get_default_active_thread_percentage\n"
+    reply = subprocess.run([_CONTROL], input=question, capture_output=True, timeout=30)
+    return reply.returncode == 0 and reply.stdout.strip()[:1].isdigit()
 
 
 def _log_folder(gpu: str) -> str | None:

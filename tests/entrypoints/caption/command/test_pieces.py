@@ -1,0 +1,88 @@
+# SPDX-License-Identifier: Apache-2.0
+import shutil
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from tests.entrypoints.launchers.harness import events, read_lines
+from vllm.entrypoints.caption.pieces import shot_finder
+
+from ..samples import BIKES
+from .harness import OUT, caption
+
+
+def test_windows_resume_one_by_one_and_a_mended_file_loses_its_error(server, capsys):
+    shutil.copy(BIKES, "a.mp4")
+    Path("m.csv").write_text("id,path,start\na,a.mp4,\nb,b.mp4,7")
+    run = ("m.csv", server, "--window=4", "--prompt-template={id} from {start}")
+    assert caption(*run) == 1
+    failed, *done = read_lines()
+    assert failed["error"] == "Cannot split it: No such file or directory"
+    assert sorted((x["id"], x["source_id"], x["start"], x["end"]) for x in done) == [
+        ("a#t=0,4", "a", 0, 4),
+        ("a#t=4,8", "a", 4, 8),
+        ("a#t=8,10", "a", 8, 10),
+    ]
+    OUT.write_text("".join(OUT.read_text().splitlines(keepends=True)[:-1]))
+    shutil.copy(BIKES, "b.mp4")
+    assert caption(*run) == 0
+    prompts = sorted(line["prompt"] for line in read_lines())
+    assert prompts == ["a from 0", "a from 4", "a from 8", "b from 7"]
+    assert len(events("clip")) == 5
+    assert caption(*run, "--stride=2") == 2
+    assert "holds results of windows of 4 s every 4 s" in capsys.readouterr().err
+
+
+def test_recordings_at_urls_are_split_and_no_signature_is_kept(server, capsys):
+    shutil.copy(BIKES, "a.mp4")
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as web:
+        threading.Thread(target=web.serve_forever, daemon=True).start()
+        site = f"http://me:secret@127.0.0.1:{web.server_port}"
+        urls = [f"{site}/{name}.mp4?X-Amz-Signature=secret" for name in "ab"]
+        assert caption(*urls, "--window=6", "--dry-run") == 0
+        assert caption(*urls, server, "--window=6") == 1
+        web.shutdown()
+    failed, *done = read_lines()
+    assert "404" in failed["error"]
+    assert sorted(line["id"].partition("/a.mp4")[2] for line in done) == [
+        "#t=0,6",
+        "#t=6,10",
+    ]
+    kept = OUT.read_text() + Path(f"{OUT}.pieces").read_text()
+    assert "secret" not in kept + "".join(capsys.readouterr())
+
+
+def test_shots_are_found_once(server, monkeypatch):
+    Path("bad.mp4").write_text("No video")
+    assert caption("bad.mp4", BIKES, server, "--split=shots") == 1
+    assert "Cannot split it: Invalid or unsupported video" in read_lines()[0]["error"]
+    asked = sorted(event["times"] for event in events("times"))
+    # The last shot, from 9.68 s, is too short to stand alone.
+    assert asked == ["0,1.2", "1.2,3.04", "3.04,5.48", "5.48,7.48", "7.48,10"]
+    OUT.unlink()
+    monkeypatch.setattr(shot_finder, "_START", "raise SystemExit")
+    assert caption(BIKES, "bad.mp4", server, "--split=shots", "--min-seconds=3") == 1
+    failed, *done = read_lines()
+    assert failed["error"].endswith("the process that decoded it stopped")
+    assert sorted(line["start"] for line in done) == [0, 3.04]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--stride=1", "--stride needs --window"),
+        ("--window=5 --max-seconds=9", "--max-seconds needs --split"),
+        ("--split=shots --min-seconds=5 --max-seconds=9", "at least twice"),
+        ("--split=shots --media=audio", "Audio has no shots"),
+    ],
+)
+def test_options_that_do_not_go_together(capsys, options, message):
+    assert caption("a.mp4", "--model=m", *options.split()) == 2
+    assert message in capsys.readouterr().err

@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+import asyncio
+import base64
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from vllm.entrypoints.caption.job.clip import Clip
+from vllm.entrypoints.caption.job.spec import make_job
+from vllm.entrypoints.caption.requests.chat import request_body
+from vllm.entrypoints.caption.requests.questions import (
+    parse_questions,
+    read_questions,
+    with_prompts,
+)
+from vllm.entrypoints.caption.requests.replies import read_reply
+
+JOB = make_job(prompt="Why?").with_model("m")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a: One\na: Two", "a is there twice"),
+        ("- One", "it must give names to prompts"),
+        ("a b: One", "must be one word"),
+        ("a: {promt: One}", "either a prompt or a template"),
+        ("a: {prompt: One, shema: {}}", "shema is none of"),
+        ("a: {prompt: One, schema: gone.json}", "gone.json: No such file"),
+        (
+            "a: {prompt: One, schema: {$ref: '#/b'}}",
+            "a: its $ref #/b points at nothing",
+        ),
+        ("a: [", "q.yaml: while parsing"),
+    ],
+)
+def test_bad_questions_are_refused(text, message):
+    Path("q.yaml").write_text(text)
+    with pytest.raises(ValueError, match=re.escape(message)):
+        read_questions("q.yaml")
+
+
+def test_each_question_gets_its_own_clip_and_prompt():
+    asked = parse_questions({"a": "Who?", "b": {"template": "{n} at {start}"}}, Path())
+    clip = Clip("x", "/x.mp4", columns={"n": [1]}, start=2.5)
+    clips = list(with_prompts([clip, clip], make_job(questions=asked), keep=()))
+    found = [(each.id, each.prompt, each.columns) for each in clips[:2]]
+    assert found == [("x#q=a", None, None), ("x#q=b", "[1] at 2.5", None)]
+
+
+def test_an_upload_holds_only_the_member_and_its_range():
+    Path("s.tar").write_bytes(b"0123456789")
+    clip = Clip("a", "s.tar/a.mp4", stored_in=("s.tar", 2, 4), start=1, end=2.5)
+
+    async def sent():
+        return b"".join([part async for part in request_body(JOB, clip, "m", False)])
+
+    video, text = json.loads(asyncio.run(sent()))["messages"][0]["content"]
+    data = base64.b64encode(b"2345").decode()
+    assert video["video_url"]["url"] == f"data:video/mp4;base64,{data}#t=1,2.5"
+    assert text["text"] == "Why?"
+
+
+def test_a_reply_that_was_cut_off_is_no_caption():
+    def reply(reason):
+        choice = {"message": {"content": " Half "}, "finish_reason": reason}
+        return json.dumps({"choices": [choice]}).encode()
+
+    assert read_reply(JOB, reply("length"))["caption"] == "Half"
+    with pytest.raises(ConnectionError):
+        read_reply(JOB, reply("abort"))

@@ -1,0 +1,59 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from vllm.entrypoints.caption.job import CaptionError
+from vllm.entrypoints.caption.job.clip import Clip
+from vllm.entrypoints.caption.job.record import Record
+from vllm.entrypoints.caption.job.spec import CaptionJob, make_job
+from vllm.entrypoints.caption.outputs.jsonl import Output
+from vllm.entrypoints.caption.resuming import clip_list
+from vllm.entrypoints.caption.resuming.ledger import Ledger
+from vllm.entrypoints.caption.resuming.resume import resume
+
+
+def test_ids_with_one_hash_stay_apart(monkeypatch):
+    monkeypatch.setattr(clip_list, "hash", len, raising=False)
+    ledger = Ledger(Clip(name, name) for name in ("/a", "/b", "/a", "/cc"))
+    ledger.tick(Record.of(CaptionJob("m", "p", 1), Clip("/b", "/b"), caption="Done."))
+    assert [clip.id for clip in ledger.pending()] == ["/a", "/cc"]
+    assert (ledger.merged, ledger.is_pending("/z")) == (1, False)
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (Clip("1", "/b.mp4"), "both have the id '1'"),
+        (Clip("1", "/a.mp4", "Why?"), "Give each row its own id"),
+    ],
+)
+def test_different_clips_cannot_share_an_id(other, message):
+    with pytest.raises(CaptionError, match=message):
+        Ledger([Clip("1", "/a.mp4"), other])
+
+
+@pytest.mark.parametrize("odd_line", [b"", b"\n"])
+def test_only_the_lines_to_be_redone_are_removed(odd_line):
+    """A blank line takes its block through the slower reader."""
+    job, clips = make_job().with_model("m"), [Clip(name, f"/{name}") for name in "abcd"]
+    outcomes = [
+        {"caption": "A"},
+        {"error": "B"},
+        {"caption": "C", "finish_reason": "length"},
+    ]
+    lines = [
+        Record.of(job, clip, **its).to_line() for clip, its in zip(clips, outcomes)
+    ]
+    Path("out").write_bytes(odd_line + b"".join(lines))
+    for options, pending, kept in [
+        ({}, "d", lines),
+        ({"retry_failed": True}, "bd", lines[::2]),
+        ({"retry_truncated": True}, "bcd", lines[:1]),
+    ]:
+        with closing(Output(Path("out"))) as output:
+            resume(ledger := Ledger(clips), job, output, **options)
+        assert [clip.id for clip in ledger.pending()] == list(pending)
+        assert Path("out").read_bytes() == odd_line + b"".join(kept)

@@ -1,0 +1,41 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The record that passes from stage to stage."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+BATCH = 256
+"""Rows to work on at once. More would wake the garbage collector, which is slow."""
+
+
+# Only its maker changes it, but a frozen class takes five times as long to make.
+@dataclass(slots=True, unsafe_hash=True)
+class Clip:
+    """A file, or a stretch of one, that is to get one line of the output."""
+
+    id: str
+    path: str
+    """An absolute path or a URL; a `file:` URL if the name is not UTF-8."""
+
+    prompt: str | None = None
+    """Its row's prompt, which replaces the job's."""
+
+    fault: str | None = None
+    """What is wrong with its row, if nothing can be asked about it."""
+
+    columns: dict[str, Any] | None = field(default=None, hash=False)
+    """The cells of its row that are wanted."""
+
+    question: str | None = None
+    """Which of the job's questions is asked about it."""
+
+    source_id: str | None = None
+    """The id of the input that it is a piece of, or a question about."""
+
+    stored_in: tuple[str, int, int] | None = None
+    """For a member of a shard: the shard's path, and its own offset and size."""
+
+    start: float | None = None
+    end: float | None = None
+    """Seconds on the file's clock. With only `start`, it goes on to the file's end."""

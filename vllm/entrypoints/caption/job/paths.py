@@ -1,0 +1,55 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Tell files from URLs, and spell a path in the one way that is stored."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import unquote_to_bytes
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_HOST = re.compile(r"([^/]+://)(?:[^/?#]*@)?([^/?#]*)")
+
+
+def is_url(text: str) -> bool:
+    return _URL.match(text) is not None
+
+
+def is_unicode(text: str) -> bool:
+    """Whether JSON can carry it, which it cannot if it holds undecoded bytes."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def local_file(path: str) -> Path | None:
+    """The file that a path or a `file:` URL names."""
+    if not is_url(path):
+        return Path(path)
+    if path[:7].lower() != "file://":
+        return None
+    quoted = re.sub("^localhost/", "/", path[7:])
+    return Path(os.fsdecode(unquote_to_bytes(os.fsencode(quoted))))
+
+
+def clip_path(name: str) -> str:
+    """The one spelling of `name` that is stored, wherever the command is run."""
+    if (file := local_file(name)) is None:
+        return name
+    if ".." in file.parts:
+        # Dropping `link/..` would name another file.
+        file = Path(os.path.realpath(file.parent), file.name)
+    path = os.path.abspath(file)
+    return path if is_unicode(path) else Path(path).as_uri()
+
+
+def without_query(name: str) -> str:
+    return name.partition("?")[0] if "?" in name and is_url(name) else name
+
+
+def host_of(url: str) -> str:
+    """Its scheme and its host or bucket. A local path has none."""
+    found = _HOST.match(url)
+    return f"{found[1]}{found[2]}".lower() if found else ""

@@ -1,0 +1,106 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""A stretch of a recording: its times, its id and its URL."""
+
+import datetime
+import math
+import re
+from dataclasses import replace
+from decimal import Decimal
+
+from .clip import Clip
+from .paths import is_url
+
+# 1,500 may be a second and a half, or 25 minutes.
+_TIME = re.compile(
+    r"(?a)(?!\d+,\d{3}$)(?:(\d+) days?,? (?=\d+:\d\d:))?"
+    r"(?:(?:(\d+):(?=[0-5]?\d:))?(\d+):(?=[0-5]\d\b))?"
+    r"(\d+(?:[.,]\d*)?(?:[eE][-+]?\d\d?)?|\.\d+) ?s?"
+)
+# As pandas, NumPy and R write a cell that has no value.
+_NO_TIME = ("", "nan", "nat", "na")
+
+
+def seconds_in(cell: object) -> float | None:
+    """Seconds or a clock's form, or None for an empty cell. Raises `ValueError`."""
+    if isinstance(cell, str) and cell.replace(".", "", 1).isdecimal():
+        cell = float(cell)
+    if isinstance(cell, float) and 0 <= cell < math.inf:
+        return round(cell, 3)
+    if isinstance(cell, datetime.time):
+        cell = cell.isoformat()
+    elif isinstance(cell, datetime.timedelta):
+        cell = cell.total_seconds()
+    if cell is None or cell != cell or str(cell).strip().lower() in _NO_TIME:
+        return None
+    if isinstance(cell, str) and (found := _TIME.fullmatch(cell.strip())):
+        days, hours, minutes, seconds = (
+            float(n.replace(",", ".")) for n in found.groups("0")
+        )
+        return round(3600 * (24 * days + hours) + 60 * minutes + seconds, 3)
+    if isinstance(cell, float | int | Decimal) and 0 <= float(cell) < math.inf:
+        return round(float(cell), 3)
+    raise ValueError(f"{cell!r} is not a time. Write seconds, M:SS or H:MM:SS")
+
+
+def _text(time: float) -> str:
+    return f"{time:.3f}".rstrip("0").rstrip(".")
+
+
+def fragment(clip: Clip) -> str:
+    """`#t=START,END`, as in W3C Media Fragments, or nothing for a whole file."""
+    if clip.start is None:
+        return ""
+    end = "" if clip.end is None else f",{_text(clip.end)}"
+    return f"#t={_text(clip.start)}{end}"
+
+
+def _without_range(name: str) -> str:
+    """A URL or an id, less the `#t=` that is all of its last fragment."""
+    start, _, last = name.rpartition("#")
+    return start if start and last.startswith("t=") and "&" not in last else name
+
+
+def _range_in(url: str) -> tuple[float, float | None]:
+    """The stretch that a server would read for it. Raises `ValueError`."""
+    # `vllm.multimodal` takes seconds to import, which most jobs are spared.
+    from vllm.multimodal.sources.time_range import time_range_of
+
+    if (found := time_range_of(url)) is None:
+        raise ValueError("its time range cannot be read")
+    return round(found.start, 3), None if found.end == math.inf else round(found.end, 3)
+
+
+def _narrow(clip: Clip, start: float, end: float | None) -> None:
+    if end is not None and end <= start:
+        raise ValueError(f"it ends at {end:g} s, but starts at {start:g} s")
+    if not clip.source_id:
+        clip.source_id = _without_range(clip.id) if "#" in clip.id else clip.id
+    clip.start, clip.end = start, end
+
+
+def narrowed(clip: Clip, start: float, end: float | None) -> Clip:
+    """The clip, under its own id, for this stretch alone. Raises `ValueError`."""
+    _narrow(clip := replace(clip), start, end)
+    return clip
+
+
+def piece_id(clip: Clip) -> str:
+    return f"{clip.source_id}{fragment(clip)}"
+
+
+def with_range(clip: Clip, start: object = None, end: object = None) -> Clip:
+    """Give a new clip the stretch that its row's cells name, or else its URL.
+
+    Raises `ValueError`, and then leaves the clip as it was.
+    """
+    first, last, path = seconds_in(start), seconds_in(end), clip.path
+    if "#" in path and is_url(path) and _without_range(path) != path:
+        if (first, last) != (None, None):
+            raise ValueError("both its URL and its cells give a time range")
+        (first, last), path = _range_in(path), _without_range(path)
+    if first is not None or last is not None:
+        _narrow(clip, first or 0.0, last)
+        clip.id = piece_id(clip) if clip.id == clip.path else clip.id
+    clip.path = path
+    return clip

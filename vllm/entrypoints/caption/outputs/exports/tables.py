@@ -1,0 +1,109 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""An output as one flat table, in Parquet or CSV."""
+
+import codecs
+import csv
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any, BinaryIO
+
+from ...job.record import Record
+
+Records = Callable[[], Iterable[Record]]
+"""Gives them anew each time. A table's columns are known only after one pass."""
+
+_FIRST = ["id", "source_id", "path", "start", "end", "question", "caption", "labels"]
+_FIRST += ["error", "columns"]
+_ALWAYS = ("id", "path", "caption", "error")
+_SPREAD = ("labels", "columns")
+_SECONDS = ("start", "end", "duration")
+_ROWS_PER_GROUP = 16384
+# A spreadsheet would run such a cell as a formula. A negative number is harmless.
+_FORMULA = re.compile(r"[\t\r\n]|\s*(?!-\d+(\.\d+)?\Z)[-+=@－＋＝＠]")
+
+
+def _row(record: Record) -> dict[str, Any]:
+    row: dict[str, Any] = {}
+    for name, value in vars(record).items():
+        if name in _SPREAD and isinstance(value, dict):
+            row |= {f"{name}.{key}": cell for key, cell in value.items()}
+        else:
+            row[name] = (
+                float(value) if name in _SECONDS and value is not None else value
+            )
+    return {name: cell for name, cell in row.items() if cell is not None}
+
+
+def _kinds(cell: Any) -> set[str]:
+    if isinstance(cell, list):
+        return {"list", *(f"list of {kind}" for item in cell for kind in _kinds(item))}
+    is_huge = isinstance(cell, int) and not -(1 << 63) <= cell < 1 << 63
+    return {"huge" if is_huge else type(cell).__name__}
+
+
+def _survey(records: Records) -> tuple[dict[str, set[str]], Iterator[dict[str, Any]]]:
+    """Each column's kinds of value, and the rows. A run may add more meanwhile."""
+    kinds = defaultdict[str, set[str]](set, {name: {"str"} for name in _ALWAYS})
+    count = 0
+    for record in records():
+        count += 1
+        for name, cell in _row(record).items():
+            kinds[name] |= _kinds(cell)
+    places = {name: place for place, name in enumerate(_FIRST)}
+    names = sorted(kinds, key=lambda n: places.get(n.partition(".")[0], len(places)))
+    return {name: kinds[name] for name in names}, map(_row, islice(records(), count))
+
+
+def _text(cell: Any) -> str | None:
+    is_text = cell is None or isinstance(cell, str)
+    return cell if is_text else json.dumps(cell, ensure_ascii=False)
+
+
+def write_csv(file: BinaryIO, records: Records) -> None:
+    def guarded(cell: Any) -> str | None:
+        is_formula = isinstance(cell, str) and _FORMULA.match(cell)
+        return f"'{cell}" if is_formula else _text(cell)
+
+    kinds, rows = _survey(records)
+    # Without the byte order mark, Excel reads it in the machine's own code page.
+    writer = csv.writer(codecs.getwriter("utf-8-sig")(file, "replace"))
+    writer.writerow(kinds)
+    writer.writerows([guarded(row.get(name)) for name in kinds] for row in rows)
+
+
+def _arrow_type(kinds: set[str]) -> Any:
+    """None for a column that fits no type, and is written as text."""
+    import pyarrow
+
+    if "list" in kinds:
+        if not all(kind.startswith("list") for kind in kinds):
+            return None
+        items = _arrow_type({k.removeprefix("list of ") for k in kinds - {"list"}})
+        return None if items is None else pyarrow.list_(items)
+    for allowed, type_ in [
+        ({"str"}, pyarrow.string()),
+        ({"bool"}, pyarrow.bool_()),
+        ({"int"}, pyarrow.int64()),
+        ({"int", "float"}, pyarrow.float64()),
+    ]:
+        if kinds <= allowed:
+            return type_
+    return None
+
+
+def write_parquet(file: BinaryIO, records: Records) -> None:
+    import pyarrow
+    import pyarrow.parquet
+
+    kinds, rows = _survey(records)
+    types = {name: _arrow_type(found) for name, found in kinds.items()}
+    mixed = [name for name, type_ in types.items() if type_ is None]
+    schema = pyarrow.schema(types | dict.fromkeys(mixed, pyarrow.string()))
+    with pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        while group := list(islice(rows, _ROWS_PER_GROUP)):
+            group = [row | {n: _text(row.get(n)) for n in mixed} for row in group]
+            writer.write_table(pyarrow.Table.from_pylist(group, schema))

@@ -1,0 +1,60 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Whether a job could have written a stored line, and so may go on from it."""
+
+import os
+from dataclasses import replace
+
+from ..job.clip import Clip
+from ..job.credentials import is_same_but_for_tokens, without_credentials
+from ..job.paths import local_file
+from ..job.record import schema_digest
+from ..job.spec import CaptionJob
+from ..job.time_ranges import fragment
+from ..outputs.briefs import Brief
+
+
+def _may_have_moved(old: str, new: str) -> bool:
+    """Whether a clip that was at `old` may be the one at `new`."""
+    if os.path.basename(old) != os.path.basename(new):
+        return False
+    files = [local_file(old), local_file(new)]
+    sizes = {os.path.getsize(f) for f in files if f and os.path.isfile(f)}
+    return len(sizes) < 2
+
+
+def _other_job(job: CaptionJob, line: Brief) -> str | None:
+    """Why `job` could not have written `line`, whatever its clips."""
+    if line.model != job.model:
+        return f"the model {line.model}, not {job.model}"
+    if (media := line.media or "video") not in job.media:
+        return f"--media {media}"
+    if line.split != job.split:
+        return f"{line.split or 'whole clips'}, not {job.split or 'whole clips'}"
+    if not job.asks(line.question):
+        return None
+    job = job.asking(line.question)
+    if line.schema_sha256 != schema_digest(job.json_schema):
+        name = line.question
+        return f"another schema for {name}" if name else "another --json-schema"
+    if line.system_prompt != job.system_prompt:
+        return "another system prompt"
+    return None
+
+
+def conflict_of(job: CaptionJob, line: Brief, clip: Clip | None) -> str | None:
+    """Why `job` could not have written `line`. `clip` is the one with its id."""
+    if conflict := _other_job(job, line):
+        return conflict
+    path = without_credentials(clip.path) if clip else line.path
+    if path != line.path and not _may_have_moved(line.path, path):
+        return f"{line.path} under the id {line.id!r}, not {path or 'nothing'}"
+    if clip and (clip.start, clip.end) != (line.start, line.end):
+        old = fragment(replace(clip, start=line.start, end=line.end))
+        new = fragment(clip) or "the whole file"
+        return f"{old or 'the whole file'} under the id {line.id!r}, not {new}"
+    prompt = job.prompt_for(clip) if clip else job.asking(line.question).prompt
+    is_jobs = line.prompt_source == "command" and job.asks(line.question)
+    if (clip or is_jobs) and not is_same_but_for_tokens(line.prompt, prompt):
+        return f"the prompt {line.prompt!r}, not {prompt!r}"
+    return None

@@ -1,0 +1,248 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Which clips are done, and which remain."""
+
+import re
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+
+from vllm.utils.url_secrets import without_secrets
+
+from ..job import CaptionError
+from ..job.clip import BATCH, Clip
+from ..job.credentials import (
+    known_without_credentials,
+    may_hold_credentials,
+    without_credentials,
+)
+from ..job.record import Record
+from ..job.time_ranges import fragment, piece_id
+from ..outputs.briefs import Brief
+from .clip_list import ClipList, Rows
+
+_PENDING, _FAULTY, _CAPTIONED, _CUT_SHORT, _FAILED, _DROPPED = range(6)
+UNLISTED = -1
+"""In place of a line's row: no clip has its id."""
+UNLIKE = -2
+"""In place of a line's row: a clip may have its id, but differs from it."""
+
+_Line = TypeVar("_Line", Record, Brief)
+_URL_OR_NUMBER = re.compile(r"\w+://\S+|(?<!HTTP )(?<![\w=.-])\d+([.,x]\d+)*\b")
+
+
+@dataclass(frozen=True)
+class Cause:
+    text: str
+    clips: int
+    example: str
+
+
+def _marks(clips: list[Clip], paths: list[str]) -> list[int]:
+    """A number for what is asked of each clip, given the paths as they are stored."""
+    return [hash((path, c.prompt, c.start, c.end)) for c, path in zip(clips, paths)]
+
+
+class Ledger:
+    """A job's clips without repeats, and the state of each.
+
+    It holds about 40 bytes for each clip in memory, and the rest on disk.
+    """
+
+    def __init__(self, clips: Iterable[Clip], inputs: "Ledger | None" = None) -> None:
+        """`inputs` lists the clips from which these were derived, if they were."""
+        self.inputs = inputs
+        self._clips, self._marks = ClipList(), array("q")
+        self._causes, self._examples = Counter[str](), dict[str, str]()
+        self._shared: set[str] = set()
+        """The ids that several URLs would have, were it not for their tokens."""
+        self.merged = 0
+        """How many clips were left out for repeating another."""
+        self._state = np.empty(0, np.uint8)
+        try:
+            self._add(iter(clips))
+            while self._add(self._without_repeats()):
+                pass
+        except BaseException:
+            self.close()
+            raise
+
+    def _add(self, clips: Iterator[Clip]) -> int:
+        """List these clips, and return how many there were."""
+        states = bytearray()
+        while batch := list(islice(clips, BATCH)):
+            paths = [clip.path for clip in batch]
+            if may_hold_credentials("".join([*paths, *[clip.id for clip in batch]])):
+                paths = list(map(without_credentials, paths))
+                batch = list(map(known_without_credentials, batch, paths))
+            self._clips.extend(batch)
+            self._marks.fromlist(_marks(batch, paths))
+            states.extend([_FAULTY if clip.fault else _PENDING for clip in batch])
+        if states or self.merged:
+            self._state = np.append(self._state, np.frombuffer(states, np.uint8))
+            self._clips.index(np.flatnonzero(self._state != _DROPPED))
+        return len(states)
+
+    def _without_repeats(self) -> Iterator[Clip]:
+        """Drop each repeat. Yield the clips that only share an id, under new ones."""
+        for rows in self._clips.twins():
+            sharing: dict[str, dict[str, tuple[int, Clip]]] = defaultdict(dict)
+            for row in rows:
+                clip = self._clips[row]
+                kept = sharing[clip.id].setdefault(_own_id(clip), (row, clip))
+                if kept[0] != row:
+                    _check_same(kept[1], clip)
+                    self._state[row] = _DROPPED
+                    self.merged += 1
+            for id_, different in sharing.items():
+                if len(different) > 1:
+                    self._shared.add(id_)
+                    for own_id, (row, clip) in different.items():
+                        self._state[row] = _DROPPED
+                        yield replace(clip, id=own_id)
+
+    def close(self) -> None:
+        self._clips.close()
+
+    def find(self, id_: str) -> tuple[int, Clip] | None:
+        """The row and the clip that have this id."""
+        return self._clips.find(id_)
+
+    def rows_of(self, lines: list[Brief]) -> list[int]:
+        """For each line, the row whose clip has its id, path, range and own prompt."""
+        rows = self._clips.likely_rows([line.id for line in lines])
+        if not len(self._marks):
+            return rows.tolist()
+        marks = [
+            hash(
+                (
+                    x.path,
+                    None if x.prompt_source == "command" else x.prompt,
+                    x.start,
+                    x.end,
+                )
+            )
+            for x in lines
+        ]
+        is_alike = np.frombuffer(self._marks, np.int64)[rows] == marks
+        return np.where(is_alike | (rows == UNLISTED), rows, UNLIKE).tolist()
+
+    def _get(self, id_: str) -> Clip | None:
+        found = self._clips.find(id_)
+        return found[1] if found else None
+
+    def input_of(self, line: Record | Brief) -> Clip | None:
+        """The input from which a line's clip was derived, or which it is."""
+        ids = filter(None, (line.id, line.source_id))
+        return next(filter(None, map((self.inputs or self)._get, ids)), None)
+
+    def as_current(self, line: _Line) -> _Line:
+        """A stored line as it would be written now. Early ones hold credentials."""
+        id_ = without_credentials(line.id)
+        if id_ in self._shared:
+            id_ = without_credentials(line.id, keep_apart=True)
+        path, error = without_credentials(line.path), line.error
+        if (id_, path, error) == (line.id, line.path, None):
+            return line
+        changes = {"id": id_, "path": path, "error": error and without_secrets(error)}
+        if isinstance(line, Brief):
+            return msgspec.structs.replace(line, **changes)
+        return replace(line, **changes)
+
+    def locate(self, record: Record) -> Clip | None:
+        """The input that tells where the record's clip can be read now."""
+        return self._get(record.id) or self.input_of(record)
+
+    def tick(self, record: Record) -> None:
+        """Note a new result."""
+        if found := self._clips.find(record.id):
+            self.tick_row(found[0], record)
+
+    def tick_row(self, row: int, line: Record | Brief) -> None:
+        """Note that the clip in this row has this result, unless it has one already."""
+        if self._state[row] > _FAULTY:
+            return
+        # Lines without settings are from when an empty answer was stored as a caption.
+        if line.caption or (line.error is None and line.settings):
+            is_cut = line.finish_reason == "length"
+            self._state[row] = _CUT_SHORT if is_cut else _CAPTIONED
+            return
+        self._state[row] = _FAILED
+        error = line.error or "The model's answer is empty"
+        cause = _URL_OR_NUMBER.sub("…", error.partition("\n")[0])[:200]
+        self._causes[cause] += 1
+        example = line.path or line.id
+        self._examples[cause] = min(example, self._examples.get(cause, example))
+
+    def is_pending(self, id_: str) -> bool:
+        found = self._clips.find(id_)
+        return found is not None and self._state[found[0]] <= _FAULTY
+
+    def _rows(self, state: int) -> Rows:
+        return np.flatnonzero(self._state == state)
+
+    def clips(self) -> Iterator[Clip]:
+        return (self._clips[row] for row in np.flatnonzero(self._state != _DROPPED))
+
+    def pending(self) -> Iterator[Clip]:
+        """The clips that remain and can be asked about."""
+        rows = self._rows(_PENDING)
+        return (self._clips[row] for row in rows if self._state[row] == _PENDING)
+
+    def faulty(self) -> Iterator[Clip]:
+        """Those that remain, but whose rows are at fault."""
+        return (self._clips[row] for row in self._rows(_FAULTY))
+
+    def spread(self, count: int, after: Clip) -> list[Clip]:
+        """Pending clips at even steps, from the one behind `after` to the last."""
+        rows, found = self._rows(_PENDING), self._clips.find(after.id)
+        assert found is not None
+        rows = rows[rows > found[0]]
+        places = np.linspace(len(rows) - 1, 0, min(count, len(rows)), dtype=int)
+        return [self._clips[row] for row in rows[places]]
+
+    def _count(self, *states: int) -> int:
+        return sum(int(np.count_nonzero(self._state == state)) for state in states)
+
+    def counts(self) -> tuple[int, int, int]:
+        """How many clips are captioned, failed and pending."""
+        captioned = self._count(_CAPTIONED, _CUT_SHORT)
+        return captioned, self._count(_FAILED), self._count(_PENDING, _FAULTY)
+
+    def cut_short(self) -> int:
+        """How many of the captions ended at the limit on tokens."""
+        return self._count(_CUT_SHORT)
+
+    def causes(self) -> Iterator[Cause]:
+        """Why clips have failed, the commonest cause first."""
+        ranked = sorted(self._causes.items(), key=lambda item: (-item[1], item[0]))
+        return (Cause(text, clips, self._examples[text]) for text, clips in ranked)
+
+
+def _own_id(clip: Clip) -> str:
+    """Its id, with whatever may tell it from another clip that has the same."""
+    if clip.fault:
+        return f"{clip.id} ({clip.fault})"
+    if clip.start is not None and clip.id == clip.source_id:
+        return piece_id(clip)
+    if clip.id == without_credentials(clip.path):
+        return without_credentials(clip.path, keep_apart=True)
+    return clip.id
+
+
+def _check_same(clip: Clip, repeat: Clip) -> None:
+    paths = [without_credentials(c.path, keep_apart=True) for c in (clip, repeat)]
+    if paths[0] != paths[1]:
+        raise CaptionError(f"{paths[0]} and {paths[1]} both have the id {clip.id!r}")
+    if fragment(clip) != fragment(repeat):
+        raise CaptionError(f"Two stretches of {paths[0]} have the id {clip.id!r}")
+    if clip.prompt != repeat.prompt:
+        raise CaptionError(
+            f"{paths[0]} is listed with two prompts. Give each row its own id"
+        )
