@@ -150,10 +150,10 @@ class Ledger:
         path, error = without_credentials(line.path), line.error
         if (id_, path, error) == (line.id, line.path, None):
             return line
-        changes = {"id": id_, "path": path, "error": error and without_secrets(error)}
+        error = error and without_secrets(error)
         if isinstance(line, Brief):
-            return msgspec.structs.replace(line, **changes)
-        return replace(line, **changes)
+            return msgspec.structs.replace(line, id=id_, path=path, error=error)
+        return replace(line, id=id_, path=path, error=error)
 
     def locate(self, record: Record) -> Clip | None:
         """The input that tells where the record's clip can be read now."""
