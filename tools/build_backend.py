@@ -26,6 +26,8 @@ ROOT = Path(__file__).resolve().parents[1]
 PLATFORM = "manylinux_2_28_x86_64"
 # Those from which the base's wheel takes its own.
 _REQUIREMENTS = ("requirements/common.txt", "requirements/cuda.txt")
+# A line of `extras_require` in the base's setup.py.
+_EXTRA = re.compile(r'(?m)^ +"([\w-]+)": (\[.*\]),')
 
 
 def _version(root: Path) -> str:
@@ -74,8 +76,8 @@ def added_requirements(root: Path) -> list[str]:
         for path in _REQUIREMENTS:
             lines = (line.partition("#")[0].strip() for line in patch.added_to(path))
             found += filter(None, lines)
-        extras = ast.literal_eval("{" + "\n".join(patch.added_to("setup.py")) + "\n}")
-        found += [f'{r}; extra == "{name}"' for name in extras for r in extras[name]]
+        for name, items in _EXTRA.findall("\n".join(patch.added_to("setup.py"))):
+            found += [f'{item}; extra == "{name}"' for item in ast.literal_eval(items)]
     return found
 
 

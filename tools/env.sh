@@ -22,7 +22,8 @@ export VIRTUAL_ENV=$VENV PATH=$VENV/bin:$PATH
 SITE=$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
 
 # A new requirement needs a whole install; other edits are copied.
-when_changed vllm "$(cd "$ROOT" && cat pyproject.toml setup.py requirements/{base.toml,runtime.txt})" \
+when_changed vllm "$(cd "$ROOT" && cat pyproject.toml setup.py requirements/base.toml &&
+  sed -En "/^[+]{3} b.(requirements|setup.py)/,/^diff/{/^[+]/p}" patches/*.patch)" \
   install --reinstall-package vllm "vllm[audio] @ $ROOT" unearth
 python "$ROOT/tools/build_backend.py" "$SITE"
 

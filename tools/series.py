@@ -9,7 +9,8 @@ import sys
 from pathlib import Path
 
 from base_release import BaseRelease, SeriesError
-from series_checks import SLOW_IMPORTS, check, check_each_alone
+from patchset import read_series
+from series_checks import check, check_each_alone, touched_patches
 from series_export import Exporter
 from series_rebase import rebase
 from series_tree import Tree
@@ -32,9 +33,7 @@ def main() -> None:
     commands.add_parser(
         "rebase", help="move the series to another release"
     ).add_argument("version")
-    commands.add_parser(
-        "check", help="test the series, leaving it in .build/check"
-    ).add_argument("--no-imports", action="store_true", help="skip the slow part")
+    commands.add_parser("check", help="check the series, leaving it in .build/check")
     test = commands.add_parser(
         "test", help="run each patch's tests on the base with only what it needs"
     )
@@ -47,6 +46,11 @@ def main() -> None:
         type=Path,
         help="a patch that the base needs in order to run on this machine",
     )
+    test.add_argument(
+        "--built", type=Path, action="append", default=[], help="a file for vllm/"
+    )
+    test.add_argument("--since", metavar="COMMIT", help="only those changed since")
+    test.add_argument("--minutes", type=float, help="begin no patch after so long")
     args = parser.parse_args()
 
     tree = Tree(ROOT, ROOT / ".build/tree")
@@ -62,11 +66,16 @@ def main() -> None:
     elif args.command == "rebase":
         rebase(tree, BaseRelease.published(args.version))
     elif args.command == "test":
-        names = [file.name for file in args.files]
-        for_machine = args.for_machine and args.for_machine.name
-        check_each_alone(ROOT, ROOT / ".build/alone", names, for_machine)
+        series = read_series(ROOT)
+        names = [file.name for file in args.files] or [patch.name for patch in series]
+        if args.since:
+            names = [n for n in touched_patches(ROOT, series, args.since) if n in names]
+        if names:
+            machine = args.for_machine and args.for_machine.name
+            folder = ROOT / ".build/alone"
+            check_each_alone(ROOT, folder, names, machine, args.built, args.minutes)
     else:
-        check(ROOT, ROOT / ".build/check", not args.no_imports, SLOW_IMPORTS)
+        check(ROOT, ROOT / ".build/check")
 
 
 if __name__ == "__main__":

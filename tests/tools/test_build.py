@@ -9,7 +9,7 @@ from importlib.metadata import PathDistribution
 
 import pytest
 from build_backend import ROOT
-from miniature import CORE, edit
+from miniature import CORE, add_patch, edit
 
 # The miniature base's own wheel is for cp39-abi3.
 WHEEL = "vllm-1.0+media.3-cp39-abi3-manylinux_2_28_x86_64.whl"
@@ -17,6 +17,9 @@ WHEEL = "vllm-1.0+media.3-cp39-abi3-manylinux_2_28_x86_64.whl"
 
 @pytest.fixture
 def root(tree):
+    edit(tree.path / "requirements/common.txt", "torch", "av  # why\n\ntorch")
+    edit(tree.path / "setup.py", "{", '{\n    "ray": ["ray"],  # why')
+    add_patch(tree, "Require")
     shutil.copytree(ROOT / "tools", tree.root / "tools")
     for name in ("setup.py", "MANIFEST.in"):
         shutil.copy(ROOT / name, tree.root)

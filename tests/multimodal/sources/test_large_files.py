@@ -18,10 +18,10 @@ from vllm.multimodal.media import AudioMediaIO, ImageMediaIO, VideoMediaIO
 from vllm.multimodal.media import video as video_io
 from vllm.multimodal.sources.byte_source import SourceChangedError
 from vllm.multimodal.sources.file import FileSource
-from vllm.multimodal.sources.time_range import TimeRange
 from vllm.multimodal.video import VIDEO_LOADER_REGISTRY, VideoLoader
 from vllm.multimodal.video_decoders.planning import packet_store
 from vllm.multimodal.video_decoders.planning.index import build_index
+from vllm.utils.media_fragments import TimeRange
 
 from ..audio_decoders import tracks
 from ..video_decoders.backends import BACKENDS

@@ -19,9 +19,9 @@ from vllm.multimodal.loading.video_info import describe_video
 from vllm.multimodal.media import MediaConnector
 from vllm.multimodal.parse import MultiModalDataParser
 from vllm.multimodal.prepare.fit import FrameFit
-from vllm.multimodal.sources.time_range import TimeRange
 from vllm.multimodal.video import VIDEO_LOADER_REGISTRY, VideoBackend, VideoLoader
 from vllm.renderers import ChatParams
+from vllm.utils.media_fragments import TimeRange
 
 from ..tiny_models import make_renderer
 from ..video_decoders.backends import BACKENDS

@@ -12,6 +12,7 @@ from urllib3.util import parse_url
 
 from vllm import envs
 from vllm.connections import HTTPConnection, HTTPResponseSizeExceededError
+from vllm.utils.media_fragments import fragment_value
 from vllm.utils.mem_constants import MiB_bytes
 
 from ..audio_decoders.labels import with_header
@@ -39,7 +40,6 @@ from ..sources.remote import (
 )
 from ..sources.storage import allowed_object, is_storage_url
 from ..sources.storage_remote import StorageRemote
-from ..sources.time_range import fragment_value
 from ..video_decoders.limits import check_file_size
 from .base import MediaIO
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from vllm.multimodal.loading.context import MediaContext, using
-from vllm.multimodal.sources.time_range import TimeRange
 from vllm.multimodal.video import VideoBackend
 from vllm.multimodal.video_decoders.planning.index import build_index
+from vllm.utils.media_fragments import TimeRange
 
 from ...sources.recorded import Recorded
 from ..clips import decode_all, encode, load, remux
