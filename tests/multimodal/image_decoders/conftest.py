@@ -65,7 +65,8 @@ def render(renderer_of, monkeypatch):
                 ),
                 prompt_extras={"mm_processor_kwargs": options},
             )
-        tensors = [item.get_data() for item in prompt["mm_kwargs"]["image"]]
+        # The cache leaves out the second copy of an image that it has kept.
+        tensors = [item and item.get_data() for item in prompt["mm_kwargs"]["image"]]
         was_used = bool(made) and not looked_at
         return prompt["prompt_token_ids"], prompt["mm_hashes"], tensors, was_used
 

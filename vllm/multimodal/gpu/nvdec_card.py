@@ -45,7 +45,10 @@ def decode_caps(
 
 @cache
 def count_engines() -> int:
-    """The card's NVDEC engines: 0 without a card, or without its video libraries."""
+    """The card's NVDEC engines: 0 without a card, or without its video libraries.
+
+    Like `decode_caps`, it raises a lack of memory and asks again at the next call.
+    """
     if not current_platform.is_cuda():
         return 0
     try:
@@ -53,9 +56,13 @@ def count_engines() -> int:
     except Exception:
         # PyNvVideoCodec's errors share no other base class.
         return 0
-    try:
-        caps = decode_caps("h264", 8, cuvid.CHROMA_420)
-    except torch.OutOfMemoryError as error:
-        logger.warning_once("Cannot count NVDEC's engines: %s.", str(error))
-        return 0
+    caps = decode_caps("h264", 8, cuvid.CHROMA_420)
     return caps.num_decoder_engines if caps else 0
+
+
+def may_have_nvdec() -> bool:
+    """Whether to offer a clip to NVDEC. A card too full to answer may have one."""
+    try:
+        return count_engines() > 0
+    except torch.OutOfMemoryError:
+        return True

@@ -16,7 +16,7 @@ from vllm.utils.torch_utils import available_cpu_count
 
 from ..gpu.decoder_memory import decoder_bytes
 from ..gpu.device import decode_device
-from ..gpu.nvdec_card import count_engines
+from ..gpu.nvdec_card import count_engines, may_have_nvdec
 from ..loading.fallbacks import BackendRefusal
 from ..sources.byte_source import Content
 from ..video_decoders.errors import IndexMismatchError
@@ -82,7 +82,9 @@ def find_cuts(batches: Iterable[SmallFrames]) -> list[int]:
 def shot_decoders(count: int | None = None) -> DecoderPool:
     """Room for NVDEC's decoders, which are built on first use and last as it does."""
     # A decoder waits for each picture, so a lone engine needs two to stay busy.
-    return DecoderPool(count or max(2, count_engines()), decoder_bytes(3840, 2160))
+    with suppress(torch.OutOfMemoryError):
+        count = count or max(2, count_engines())
+    return DecoderPool(count or 2, decoder_bytes(3840, 2160))
 
 
 def _on_gpu(index: VideoIndex, pool: DecoderPool) -> Shots:
@@ -109,7 +111,7 @@ def find_shots(
     """
     index = try_index(data)
     if isinstance(index, VideoIndex):
-        if use_gpu and count_engines():
+        if use_gpu and may_have_nvdec():
             try:
                 return _on_gpu(index, kept or shot_decoders(decoders))
             except (

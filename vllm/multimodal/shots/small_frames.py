@@ -31,7 +31,7 @@ from ..video_decoders.errors import IndexMismatchError, InvalidVideoError
 from ..video_decoders.job import Job, Sample
 from ..video_decoders.nvdec.backend import choose_decoder
 from ..video_decoders.nvdec.checks import LAYOUTS, MPEG_CODECS, check_card, check_stream
-from ..video_decoders.nvdec.clip import DecoderChoice, PacketDecoder
+from ..video_decoders.nvdec.clip import DecoderChoice, PacketDecoder, payloads_of
 from ..video_decoders.nvdec.colours import with_picture_colours
 from ..video_decoders.nvdec.decoder import NvDecoder
 from ..video_decoders.nvdec.pool import DecoderPool, Slot
@@ -168,7 +168,7 @@ def gpu_reader(
     def read_with(
         decoder: PacketDecoder, job: Job, run: Run
     ) -> Iterator[tuple[Any, SmallFrames]]:
-        pictures = run.pick(decoder.pictures(job.payloads(run)))
+        pictures = run.pick(decoder.pictures(payloads_of(job, run)))
         sampled = ((n, samples_of(decoder.surface(p))) for n, p in pictures)
         for batch in _in_batches(sampled):
             numbers, picked = zip(*batch)

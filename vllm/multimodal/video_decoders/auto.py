@@ -8,7 +8,7 @@ from vllm.logger import init_logger
 from vllm.multimodal import gpu_ipc_memory
 from vllm.platforms import current_platform
 
-from ..gpu.nvdec_card import count_engines
+from ..gpu.nvdec_card import may_have_nvdec
 from .pynvvideocodec import decode_pynvvideocodec
 from .result import DecodedVideo
 
@@ -21,7 +21,7 @@ def _uses_gpu() -> bool:
     if gpu_ipc_memory.get_mm_gpu_ipc_pool() is None:
         logger.warning_once("Decoding video on the CPU: --mm-ipc-gpu-memory-gb is 0.")
         return False
-    if not count_engines():
+    if not may_have_nvdec():
         logger.warning_once(
             "Decoding video on the CPU: PyNvVideoCodec finds no NVDEC. In a "
             "container, NVIDIA_DRIVER_CAPABILITIES must include 'video'."

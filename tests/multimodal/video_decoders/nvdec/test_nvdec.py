@@ -2,14 +2,18 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The NVDEC backend. Tests without the `gpu` mark prove nothing about NVDEC itself."""
 
+import io
 import os
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 import torch
@@ -22,12 +26,13 @@ from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
 from vllm.multimodal.prepare.fit import FrameFit, offering_frame_fit
 from vllm.multimodal.video import VideoBackend
 from vllm.multimodal.video_decoders.job import Job, Sample
-from vllm.multimodal.video_decoders.nvdec import backend, checks
+from vllm.multimodal.video_decoders.nvdec import backend, checks, trial
 from vllm.multimodal.video_decoders.nvdec import backend as nvdec
 from vllm.multimodal.video_decoders.nvdec import clip as nvdec_clip
 from vllm.multimodal.video_decoders.nvdec.capacity import Capacity
 from vllm.multimodal.video_decoders.nvdec.colours import with_picture_colours
 from vllm.multimodal.video_decoders.nvdec.pool import DecoderPool
+from vllm.multimodal.video_decoders.nvdec.trial_clips import TRIAL_CLIPS
 from vllm.multimodal.video_decoders.planning.index import build_index
 from vllm.platforms import current_platform
 from vllm.utils.mem_constants import GiB_bytes, MiB_bytes
@@ -373,7 +378,95 @@ def test_a_failed_probe_falls_back_and_only_a_lack_of_memory_repeats_it(
         assert cause in metadata["video_backend"]
     assert len(probes) == count
 
+
+def test_auto_returns_to_the_card_after_a_lack_of_memory_at_the_first_probe(
+    monkeypatch, memory, request
+):
+    is_full = [True]
+
+    def call(function, *arguments):
+        if function == "cuvidGetDecoderCaps":
+            if is_full:
+                raise cuvid.DriverError(function, 2)
+            arguments[0]._obj.num_decoder_engines = 7
+
+    for cached in (nvdec_card.count_engines, nvdec_card.decode_caps):
+        cached.cache_clear()
+        request.addfinalizer(cached.cache_clear)
+    monkeypatch.setattr(cuvid, "call", call)
+    monkeypatch.setattr(cuvid, "primary_context", lambda _: None)
     monkeypatch.setattr(nvdec_card.current_platform, "is_cuda", lambda: True)
-    monkeypatch.setattr(nvdec_card, "load_nvdec", lambda: None)
     monkeypatch.setattr(nvdec_card, "decode_device", lambda: torch.device("cuda", 0))
-    assert nvdec_card.count_engines.__wrapped__() == 0
+    monkeypatch.setattr(backend, "decode_device", lambda: torch.device("cuda", 0))
+    for module in (nvdec_card, backend):
+        monkeypatch.setattr(module, "load_nvdec", lambda: None)
+
+    assert "out of memory" in load(encode(), [3], backend="auto")[1]["video_backend"]
+    is_full.clear()
+    # The clip is offered to this card again, which decodes no codec.
+    assert "on this GPU" in load(encode(), [3], backend="auto")[1]["video_backend"]
+    assert backend._pool.size == 7
+
+
+def aom_clip(tmp_path, options):
+    command = "ffmpeg -v error -f lavfi -i testsrc2=320x256:d=0.4 -c:v libaom-av1"
+    path = tmp_path / "clip.mkv"
+    subprocess.run([*f"{command} -cpu-used 8 {options}".split(), path], check=True)
+    return path.read_bytes()
+
+
+def every_payload(data):
+    index = build_index(data)
+    job = Job(
+        index, lambda t, _: Sample(t.source, list(range(len(index.frame_packets))), t)
+    )
+    return [p for run in job.runs for p in nvdec_clip.payloads_of(job, run)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "",
+        "-usage realtime",
+        "-error-resilience default",
+        "-aom-params tune-content=screen",
+        "-aom-params timing-info=model",
+    ],
+)
+def test_av1_of_one_size_is_fed_whole(tmp_path, options):
+    assert len(every_payload(aom_clip(tmp_path, options))) == 10
+
+
+# SVT-AV1 scales the frames between keyframes, or the keyframes too.
+@pytest.mark.parametrize("keyframe_scale", [8, 12])
+@pytest.mark.parametrize("tools", ["scm=0", "scm=1"])
+def test_av1_that_changes_size_within_a_sequence_is_kept_from_nvdec(
+    keyframe_scale, tools
+):
+    params = f"resize-mode=1:resize-denom=16:resize-kf-denom={keyframe_scale}:{tools}"
+    data = encode("av1", frames=6, size=(320, 256), svtav1__params=params)
+    with av.open(io.BytesIO(data)) as container:
+        assert len({frame.width for frame in container.decode()}) == 2
+    with pytest.raises(BackendRefusal, match="change of format"):
+        every_payload(data)
+
+
+@gpu
+@pytest.mark.parametrize(("codec", "pix_fmt"), TRIAL_CLIPS)
+def test_this_card_passes_the_trial_of_each_kind_that_it_claims(codec, pix_fmt):
+    chroma, depth = checks.LAYOUTS[pix_fmt]
+    if not nvdec_card.decode_caps(codec, depth, chroma).supported:
+        pytest.skip("The card does not decode it.")
+    pool = DecoderPool(1, GiB_bytes)
+    format_ = replace(build_index(encode()).format, codec=codec, pix_fmt=pix_fmt)
+    pool.trials.require(format_, partial(backend._trial_decoder, format_, pool))
+    assert pool.borrow_spare("any", may_replace=False).decoder is None
+
+
+@gpu
+def test_a_kind_that_fails_its_trial_goes_to_the_cpu(monkeypatch):
+    right = trial.expected_surfaces
+    monkeypatch.setattr(trial, "expected_surfaces", lambda *kind: right(*kind)[::-1])
+    frames, metadata = load(data := encode(), [3], backend="pynvvideocodec")
+    assert "unproven on this GPU" in metadata["video_backend"]
+    assert_close(frames, decode_all(data)[[3]])

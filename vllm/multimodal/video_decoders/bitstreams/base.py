@@ -92,6 +92,10 @@ class Bitstream:
         """Whether it holds zeros that its codec never writes, as a lost sector does."""
         return self.is_parsed and not any(packet[:16])
 
+    def may_change_size(self, payload: bytes) -> bool:
+        """Whether its pictures may have a size that `formats` does not tell."""
+        return False
+
     def headers_before(self, number: int) -> bytes:
         """What must precede packet `number` if decoding starts there."""
         return b""

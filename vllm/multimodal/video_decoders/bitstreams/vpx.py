@@ -3,8 +3,10 @@
 """Packet headers of VP8 (RFC 6386, 9.1), VP9 (6.2, Annex B) and AV1 (5.3, 5.9)."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from .base import CLOSED_ENTRY, NO_PICTURE, Bits, Bitstream, BitstreamError
+from .headers_vpx import Av1Sequence
 
 
 class Vp8Bitstream(Bitstream):
@@ -70,11 +72,9 @@ class Vp9Bitstream(Bitstream):
 
 
 def _av1_units(packet: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """The type and content of the first units of a temporal unit."""
+    """The type and content of the units of a temporal unit."""
     at = 0
-    for _ in range(64):
-        if at >= len(packet):
-            return
+    while at < len(packet):
         header = packet[at]
         at += 2 if header & 4 else 1
         size = len(packet) - at
@@ -98,7 +98,7 @@ class Av1Bitstream(Bitstream):
         if not is_keyframe:
             return 0
         sequence = None
-        for kind, content in _av1_units(packet):
+        for kind, content in islice(_av1_units(packet), 64):
             if kind == 1 and content:
                 sequence = bytes(content[:256])
                 self.formats.add(sequence)
@@ -109,3 +109,15 @@ class Av1Bitstream(Bitstream):
                 # Not show_existing_frame, of type KEY_FRAME, and show_frame.
                 return CLOSED_ENTRY if is_still or content[0] >> 4 == 1 else 0
         return 0
+
+    def may_change_size(self, payload: bytes) -> bool:
+        try:
+            sequences = [Av1Sequence.read(Bits(header)) for header in self.formats]
+            return any(
+                sequence.has_own_size(Bits(content[:16]))
+                for kind, content in _av1_units(memoryview(payload))
+                if kind in (3, 6)
+                for sequence in sequences
+            )
+        except BitstreamError:
+            return True

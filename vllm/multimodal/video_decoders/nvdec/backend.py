@@ -3,16 +3,22 @@
 """The planned NVDEC backend."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, cast
+
+import torch
 
 from vllm.multimodal import gpu_ipc_memory
 from vllm.multimodal.gpu import decoder_memory
 from vllm.multimodal.gpu.decoder_memory import default_hw_decoders
 from vllm.multimodal.gpu.device import decode_device
 from vllm.multimodal.gpu.nvdec_card import load_nvdec
+from vllm.multimodal.gpu.streams import on_own_stream
 from vllm.multimodal.loading.fallbacks import BackendRefusal
 from vllm.multimodal.loading.stages import note_backend
+from vllm.multimodal.prepare.stream_format import StreamFormat
 
 from ..base import PYNVVIDEOCODEC_VIDEO_BACKEND, VideoTargetMetadata
 from ..fallback import decode_or_fall_back
@@ -68,14 +74,36 @@ def _need_of(job: Job) -> Capacity:
     if format_.codec in MPEG_CODECS:
         check_mpeg_job(job)
     _, keyframe = next(payloads_of(job, job.runs[0]))
-    need = read_sequence(format_.codec, keyframe).need
-    if (need.chroma, need.bit_depth) != LAYOUTS[format_.pix_fmt]:
+    sequence = read_sequence(format_.codec, keyframe)
+    need = sequence.need
+    # The index has the size of an AV1 sequence's largest picture. NVDEC goes by the
+    # first picture, and by the size that it asks to be shown at.
+    whole = (0, 0, format_.width, format_.height)
+    is_resized = format_.codec == "av1" and sequence.area != whole
+    if is_resized or (need.chroma, need.bit_depth) != LAYOUTS[format_.pix_fmt]:
         raise BackendRefusal("a sequence header that NVDEC reads in another way")
     return need
 
 
+@contextmanager
+def _trial_decoder(
+    format_: StreamFormat, pool: DecoderPool, keyframe: bytes
+) -> Iterator[NvDecoder]:
+    """A decoder in the pool's memory, which is too small to be worth keeping."""
+    need, device = read_sequence(format_.codec, keyframe).need, decode_device()
+    slot = pool.borrow("a trial", need.num_bytes)
+    try:
+        slot.stream = slot.stream or torch.cuda.Stream(device, priority=_PRIORITY)
+        with on_own_stream(device, slot.stream):
+            yield (decoder := NvDecoder(format_, slot.stream))
+            decoder.close()
+    finally:
+        pool.give_back(slot)
+
+
 def choose_decoder(job: Job, pool: DecoderPool) -> DecoderChoice:
-    need = _need_of(job)
+    need, format_ = _need_of(job), job.index.format
+    pool.trials.require(format_, partial(_trial_decoder, format_, pool))
     capacity = need.with_headroom(pool.slot_bytes, card_takes)
     return DecoderChoice(need, capacity, capacity.num_bytes)
 
@@ -103,10 +131,16 @@ def decode_nvdec(
     note_backend(PYNVVIDEOCODEC_VIDEO_BACKEND)
     load_nvdec()
     slot_bytes = decoder_memory.slot_bytes(max_width, max_height)
-    pool = _get_pool(hw_decoders, slot_bytes)
     max_size = (max_width, max_height) if max_width and max_height else None
 
+    # Making the pool asks the card, whose lack of memory falls back like any other.
+    @contextmanager
+    def in_line() -> Iterator[None]:
+        with _get_pool(hw_decoders, slot_bytes).in_line():
+            yield
+
     def decode(index: VideoIndex) -> DecodedVideo:
+        pool = _get_pool(hw_decoders, slot_bytes)
         check_stream(index)
         check_card(index.format, max_size)
         job = Job(with_picture_colours(index), sampler, on_gpu=True)
@@ -121,5 +155,5 @@ def decode_nvdec(
         sampler,
         decode,
         fallback,
-        turn=pool.in_line(),
+        turn=in_line(),
     )

@@ -36,6 +36,9 @@ class Capacity:
 
     def covers(self, need: "Capacity") -> bool:
         """Whether a decoder can be reconfigured for `need`."""
+        # A card's trial does not cover a change of size, and for AV1 we have run none.
+        if self.codec == "av1":
+            return self == need
         return (
             (self.codec, self.chroma, self.bit_depth)
             == (need.codec, need.chroma, need.bit_depth)

@@ -72,10 +72,15 @@ class DecoderChoice:
 
 
 def payloads_of(job: Job, run: Run) -> Iterator[tuple[int, bytes]]:
-    """A run's packets. NVDEC takes an MPEG stream's headers only among them."""
+    """A run's packets, for a decoder of one size.
+
+    NVDEC takes an MPEG stream's headers only among them.
+    """
     is_mpeg = job.index.format.codec in MPEG_CODECS
     headers = job.index.bitstream.extradata if is_mpeg else b""
     for label, payload in job.payloads(run):
+        if job.index.bitstream.may_change_size(payload):
+            raise BackendRefusal("a change of format mid-clip")
         yield label, headers + payload
         headers = b""
 

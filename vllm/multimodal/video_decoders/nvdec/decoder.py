@@ -158,11 +158,15 @@ class NvDecoder:
         try:
             yield
         except BaseException:
-            with suppress(cuvid.DriverError):
-                self._unmap()
-            _destroy(self._handle, self._device.index)
-            self._sequence = None
+            self.close()
             raise
+
+    def close(self) -> None:
+        """Free the decoder's GPU memory now."""
+        with suppress(cuvid.DriverError):
+            self._unmap()
+        _destroy(self._handle, self._device.index)
+        self._sequence = None
 
     def pictures(
         self, payloads: Iterable[tuple[int, bytes]]

@@ -11,6 +11,7 @@ from typing import Any
 from vllm.multimodal.loading.waits import FairQueue
 
 from .capacity import Capacity
+from .trial import Trials
 
 # A clip may turn out to need no decoder, and the one ahead may be slow to index.
 _MAX_SECONDS_IN_LINE = 1.0
@@ -54,6 +55,7 @@ class DecoderPool:
         self.size = size
         self.slot_bytes = slot_bytes
         """The GPU memory that the engine has set aside for each slot."""
+        self.trials = Trials()
         self._spare_bytes = spare_bytes
         self._idle = [Slot() for _ in range(most or size)]
         self._kept: list[Slot] = []
