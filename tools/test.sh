@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 # Run the checks, setting up whatever they lack.
 # usage: tools/test.sh [lint | series | base | ours | gpu] [pytest arguments]
-#        tools/test.sh patches [FILE...]
+#        tools/test.sh patches [FILE...] | touched [COMMIT]
 # Without a stage it runs all but `patches`, the GPU's only where there is one.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/env.sh"
@@ -73,25 +73,45 @@ lint() {
   (cd .build/mypy && mypy --config-file "$ROOT/pyproject.toml" $modules)
   MYPYPATH=tools:tools/corpus mypy --cache-dir .build/mypy/tools \
     setup.py tools/*.py tools/corpus/*.py benchmarks/media/*.py
+  imports
   python tools/upstream_lint.py
 }
 
-series() (
-  choose_cpu
-  python tools/series.py check
+# The base's modules are left empty, so that only our own imports are judged.
+imports() (
+  rm -rf .build/imports && mkdir -p .build/imports && cd .build/imports
+  (cd "$SITE" && find vllm/{__init__.py,entrypoints,multimodal} -name '*.py') >modules
+  xargs dirname <modules | sort -u | xargs mkdir -p && xargs touch <modules
+  cp -r "$ROOT"/vllm/{entrypoints,multimodal} vllm/
+  PYTHONPATH=. lint-imports --config "$ROOT/pyproject.toml" --no-cache
 )
+
+series() { python tools/series.py check; }
 
 patches() (
   prepare_our_tests
   choose_cpu
-  python tools/series.py test --for-machine patches/*-run-on-x86-without-triton.patch "$@"
+  cp "$(cpu_kernels)" .build/_C_AVX2.abi3.so
+  python tools/series.py test --for-machine patches/*-run-on-x86-without-triton.patch \
+    --built .build/_C_AVX2.abi3.so --built "$SITE/vllm/_version.py" "$@"
 )
+
+# The change is what origin/main lacks, or else the last commit.
+touched() {
+  local since=${1:-$(git merge-base origin/main HEAD 2>/dev/null || echo HEAD)}
+  if (($# == 0)) && git diff --quiet "$since"; then since=HEAD~; fi
+  if git rev-parse -q --verify "$since" >/dev/null; then
+    patches --since "$since" --minutes 3
+  else
+    echo "There is no commit $since to compare with, so no patch is run alone."
+  fi
+}
 
 # The base's own tests for the modules that we touch, from the patched source tree.
 base() (
   prepare_tests
   choose_cpu
-  python tools/series.py check --no-imports
+  python tools/series.py check
   # With a library of its own, the tree gets the base's CPU platform and its defaults.
   cp "$(cpu_kernels)" .build/check/vllm/_C_AVX2.abi3.so
   cp "$SITE/vllm/_version.py" .build/check/vllm/
@@ -119,7 +139,8 @@ all() {
   local log=.build/stages.log status=0
   (prepare_our_tests)
   # The pipe carries nothing. Unlike `&`, it leaves both sides in reach of Ctrl-C.
-  { tools/test.sh lint && tools/test.sh series && tools/test.sh base; } &>"$log" |
+  # The base's tests begin with the check of the series.
+  { tools/test.sh lint && tools/test.sh base && tools/test.sh touched; } &>"$log" |
     tools/test.sh ours || status=$?
   cat "$log"
   ((status == 0)) || exit "$status"
@@ -127,7 +148,7 @@ all() {
 }
 
 case ${1:-all} in
-lint | series | patches | base | ours | gpu) "$@" ;;
+lint | imports | series | patches | touched | base | ours | gpu) "$@" ;;
 all) all ;;
 *) sed -n '4,6s/^# //p' "${BASH_SOURCE[0]}" >&2 && exit 2 ;;
 esac

@@ -38,7 +38,7 @@ def builds(monkeypatch):
     monkeypatch.setattr(os, "environ", os.environ.copy())
     for name in ("VLLM_TARGET_DEVICE", "VLLM_CPU_OMP_THREADS_BIND"):
         os.environ.pop(name, None)
-    for user in ("platforms", "entrypoints.llm"):
+    for user in ("platforms", "entrypoints.llm", "config.vllm"):
         monkeypatch.setattr(f"vllm.{user}.current_platform", JitCpuPlatform())
     return asked
 

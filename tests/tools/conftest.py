@@ -20,7 +20,6 @@ def tree(tmp_path, cache):
     for name, text in {
         "patches/series": "",
         "requirements/base.toml": publish(cache, "1.0", CORE).dump(),
-        "requirements/runtime.txt": 'av  # why\nray; extra == "ray"\n',
         "pyproject.toml": "[tool.vllm-media]\nrelease = 3\n",
     }.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -28,5 +27,9 @@ def tree(tmp_path, cache):
     tree = Tree(root, root / ".build/tree")
     tree.create()
     edit(tree.path / "vllm/core.py", "line_6 = 6", "line_6 = 'ours'")
-    add_patch(tree, "[Tag] Add a thing\n\nBecause.", {"vllm/extra.py": "x = 1\n"})
+    add_patch(
+        tree,
+        "[Tag] Add a thing\n\nBecause.",
+        {"vllm/extra.py": "x = 1\n", "tests/test_extra.py": "def test(): ...\n"},
+    )
     return tree

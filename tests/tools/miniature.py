@@ -14,7 +14,15 @@ KERNELS = {"csrc/cpu/sub/a.cpp": "// CPU\n", "csrc/cpu_like/b.cu": "// GPU\n"}
 
 def publish(cache, version, core):
     """Put a release in the cache. With `core=None` it lacks that module."""
-    files = {"vllm/__init__.py": ""} | ({"vllm/core.py": core} if core else {})
+    files = {"vllm/__init__.py": ""} | (
+        {
+            "vllm/core.py": core,
+            "requirements/common.txt": "torch\n",
+            "setup.py": "extras = {\n}\n",
+        }
+        if core
+        else {}
+    )
     with tarfile.open(cache / f"vllm-{version}.tar.gz", "w:gz") as sdist:
         for name, text in (files | KERNELS).items():
             entry = tarfile.TarInfo(f"vllm-{version}/{name}")

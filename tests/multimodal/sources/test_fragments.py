@@ -6,7 +6,7 @@ import math
 
 import pytest
 
-from vllm.multimodal.sources.time_range import TimeRange, time_range_of
+from vllm.utils.media_fragments import TimeRange, time_range_of
 
 
 @pytest.mark.parametrize(

@@ -1,44 +1,18 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The stretch of a recording that is wanted, and its way to the decoders."""
+"""Carry a time range to the decoders, and see that it was applied."""
 
-import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
+
+from vllm.utils.media_fragments import TimeRange, TimeRangeError
 
 from .context import MediaContext, current_context, using
 from .frame_times import TimedMetadata
 
 _Video = TypeVar("_Video")
-
-
-class TimeRangeError(ValueError):
-    """The range is malformed, or the recording has nothing in it."""
-
-
-@dataclass(frozen=True)
-class TimeRange:
-    """Seconds from the first picture, or from the first sound if there is none."""
-
-    start: float = 0.0
-    end: float = math.inf
-    """The first moment that is left out. It may lie past the recording's end."""
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.start < self.end:
-            raise TimeRangeError(f"The time range {self} must end after it starts.")
-
-    def __str__(self) -> str:
-        end = "" if self.end == math.inf else f",{self.end:.12g}"
-        return f"#t={self.start:.12g}{end}"
-
-    def outside(self, duration: float | None = None) -> TimeRangeError:
-        known = "" if duration is None else f", at {duration:.3f} s"
-        return TimeRangeError(
-            f"The time range {self} starts after the recording's end{known}."
-        )
 
 
 def within(time_range: TimeRange | None) -> AbstractContextManager[MediaContext]:

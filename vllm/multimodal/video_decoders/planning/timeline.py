@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from vllm.multimodal.sources.time_range import TimeRange
+from vllm.utils.media_fragments import TimeRange
 
 from ..base import VideoSourceMetadata
 
