@@ -13,10 +13,10 @@ import demo
 import pytest
 from markdown_it import MarkdownIt
 
+from tests.entrypoints.launchers.harness import FAKE_ENGINE
 from vllm.multimodal.audio import AUDIO_LOADER_REGISTRY
 
 ROOT = Path(__file__).parents[1]
-(FAKE_ENGINE,) = ROOT.glob("tests/entrypoints/*/fake_engine")
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 # What a page's examples must print, beside what their own comments promise.
 OUTPUTS = {
