@@ -1,12 +1,18 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 import datetime
+import json
+from urllib.parse import quote
 
 import pytest
 
 from vllm.entrypoints.caption.job.clip import Clip
-from vllm.entrypoints.caption.job.credentials import without_credentials
+from vllm.entrypoints.caption.job.credentials import (
+    cell_without_credentials,
+    without_credentials,
+)
 from vllm.entrypoints.caption.job.limits import with_roomy_images
+from vllm.entrypoints.caption.job.record import Record
 from vllm.entrypoints.caption.job.spec import make_job
 from vllm.entrypoints.caption.job.time_ranges import seconds_in, with_range
 
@@ -116,3 +122,76 @@ def test_questions_inherit_the_jobs_settings_and_model():
 def test_the_users_own_limit_on_images_stays():
     given = {"media_io_kwargs": {"image": {"max_filesize_mb": 5}, "video": {"fps": 1}}}
     assert with_roomy_images(given) == given
+
+
+SIGNED = "https://h/a.jpg?versionId=1&X-Amz-Expires=600&X-Amz-Signature=SECRET"
+CLEAN = "https://h/a.jpg?versionId=1"
+
+
+@pytest.mark.parametrize(
+    ("cell", "stored"),
+    [
+        (json.dumps({"u": SIGNED}).replace("&", r"\u0026"), json.dumps({"u": CLEAN})),
+        (json.dumps([SIGNED, 1]).replace("/", r"\/"), json.dumps([CLEAN, 1])),
+        (json.dumps(json.dumps([SIGNED])), json.dumps(json.dumps([CLEAN]))),
+        (SIGNED.replace("=", r"\u003d").replace("?", r"\u003F"), CLEAN),
+        (f'<img src="{SIGNED.replace("&", "&amp;")}">', f'<img src="{CLEAN}">'),
+        (
+            f"https://r/?w=1&u={quote(SIGNED, '')}&h=2",
+            f"https://r/?w=1&u={quote(CLEAN, '')}&h=2",
+        ),
+        (f"https://r/?u={SIGNED}", f"https://r/?u={CLEAN}"),
+        (quote(SIGNED), quote(CLEAN, "")),
+        (quote(quote(SIGNED, ""), ""), quote(quote(CLEAN, ""), "")),
+        *(
+            (mark.join([SIGNED, SIGNED]), mark.join([CLEAN, CLEAN]))
+            for mark in ",;| \n"
+        ),
+        (
+            "https://h/z.jpg?w=1,https://h/a.jpg?token=SECRET",
+            "https://h/z.jpg?w=1,https://h/a.jpg",
+        ),
+        (f"['{SIGNED}','s3://me:SECRET@b/c']", f"['{CLEAN}','s3://b/c']"),
+        (json.dumps(f"{SIGNED}\n{SIGNED}"), json.dumps(f"{CLEAN}\n{CLEAN}")),
+        (SIGNED.removeprefix("https://h"), CLEAN.removeprefix("https://h")),
+        ({SIGNED: [SIGNED]}, {CLEAN: [CLEAN]}),
+    ],
+)
+def test_a_signature_leaves_a_cell_however_it_is_written(cell, stored):
+    assert cell_without_credentials(cell) == cell_without_credentials(stored) == stored
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "indoor/outdoor? 50% of x?y=1, me@host",
+        r'{"u": "https:\/\/h\/a?x=1\u0026y=2"}',
+        "https://h/a?u=https%3A%2F%2Fb%2Fc%3Fx%3D1&amp;y=2, https://h/b",
+    ],
+)
+def test_a_cell_without_one_stays_as_it_is(cell):
+    assert cell_without_credentials(cell) == cell
+
+
+def test_a_signed_url_within_a_clips_url_is_not_stored():
+    stored = without_credentials(f"https://proxy/get?u={quote(SIGNED, '')}")
+    assert stored == f"https://proxy/get?u={quote(CLEAN, '')}"
+
+
+@pytest.mark.parametrize(
+    ("end", "duration", "real"),
+    [(100, 5.48, 10), (None, 5.48, 10), (8, 3.48, 8), (8, 3.52, 8), (100, None, 100)],
+)
+def test_a_line_ends_where_its_piece_did(end, duration, real):
+    clip = Clip("a", "/a", start=4.5, end=end)
+    line = Record.of(
+        make_job(), clip, caption="A", duration=duration, timestamps=[4.52]
+    )
+    assert (line.end, line.asked_range) == (real, None if real == end else [4.5, end])
+
+
+@pytest.mark.parametrize("shard", ["https://h/s.tar?sig=1", "file:///s.tar"])
+def test_a_range_of_bytes_is_a_member(shard):
+    clip = with_range(Clip("a", f"{shard}#bytes=512-1023&t=1,2"))
+    assert (clip.path, clip.start, clip.end) == (f"{shard}#bytes=512-1023", 1, 2)
+    assert clip.stored_in == (shard.removeprefix("file://"), 512, 512)

@@ -1,5 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+
+
 from vllm.entrypoints.caption.job.record import Record
 from vllm.entrypoints.caption.outputs.jsonl import Output
 

@@ -12,7 +12,7 @@ from vllm.entrypoints.caption.job.spec import CaptionJob, make_job
 from vllm.entrypoints.caption.outputs.jsonl import Output
 from vllm.entrypoints.caption.resuming import clip_list
 from vllm.entrypoints.caption.resuming.ledger import Ledger
-from vllm.entrypoints.caption.resuming.resume import resume
+from vllm.entrypoints.caption.resuming.resume import Retries, resume
 
 
 def test_ids_with_one_hash_stay_apart(monkeypatch):
@@ -50,10 +50,10 @@ def test_only_the_lines_to_be_redone_are_removed(odd_line):
     Path("out").write_bytes(odd_line + b"".join(lines))
     for options, pending, kept in [
         ({}, "d", lines),
-        ({"retry_failed": True}, "bd", lines[::2]),
-        ({"retry_truncated": True}, "bcd", lines[:1]),
+        ({"failed": True}, "bd", lines[::2]),
+        ({"truncated": True}, "bcd", lines[:1]),
     ]:
         with closing(Output(Path("out"))) as output:
-            resume(ledger := Ledger(clips), job, output, **options)
+            resume(ledger := Ledger(clips), job, output, Retries(**options))
         assert [clip.id for clip in ledger.pending()] == list(pending)
         assert Path("out").read_bytes() == odd_line + b"".join(kept)

@@ -18,7 +18,7 @@ from vllm.entrypoints.launchers.clip_transport import (
     with_clip_transport,
 )
 from vllm.entrypoints.launchers.video_defaults import Machine
-from vllm.multimodal.gpu import arena
+from vllm.multimodal.gpu import transport as rule
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from .harness import pretend_gpus
@@ -79,7 +79,7 @@ def test_the_engines_own_rule_has_the_last_word(
         transport = config.model_config.multimodal_config.mm_tensor_ipc
         return has_arena and transport == "torch_shm"
 
-    monkeypatch.setattr(arena, "keeps_frames_on_gpu", keeps_frames_on_gpu)
+    monkeypatch.setattr(rule, "keeps_frames_on_gpu", keeps_frames_on_gpu)
     monkeypatch.setenv("VLLM_WORKER_MULTIPROC_METHOD", method)
     write_model("Qwen3VL", model := Path("model").absolute())
     options = ["--model", str(model), "--max-model-len=2048", "--enforce-eager"]

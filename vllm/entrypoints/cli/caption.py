@@ -2,13 +2,12 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 import argparse
 import gc
-import os
 import sys
 from functools import partial
 
 from vllm.entrypoints.caption.command import option_types as types
 from vllm.entrypoints.caption.command.option_types import explained
-from vllm.entrypoints.caption.job.limits import roomy_limits
+from vllm.entrypoints.caption.job.limits import raise_own_limits
 from vllm.entrypoints.caption.requests.checks import json_schema, prompt_text
 from vllm.entrypoints.caption.requests.questions import read_questions
 from vllm.entrypoints.cli.serve_options import ServingSubcommand, positive_int
@@ -22,8 +21,8 @@ manifests:
     path     a file or URL; also called url, file, video and the like
     id       optional: the row's name in the output
     prompt   optional: replaces --prompt for this row
-    start    optional: where to begin in the file, as 62.5 or 1:02.5
-    end      optional: where to stop
+    start    optional: where to begin in the file, as 62.5 or 1:02.5; also start_time
+    end      optional: where to stop; also end_time, or a duration in its place
 
 examples:
   vllm caption clips/ -o captions.jsonl --report captions.html
@@ -65,9 +64,7 @@ class CaptionSubcommand(ServingSubcommand):
     def cmd(args: argparse.Namespace) -> None:
         from vllm.entrypoints.caption.command.run import run
 
-        # This process fetches too: manifests, and what splitting and the report need.
-        download = "VLLM_MAX_MEDIA_DOWNLOAD_SIZE_MB"
-        os.environ[download] = roomy_limits()[download]
+        raise_own_limits()
         # Collections, and above all the one at exit, then skip PyTorch's objects.
         gc.freeze()
         sys.exit(run(args))
@@ -85,8 +82,10 @@ def _add_inputs(group: argparse._ArgumentGroup) -> None:
     )
     add("--path-column", metavar="NAME", help="The manifest's column of files or URLs.")
     add("--id-column", metavar="NAME", help="Its column of ids. Default: id.")
-    add("--start-column", metavar="NAME", help="Its start times. Default: start.")
-    add("--end-column", metavar="NAME", help="Its end times. Default: end.")
+    add("--start-column", metavar="NAME", help="Its start times.")
+    ending = group.add_mutually_exclusive_group().add_argument
+    ending("--end-column", metavar="NAME", help="Its end times.")
+    ending("--duration-column", metavar="NAME", help="Its lengths, in their place.")
     add(
         "--keep-columns",
         type=explained(types.names),
@@ -101,7 +100,7 @@ def _add_inputs(group: argparse._ArgumentGroup) -> None:
         action="extend",
         default=[],
         metavar="A,B",
-        help="These do not mean what is said below, despite their names.",
+        help="Give these no meaning, and merge rows that differ only in them.",
     )
     add(
         "--shard",

@@ -78,7 +78,7 @@ def settle_clip_transport(args: argparse.Namespace) -> None:
         return
 
     from vllm.engine.arg_utils import AsyncEngineArgs
-    from vllm.multimodal.gpu.arena import keeps_frames_on_gpu
+    from vllm.multimodal.gpu.transport import keeps_frames_on_gpu
 
     trial = copy.deepcopy(args)
     trial.mm_tensor_ipc, args.mm_tensor_ipc = "torch_shm", "direct_rpc"

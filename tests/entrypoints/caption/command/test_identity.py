@@ -131,3 +131,16 @@ def test_a_servers_password_is_not_shown(server, capsys):
     with pytest.raises(CaptionError) as refusal:
         ServerRunner(with_user.partition("=")[2], None, "other", InFlight(1, 1), False)
     assert str(refusal.value) == f"{server.partition('=')[2]} serves alias, not other"
+
+
+def test_an_earlier_lines_leak_is_not_exported_and_does_not_end_the_job(server):
+    leak = "https://h/a.jpg?w=1\\u0026X-Amz-Signature=secret"
+    row = {"path": f"{make_clips('a')}/000.mp4", "page": leak}
+    Path("list.jsonl").write_text(json.dumps(row))
+    run = ("list.jsonl", server, "--keep-columns=page", "--prompt-template=See {page}")
+    assert caption(*run) == 0
+    (line,) = read_lines()
+    line |= {"caption": "A", "prompt": f"See {leak}", "columns": {"page": leak}}
+    OUT.write_text(json.dumps(line) + "\n")
+    assert caption(*run, "--export=a.csv") == 0
+    assert "secret" not in Path("a.csv").read_text() and len(events("clip")) == 1

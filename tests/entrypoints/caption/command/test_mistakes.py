@@ -74,7 +74,7 @@ def test_a_row_without_a_path_fails_alone_and_the_start_says_what_is_unused(
     server, capsys
 ):
     make_clips("a", "b")
-    rows = "id,path,Notes,score\n1,clips/000.mp4,x\n2,{},y\n,,z\n1,clips/000.mp4\n"
+    rows = "id,path,Notes,score\n1,clips/000.mp4,x\n2,{},y\n,,z\n1,./clips/000.mp4,x\n"
     Path("m.csv").write_text(rows.format(""))
     assert caption("m.csv", server) == 1
     said = capsys.readouterr().err
@@ -120,3 +120,24 @@ def test_the_engine_takes_an_hour_of_4k_and_a_long_podcast(
     media = events("options")[0]["options"]["media_io_kwargs"]
     assert media["image"]["max_filesize_mb"] > 50_000
     assert {name for name in limits if "VLLM" in name} <= set(dir(envs))
+
+
+def test_rows_that_differ_stop_the_job_until_it_is_told_what_they_are(server, capsys):
+    Path("m.csv").write_text("path,a,b\nclips/000.mp4,0,1\nclips/000.mp4,1,2")
+    make_clips("a")
+    assert caption("m.csv", server) == 2
+    assert (
+        "m.csv, line 3 name the same clip, but differ in a, b"
+        in capsys.readouterr().err
+    )
+    assert caption("m.csv", server, "--ignore-columns=a,b", "-o", "merged") == 0
+    assert caption("m.csv", server, "--start-column=a", "--duration-column=b") == 0
+    assert len(read_lines("merged")) == 1
+    assert sorted((x["start"], x["end"]) for x in read_lines()) == [(0, 1), (1, 3)]
+
+
+def test_labels_in_an_earlier_output_fill_a_template(server):
+    assert caption(make_clips("a"), server, '--json-schema={"type": "object"}') == 0
+    old = OUT.rename("old.jsonl")
+    assert caption(old, server, "--prompt-template=Is it {labels.clip}?") == 0
+    assert captioned() == ["Is it a? a"]

@@ -1,4 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
+import gc
+import os
 import shutil
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -7,7 +9,10 @@ from pathlib import Path
 import pytest
 
 from tests.entrypoints.launchers.harness import events, read_lines
+from vllm import envs
 from vllm.entrypoints.caption.pieces import shot_finder
+from vllm.entrypoints.cli.caption import CaptionSubcommand
+from vllm.multimodal.video_decoders.limits import check_packet_count
 
 from ..samples import BIKES
 from .harness import OUT, caption
@@ -86,3 +91,12 @@ def test_shots_are_found_once(server, monkeypatch):
 def test_options_that_do_not_go_together(capsys, options, message):
     assert caption("a.mp4", "--model=m", *options.split()) == 2
     assert message in capsys.readouterr().err
+
+
+def test_splitting_has_the_engines_limits(monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    with pytest.raises(SystemExit):
+        CaptionSubcommand.cmd(CaptionSubcommand().parse(["-o", "out.jsonl"]))
+    gc.unfreeze()
+    check_packet_count(10 * 3600 * 60)
+    assert envs.VLLM_MAX_VIDEO_FILESIZE_MB == 8192, "it bounds uploads to other servers"

@@ -42,3 +42,20 @@ def test_a_finished_job_gives_a_sample(server):
     page = Path("a/b.html").read_text()
     shown = list(map(int, re.findall(r"Describe this video\. (\d+)", page)))
     assert "30 captioned" in page and len(set(shown)) == 5 and max(shown) > 4
+
+
+@pytest.mark.parametrize("option", ["--export=a.csv", "--report=a.html"])
+def test_a_users_file_is_refused_before_any_work_and_ours_is_replaced(
+    server, capsys, option
+):
+    (file := Path(option.partition("=")[2])).write_text("Mine")
+    assert caption(make_clips("a"), server, option) == 2
+    assert "so it is left as it is" in capsys.readouterr().err
+    assert (file.read_text(), Path("out.jsonl").read_text()) == ("Mine", "")
+    file.unlink()
+    for text in ("first", "second", "and third"):
+        assert caption(make_clips(text), server, option) == 0
+        assert f"video. {text}" in file.read_text()
+        # As after an earlier release, which kept no such list.
+        if text == "second":
+            Path("out.jsonl.exports").unlink()

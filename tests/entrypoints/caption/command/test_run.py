@@ -2,6 +2,7 @@
 """Whole runs, against fake servers."""
 
 import functools
+import hashlib
 import http.server
 import os
 import resource
@@ -37,6 +38,7 @@ def test_a_line_and_its_request(server):
     make_clips("a")
     assert caption("clips", server, "--max_tokens=9", '--extra-body={"seed": 4}') == 0
     path = os.path.abspath("clips/000.mp4")
+    sample = hashlib.sha256(b"a").hexdigest()[:16]
     assert read_lines() == [
         {
             "format_version": 1,
@@ -55,6 +57,7 @@ def test_a_line_and_its_request(server):
             "prompt_source": "command",
             "schema_sha256": None,
             "settings": {"max_tokens": 9, "temperature": 0, "seed": 4},
+            "file_version": f"1:{os.stat(path).st_mtime_ns}:{sample}:",
         }
     ]
     assert events("clip")[0]["body"] == {

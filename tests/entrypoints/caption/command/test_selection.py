@@ -8,7 +8,10 @@ import pytest
 from tests.entrypoints.launchers.harness import events, make_clips, numbered, read_lines
 
 from ..samples import BIKES
+from ..web import site  # noqa: F401
 from .harness import OUT, caption, captioned
+
+# ruff: noqa: F811
 
 
 def test_shards_cover_the_job_once_in_any_order_and_join_with_cat(server):
@@ -66,8 +69,32 @@ def test_a_dry_run_counts_and_starts_nothing(fake_engine, capsys, options, figur
 
 
 def test_a_dry_run_counts_a_bad_row_once_for_all_its_questions(capsys):
+    Path("a.mp4").write_text("a")
     Path("q.yaml").write_text("place: Where?\ntime: When?")
     Path("m.csv").write_text("path,start,end\na.mp4,1,5\n,1")
     assert caption("m.csv", "--dry-run", "--questions=q.yaml") == 0
     said = capsys.readouterr().out
     assert "Requests: 2\n" in said and "Bad rows: 1," in said
+
+
+def test_a_dry_run_shows_the_prompt_but_no_signature(site, capsys):
+    shutil.copy(BIKES, "a.mp4")
+    prompt = "indoor/outdoor?\nday/night?a=1"
+    assert (
+        caption(f"{site.url}/a.mp4?sig=secret#t=1,2", "--dry-run", f"--prompt={prompt}")
+        == 0
+    )
+    request = json.loads(capsys.readouterr().out.partition("First request:")[2])
+    video, text = request["messages"][0]["content"]
+    assert (video["video_url"]["url"], text["text"]) == (
+        f"{site.url}/a.mp4?...#t=1,2",
+        prompt,
+    )
+
+
+@pytest.mark.parametrize("options", [[], ["--window=4"]])
+@pytest.mark.parametrize("name", ["gone.mp4", "m.csv"])
+def test_a_dry_run_fails_if_nothing_can_be_read(capsys, name, options):
+    Path("m.csv").write_text(f"path\n{name}")
+    assert caption("m.csv", "--dry-run", *options) == 2
+    assert "No input can be read here" in capsys.readouterr().err

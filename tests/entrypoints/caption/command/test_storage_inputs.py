@@ -14,8 +14,8 @@ from tests.multimodal.sources.s3_server import bucket, s3_server  # noqa: F401
 from vllm.multimodal.sources import storage
 
 from ..samples import BIKES
+from ..web import write_shard
 from .harness import OUT, caption, captioned
-from .test_webdataset import write_shard
 
 # ruff: noqa: F811
 

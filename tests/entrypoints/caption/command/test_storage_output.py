@@ -8,10 +8,9 @@ import pytest
 
 from tests.entrypoints.launchers.harness import events, make_clips, until
 from tests.multimodal.sources.s3_server import bucket, s3_server  # noqa: F401
-from vllm.entrypoints.caption.job import CaptionError
 from vllm.entrypoints.caption.job.record import Record
 from vllm.entrypoints.caption.outputs import bucket_output
-from vllm.entrypoints.caption.storage.buckets import BucketPath
+from vllm.entrypoints.caption.storage.bucket_paths import BucketPath
 from vllm.multimodal.sources import storage
 
 from .harness import caption
@@ -99,22 +98,6 @@ def test_parts_that_outlive_their_joining_are_not_read_twice(out, server):
         storage.store_and_key(out)[0].put(key, part)
     assert len(parts) == 2 and caption(make_clips(*"ab"), server, "-o", out) == 0
     assert (ids(out), list(stored(out))) == (["000.mp4", "001.mp4"], ["a/out.jsonl"])
-
-
-@pytest.mark.parametrize("has_ended", [False, True])
-def test_the_second_of_two_machines_stops(out, monkeypatch, has_ended):
-    late = started(out)
-    monkeypatch.setenv("VLLM_CACHE_ROOT", os.path.abspath("other"))
-    early = started(out, "early")
-    if has_ended:
-        early.close()
-    late.append(record("late"))
-    until(lambda: late._failure)
-    with pytest.raises(CaptionError, match="Another run is writing.*\n.*lines are in"):
-        late.close()
-    if not has_ended:
-        early.close()
-    assert ids(out) == ["early"]
 
 
 def test_another_object_is_left_as_it_is(out, server, capsys):

@@ -13,6 +13,7 @@ from .harness import OUT, caption
 def test_each_row_is_its_own_stretch_and_resumes(server, flags):
     path = os.path.abspath(f"{make_clips('a')}/000.mp4")
     rows = [",0,12.5", ",1:02:03,", "x,,4", "y,1,2", "y,2,3", "y,1,2", "z,5,5", ",,"]
+    rows.append("w,5000,6000")
     text = "".join(f"{path},{row}\n" for row in rows)
     Path("m.csv").write_text(f"path,id,Start,End\n{text}")
     for _ in range(2):
@@ -22,14 +23,15 @@ def test_each_row_is_its_own_stretch_and_resumes(server, flags):
     keys = ("source_id", "start", "end")
     assert {id_: tuple(map(line.get, keys)) for id_, line in lines.items()} == {
         f"{path}#t=0,12.5": (path, 0, 12.5),
-        f"{path}#t=3723": (path, 3723, None),
+        f"{path}#t=3723": (path, 3723, 5400),
+        "w": ("w", 5000, 5400),
         "x": ("x", 0, 4),
         "y#t=1,2": ("y", 1, 2),
         "y#t=2,3": ("y", 2, 3),
         path: (None, None, None),
     }
     asked = sorted(event["times"] for event in events("times"))
-    assert asked == ["", "0,12.5", "0,4", "1,2", "2,3", "3723"]
+    assert asked == ["", "0,12.5", "0,4", "1,2", "2,3", "3723", "5000,6000"]
 
 
 def test_a_caption_of_the_whole_file_does_not_pass_for_a_stretch(server, capsys):

@@ -1,23 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
-import io
 import os
-import tarfile
 from pathlib import Path
 
 import pytest
 
 from tests.entrypoints.launchers.harness import events, read_lines
 
+from ..web import write_shard
 from .harness import caption, captioned
-
-
-def write_shard(name, files):
-    with tarfile.open(name, "w") as tar:
-        for member, text in files.items():
-            info = tarfile.TarInfo(member)
-            info.size = len(text)
-            tar.addfile(info, io.BytesIO(text.encode()))
-    return name
 
 
 @pytest.mark.parametrize("flags", [[], ["--send-paths"]])
@@ -63,3 +53,9 @@ def test_a_damaged_shard_is_not_taken_for_a_short_one(server, capsys, spoil, mes
     shard.write_bytes(spoil(shard.read_bytes()))
     assert caption(shard, server) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_shards_output_is_a_manifest(server):
+    assert caption(write_shard("s.tar", {"a.mp4": "one", "b.mp4": "two"}), server) == 0
+    assert caption(Path("out.jsonl").rename("old.jsonl"), server, "--prompt=New?") == 0
+    assert captioned() == ["New? one", "New? two"]

@@ -95,7 +95,7 @@ async def chat(request):
     (part,) = video.keys() - {"type"}
     url, _, times = video[part]["url"].replace("&t=", "#t=").partition("#t=")
     if times and not (FOLDER / "old").exists():
-        request["start"] = float(times.partition(",")[0])
+        request["times"] = [float(time) for time in times.split(",")]
     if url.startswith(REMOTE):
         return await from_afar(*url.removeprefix(REMOTE).split(".test/"))
     data = await fetch(url)
@@ -176,7 +176,7 @@ async def answer(request, body, clip, prompt):
         content = json.dumps({"clip": clip})
         if len(content) > body["max_tokens"]:
             content, reason = content[: body["max_tokens"]], "length"
-    return completion(content, reason, request.get("start"))
+    return completion(content, reason, request.get("times"))
 
 
 async def only_wait(request):
@@ -187,13 +187,18 @@ async def only_wait(request):
     return completion("A caption of five words. " * 25, "length")
 
 
-def completion(content, reason, start=None):
-    times = [0, 1.5] if start is None else [start]
+def completion(content, reason, stretch=None):
+    """A whole clip lasts 2 s, and one that has a range an hour and a half."""
+    times, seconds = [0, 1.5], 2
+    if stretch:
+        times, seconds = stretch[:1], min([*stretch[1:], 5400]) - stretch[0]
     return web.json_response(
         {
             "choices": [{"message": {"content": content}, "finish_reason": reason}],
             "usage": {"prompt_tokens": 7, "completion_tokens": 3},
-            "video_info": [{"decoder": "fake", "duration": 2, "timestamps": times}],
+            "video_info": [
+                {"decoder": "fake", "duration": seconds, "timestamps": times}
+            ],
         }
     )
 

@@ -19,7 +19,7 @@ from ..pieces.splitting import ShotSplitting, Splitting, WindowSplitting
 from ..pieces.survey import in_pieces
 from ..requests.questions import columns_asked_for, with_prompts
 from ..resuming.ledger import Ledger
-from ..storage.buckets import BucketPath
+from ..storage.bucket_paths import BucketPath
 from .doubts import doubts_about_prompts
 from .summary import tell_inputs
 
@@ -90,6 +90,7 @@ def list_inputs(args: argparse.Namespace, job: CaptionJob, stack: ExitStack) -> 
         id=args.id_column,
         start=args.start_column,
         end=args.end_column,
+        duration=args.duration_column,
         keep=tuple(args.keep_columns),
         quoted=tuple(columns_asked_for(job)),
         ignore=tuple(args.ignore_columns),
@@ -98,6 +99,7 @@ def list_inputs(args: argparse.Namespace, job: CaptionJob, stack: ExitStack) -> 
     found = chain.from_iterable(map(finder.find, args.words))
     clips = in_shard(found, *args.shard) if args.shard else found
     inputs = _listed("Reading the inputs", clips, stack)
+    finder.manifests.check_repeats(inputs.repeats)
     tell_inputs(finder, inputs.merged)
     for doubt in doubts_about_prompts(job, finder.manifests.ignored):
         say(doubt)
@@ -115,7 +117,9 @@ def list_work(
     if splitting := splitting_of(args):
         notes, total = beside_output(args, ".pieces"), inputs.counts()[2]
         with progress_bar("Splitting", " recordings", total) as bar:
-            pieces = in_pieces(work.clips(), splitting, job.media, notes, bar.update)
+            pieces = in_pieces(
+                work.clips(), splitting, job.media, notes, bar.update, not args.dry_run
+            )
             work = Ledger(stack.enter_context(closing(pieces)), inputs)
             stack.callback(work.close)
         if args.sample:

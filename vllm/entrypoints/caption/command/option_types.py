@@ -13,7 +13,7 @@ from ..job.media import SUFFIXES
 from ..job.paths import local_file
 from ..job.time_ranges import seconds_in
 from ..requests.checks import json_object, prompt_text
-from ..storage.buckets import BucketPath, Target, in_bucket
+from ..storage.bucket_paths import BucketPath, Target, in_bucket
 from ..storage.text import read_text
 
 # The output would no longer say what was asked, or the reply could not be read.

@@ -5,7 +5,6 @@
 import argparse
 import os
 import signal
-from collections.abc import Iterator
 from contextlib import ExitStack, closing
 
 from vllm.entrypoints.launchers.utils.signals import exit_on_signals
@@ -14,13 +13,17 @@ from ..job import CaptionError
 from ..job.progress import say
 from ..job.record import Record
 from ..job.spec import CaptionJob
+from ..outputs.exports.files import export
+from ..outputs.exports.tables import Records
+from ..outputs.exports.unlisted import adopt
+from ..outputs.exports.written import WrittenFiles
 from ..outputs.jsonl import Output, OutputReader
 from ..resuming.alarm import Alarm
 from ..resuming.ledger import Ledger
-from ..resuming.resume import resume
+from ..resuming.resume import Retries, resume
 from ..runners.engines import LocalRunner, Runner, make_runner, own_options
 from ..runners.in_flight import InFlight
-from ..storage.buckets import BucketPath, Target
+from ..storage.bucket_paths import BucketPath, Target
 from .doubts import doubts_about_output
 from .listing import beside_output, job_of, list_inputs, list_work
 from .summary import Progress, summarise
@@ -40,30 +43,33 @@ def _run(args: argparse.Namespace, stack: ExitStack) -> int:
     _check(args)
     if not args.words:
         ledger = stack.enter_context(closing(Ledger(())))
-        _present(args, _reader(args.output, stack), ledger)
+        reader = _reader(args.output, stack)
+        _present(args, reader, ledger, _written_files(args, reader, ledger))
         return 0
     for doubt in doubts_about_output(args.output.name):
         say(doubt)
     job = job_of(args)
     ledger = list_inputs(args, job, stack)
     if args.dry_run:
-        from .dry_run import describe
+        from .dry_run import dry_run
 
         job = job.with_model(args.model or "(the default)")
         work = list_work(args, job, ledger, stack)
-        print(describe(job, ledger, work, args.send_paths or not args.server))
+        dry_run(job, ledger, work, args.send_paths or not args.server)
         return 0
-    output = stack.enter_context(closing(_writer(args.output)))
+    output = stack.enter_context(_writer(args.output))
+    written = _written_files(args, output, ledger)
     runner = _runner(args)
     job = job.with_model(runner.model)
     ledger = list_work(args, job, ledger, stack)
-    resume(ledger, job, output, args.retry_failed, args.retry_truncated)
+    retries = Retries(args.retry_failed, args.retry_truncated)
+    resume(ledger, job, output, retries, has_all_pieces=not args.sample)
     try:
         _caption(args, runner, job, ledger, output)
     finally:
         summarise(ledger, output.path)
 
-    _present(args, output, ledger)
+    _present(args, output, ledger, written)
     _, failed, pending = ledger.counts()
     return 2 if pending else 1 if failed else 0
 
@@ -87,19 +93,39 @@ def _writer(place: Target) -> Output:
     return Output(place)
 
 
-def _present(args: argparse.Namespace, output: OutputReader, ledger: Ledger) -> None:
-    def records() -> Iterator[Record]:
-        return map(ledger.as_current, output.records())
+def _records(output: OutputReader, ledger: Ledger) -> Records:
+    return lambda: map(ledger.as_current, output.records())
 
+
+def _written_files(
+    args: argparse.Namespace, output: OutputReader, ledger: Ledger
+) -> WrittenFiles:
+    """Learn what may be replaced, before the output changes and before days of work."""
+    written = WrittenFiles(beside_output(args, ".exports"))
+    for target in filter(None, (args.report, *args.export)):
+        adopt(target, _records(output, ledger), written)
+        # Which files the subtitles will need is known only at the end.
+        if target.suffix.lower() != ".vtt":
+            written.check(target)
+    return written
+
+
+def _present(
+    args: argparse.Namespace,
+    output: OutputReader,
+    ledger: Ledger,
+    written: WrittenFiles,
+) -> None:
+    records = _records(output, ledger)
     for target in args.export:
-        from ..outputs.exports.files import export
-
-        say(f"Exported: {export(target, records)}")
+        say(f"Exported: {export(target, records, written)}")
     if args.report:
         from ..outputs.report.writer import write_report
 
         title, size, frames = args.output.name, args.report_clips, args.report_frames
-        write_report(args.report, title, records(), size, ledger.locate, frames)
+        write_report(
+            args.report, title, records(), size, ledger.locate, frames, written.writing
+        )
         say(f"Report: {args.report}")
 
 

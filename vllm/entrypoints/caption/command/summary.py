@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """What the command says about its inputs, its progress and its results."""
 
+import shlex
 import sys
 from collections import Counter
 from itertools import islice
@@ -30,10 +31,10 @@ def tell_inputs(finder: ClipFinder, merged: int) -> None:
         say(f"Folders skipped: {', '.join(folders)}")
     if finder.manifests.ignored:
         say(f"Columns ignored: {', '.join(finder.manifests.ignored)}")
-    if finder.manifests.has_ranges:
+    if names := ",".join(finder.manifests.time_columns):
         say(
             "Each row is captioned from its start to its end. If the files are cut "
-            "already, add --ignore-columns start,end"
+            f"already, add --ignore-columns {shlex.quote(names)}"
         )
     if merged:
         say(f"Rows merged with an earlier one for the same clip: {merged}")

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..job.clip import Clip
 from ..job.paths import is_unicode
-from ..job.time_ranges import with_range
+from ..job.time_ranges import end_after, with_range
 from .locator import Locator
 from .tables import BadLine, Block, column_key
 
@@ -17,7 +17,22 @@ _PATH_COLUMNS = (
     *("path", "filepath", "videopath", "url", "videourl"),
     *("file", "filename", "video", "clip", "contenturl"),
 )
-_OTHER_COLUMNS = ("id", "prompt", "question", "start", "end")
+
+
+def _usual_names(*words: str) -> tuple[str, ...]:
+    """The keys under which data sets give a time, such as `video_start`."""
+    units = ("time", "timestamp", "s", "sec", "secs", "second", "seconds")
+    owners = ("time", "timestamp", "t", "video", "clip", "segment", "scene", "shot")
+    plain = [word + unit for word in words for unit in ("", *units)]
+    return (*plain, *(owner + name for owner in owners for name in plain))
+
+
+_STARTS, _ENDS = _usual_names("start", "begin"), _usual_names("end", "stop")
+# `video_duration` is the whole file's.
+_DURATIONS = tuple(
+    name for name in _usual_names("duration") if not name.startswith("video")
+)
+_OTHER_COLUMNS = frozenset(("id", "prompt", "question", *_STARTS, *_ENDS, *_DURATIONS))
 
 
 @dataclass(frozen=True)
@@ -35,6 +50,7 @@ class ColumnChoices:
     id: str | None = None
     start: str | None = None
     end: str | None = None
+    duration: str | None = None
     keep: tuple[str, ...] = ()
     """The columns to copy into each clip. `*` stands for all."""
 
@@ -47,7 +63,8 @@ class ColumnChoices:
     @property
     def named(self) -> list[str]:
         """The columns that every manifest must have."""
-        names = (self.path, self.id, self.start, self.end, *self.keep, *self.quoted)
+        times = (self.start, self.end, self.duration)
+        names = (self.path, self.id, *times, *self.keep, *self.quoted)
         return [name for name in names if name and name != "*"]
 
     @property
@@ -66,7 +83,9 @@ class ColumnChoices:
     def reads(self, column: str) -> bool:
         """Whether the cells of such a column may be needed."""
         keys = (*self.path_keys, *_OTHER_COLUMNS, *map(column_key, self.named))
-        return "*" in self.keep or column_key(column) in keys
+        key = column_key(column)
+        holds_a_field = any(each.startswith(f"{key}.") for each in keys)
+        return "*" in self.keep or key in keys or holds_a_field
 
     def holds_paths(self, column: str) -> bool:
         return column_key(column) in self.path_keys
@@ -109,22 +128,21 @@ class Layout:
         Raises `ValueError` if the columns cannot be used.
         """
         self._locator, self._place = locator, place
-        self._keys = list(map(column_key, names))
+        self._names, self._keys = names, list(map(column_key, names))
         self._used: set[int] = set()
         self._meaningless = set(map(column_key, choices.ignore))
         found = map(self._find, choices.path_keys)
         self._paths = [column for column in found if column is not None]
         self._id = self._find(choices.id or "id")
-        self._times = [
-            self._find(choices.start or "start"),
-            self._find(choices.end or "end"),
-        ]
-        self.has_ranges = self._times != [None, None]
-        is_output = "promptsource" in self._keys
+        self.is_output = is_output = "promptsource" in self._keys
+        self._times = self._find_times(choices)
+        self.time_names = [names[at] for at in self._times if at is not None]
         is_replaced = is_output and choices.has_prompt
         is_replaced = is_replaced or choices.has_questions
         self._prompt = None if is_replaced else self._find("prompt")
         self._question = self._find("question") if is_output and is_replaced else None
+        self.meaningful = {self._keys[at] for at in self._used} | self._meaningless
+        """The keys of the columns that make the clip, or are to be ignored."""
         kept = {n: self._copy(n) for n in (*choices.keep, *choices.quoted) if n != "*"}
         if "*" in choices.keep:
             kept = {name: column for column, name in enumerate(names) if name} | kept
@@ -135,6 +153,33 @@ class Layout:
 
     def _find(self, name: str) -> int | None:
         return None if column_key(name) in self._meaningless else self._copy(name)
+
+    def _find_time(
+        self, chosen: str | None, usual: Sequence[str], option: str
+    ) -> int | None:
+        """The column that the user names, or else the one that has a usual name."""
+        if chosen or usual[0] in self._keys:
+            return self._find(chosen or usual[0])
+        keys = [k for k in self._keys if k in usual and k not in self._meaningless]
+        if len(set(keys)) > 1:
+            both = " and ".join(self._names[self._keys.index(key)] for key in keys)
+            raise ValueError(
+                f"its columns {both} mean the same. Name one with {option}"
+            )
+        return self._find(keys[0]) if keys else None
+
+    def _find_times(self, choices: ColumnChoices) -> list[int | None]:
+        """The columns of the start, the end and the duration."""
+        # A photo's `start_time` says when it was taken.
+        most = 1 if choices.media == ("image",) else None
+        start = self._find_time(choices.start, _STARTS[:most], "--start-column")
+        if choices.duration:
+            return [start, None, self._find(choices.duration)]
+        end = self._find_time(choices.end, _ENDS[:most], "--end-column")
+        # Without a start it is the whole file's, and in an output it is a result.
+        if start is None or end is not None or self.is_output:
+            return [start, end, None]
+        return [start, None, self._find_time(None, _DURATIONS, "--duration-column")]
 
     def _copy(self, name: str) -> int | None:
         key = column_key(name)
@@ -168,14 +213,17 @@ class Layout:
                 return paths
         return [self._path(n, cells) for n, *cells in zip(block.numbers, *columns)]
 
-    def clips(self, block: Block) -> list[Clip]:
+    def clips(self, block: Block, first_row: int) -> list[Clip]:
         """A clip for each row. Raises `BadLine` if the whole manifest is spoilt."""
         ids, paths = _texts(block, self._id, "id"), self._located(block)
         if self._question is not None:
             asked = zip(ids, _texts(block, self._question, "question"))
             ids = [id_.removesuffix(f"#q={question}") for id_, question in asked]
-        rows = zip(ids, paths, _texts(block, self._prompt, "prompt"))
-        clips = [Clip(id_ or path, path, prompt or None) for id_, path, prompt in rows]
+        rows = zip(ids, paths, _texts(block, self._prompt, "prompt"), block.numbers)
+        clips = [
+            Clip(id_ or path, path, prompt or None, row=first_row + number)
+            for id_, path, prompt, number in rows
+        ]
         if self._kept:
             cells = [_cells(block, column) for column in self._kept.values()]
             for clip, values in zip(clips, zip(*cells)):
@@ -184,13 +232,16 @@ class Layout:
             for number, clip in zip(block.numbers, clips):
                 if not clip.path:
                     self._blame(number, clip, "it has no path")
-        if self.has_ranges or "#t=" in "".join(paths):
+        if self.time_names or "#" in "".join(paths):
             times = [_cells(block, column) for column in self._times]
             return list(map(self._ranged, block.numbers, clips, *times))
         return clips
 
-    def _ranged(self, number: int, clip: Clip, start: Any, end: Any) -> Clip:
+    def _ranged(
+        self, number: int, clip: Clip, start: Any, end: Any, duration: Any
+    ) -> Clip:
         try:
+            end = end if duration is None else end_after(start, duration)
             return clip if clip.fault else with_range(clip, start, end)
         except ValueError as error:
             self._blame(number, clip, str(error))

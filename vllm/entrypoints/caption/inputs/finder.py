@@ -17,11 +17,14 @@ import bracex
 
 from ..job import CaptionError
 from ..job.clip import Clip
+from ..job.file_version import FileVersion
 from ..job.media import SUFFIXES
-from ..job.paths import clip_path, is_url, local_file, without_query
+from ..job.paths import clip_path, is_url, local_file, names_a_part, without_query
 from ..job.time_ranges import with_range
-from ..storage.buckets import in_bucket, is_object, names_under
+from ..storage.bucket_folders import is_object, objects_under
+from ..storage.bucket_paths import in_bucket
 from ..storage.files import why_unreadable
+from ..storage.versions import Versions
 from .columns import ColumnChoices
 from .manifests import (
     MANIFEST_SUFFIXES,
@@ -73,6 +76,7 @@ class ClipFinder:
         self._choices = choices
         self._suffixes = frozenset().union(*(SUFFIXES[kind] for kind in choices.media))
         self.wanted = " or ".join(_PLURALS[kind] for kind in choices.media)
+        self._versions = Versions()
         self.manifests = ManifestReader(choices)
         self.skipped = Counter[str]()
         """Files in folders and globs that are not named as it wants, by suffix."""
@@ -126,7 +130,7 @@ class ClipFinder:
         else:
             folder, pattern = url.rstrip("/"), "*"
         names_a_kind, hidden = suffix_of(pattern)[1:].isalnum(), set[tuple[str, ...]]()
-        for name in names_under(folder):
+        for name, version in objects_under(folder):
             if not fnmatchcase(name, pattern):
                 continue
             *folders, _ = unquote(name).split("/")
@@ -134,7 +138,7 @@ class ClipFinder:
                 depth = list(map(_is_hidden, folders)).index(True)
                 hidden.add(tuple(folders[: depth + 1]))
             elif names_a_kind or self._is_wanted(name):
-                yield from self._by_kind(f"{folder}/{name}")
+                yield from self._by_kind(f"{folder}/{name}", version)
         self.skipped_folders += Counter(hidden=len(hidden))
 
     def _named(self, name: str) -> Iterator[Clip]:
@@ -145,7 +149,9 @@ class ClipFinder:
             raise CaptionError(f"{name} is both an input and the output")
         return self.manifests.read(name) if path.is_fifo() else self._by_kind(name)
 
-    def _by_kind(self, name: str) -> Iterator[Clip]:
+    def _by_kind(self, name: str, version: FileVersion | None = None) -> Iterator[Clip]:
+        if is_url(name) and names_a_part(name):
+            return iter([_clip(name)])
         if (suffix := kind_of(name)) in _OTHER_TABLES:
             raise CaptionError(f"{name}: save this manifest as CSV, JSONL or Parquet")
         if suffix in _ARCHIVES:
@@ -154,12 +160,14 @@ class ClipFinder:
             return self._shard(clip_path(name))
         if suffix in MANIFEST_SUFFIXES:
             return self.manifests.read(name)
-        return iter([_clip(name)])
+        clip = _clip(name)
+        clip.version = None if version is None else str(version)
+        return iter([clip])
 
     def _shard(self, path: str) -> Iterator[Clip]:
         if suffix_of(without_query(path)) != ".tar":
             raise CaptionError(f"{path}: decompress this shard, to read it in place")
-        return read_shard(path, self._choices, self._is_wanted)
+        return read_shard(path, self._choices, self._is_wanted, self._versions)
 
     def _matching(self, pattern: str) -> Iterator[Clip]:
         # `*.bin` asks for those files; `*` does not ask for the notes among clips.

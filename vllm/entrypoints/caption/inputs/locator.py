@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from ..job.paths import clip_path, is_url
-from ..storage.buckets import escaped, in_bucket
+from ..storage.bucket_paths import escaped, in_bucket
 
 # Without these, a name on a line of its own can be read in only one way.
 _ODD_CHARACTERS = '\\\0"\t\r'

@@ -6,8 +6,8 @@ import bz2
 import gzip
 import lzma
 import zlib
-from collections.abc import Callable, Iterator
-from typing import IO
+from collections.abc import Callable, Container, Iterator, Sequence
+from typing import IO, Any
 
 from ..job import CaptionError
 from ..job.clip import BATCH
@@ -35,10 +35,46 @@ def decompressed(name: str, suffix: str, data: bytes) -> bytes:
         raise CaptionError(f"{name} cannot be decompressed: {error}") from None
 
 
+def _in_microseconds(kind: Any) -> Any:
+    """The Arrow type with no nanoseconds in it, which Python's times do not have."""
+    import pyarrow
+    from pyarrow import types
+
+    if getattr(kind, "unit", None) == "ns":
+        if types.is_timestamp(kind):
+            return pyarrow.timestamp("us", kind.tz)
+        return (pyarrow.duration if types.is_duration(kind) else pyarrow.time64)("us")
+    if types.is_struct(kind):
+        return pyarrow.struct([(f.name, _in_microseconds(f.type)) for f in kind])
+    if types.is_map(kind):
+        return pyarrow.map_(*map(_in_microseconds, (kind.key_type, kind.item_type)))
+    if (inner := getattr(kind, "value_type", None)) is None:
+        return kind
+    if (coarser := _in_microseconds(inner)) == inner:
+        return kind
+    return coarser if types.is_dictionary(kind) else pyarrow.large_list(coarser)
+
+
+def _cells(column: Any) -> list[Any]:
+    if (kind := _in_microseconds(column.type)) != column.type:
+        column = column.cast(kind, safe=False)
+    try:
+        return column.to_pylist()
+    except OverflowError:
+        # Databases write "never" as a year that Python does not have.
+        return column.cast("string").to_pylist()
+
+
 def parquet_blocks(
-    name: str, file: IO[bytes], is_read: Callable[[str], bool]
+    name: str,
+    file: IO[bytes],
+    is_read: Callable[[str], bool],
+    only: Container[int] | None = None,
 ) -> Iterator[Block]:
-    """A Parquet file's rows. Unread columns, which may be huge, stay on the disk."""
+    """A Parquet file's rows, or `only` those with these numbers.
+
+    Unread columns, which may be huge, stay on the disk.
+    """
     import pyarrow
     import pyarrow.parquet
 
@@ -47,9 +83,14 @@ def parquet_blocks(
         names = tuple(table.schema_arrow.names)
         wanted, first = list(filter(is_read, names)), 1
         for batch in table.iter_batches(BATCH, columns=wanted, use_threads=False):
-            read = dict(zip(batch.schema.names, batch.columns))
-            columns = [read[name].to_pylist() if name in read else () for name in names]
-            yield Block(range(first, first + len(batch)), names, columns)
+            numbers: Sequence[int] = range(first, first + len(batch))
             first += len(batch)
+            if only is not None:
+                batch = batch.filter([number in only for number in numbers])
+                numbers = [number for number in numbers if number in only]
+            read = dict(zip(batch.schema.names, batch.columns))
+            columns = [_cells(read[name]) if name in read else () for name in names]
+            if numbers:
+                yield Block(numbers, names, columns)
     except pyarrow.ArrowException as error:
         raise CaptionError(f"{name} cannot be read as Parquet: {error}") from None

@@ -190,3 +190,32 @@ def _tidied(
         is_header = all(column_key(cell) == key for cell, key in zip(cells, keys))
         if any(map(str.strip, cells)) and not is_header:
             yield number, cells
+
+
+def field_in(row: Any, name: str) -> list[Any]:
+    """The cell that a name such as `labels.setting` leads to, or none."""
+    if not isinstance(row, dict):
+        return []
+    cells = {column_key(str(key)): cell for key, cell in row.items()}
+    if (key := column_key(name)) in cells:
+        return [cells[key]]
+    for at in (at for at, mark in enumerate(key) if mark == "."):
+        if found := field_in(cells.get(key[:at]), key[at + 1 :]):
+            return found
+    return []
+
+
+def with_fields(block: Block, names: Iterable[str]) -> Block:
+    """The block with a column for each name that is of a field within its cells."""
+    for name in names:
+        keys, key = list(map(column_key, block.names)), column_key(name)
+        for outer, cells in () if key in keys else zip(keys, block.columns):
+            if key.startswith(f"{outer}."):
+                found = [field_in(cell, key[len(outer) + 1 :]) for cell in cells]
+                if any(found):
+                    column = [each[0] if each else None for each in found]
+                    block = Block(
+                        block.numbers, (*block.names, name), [*block.columns, column]
+                    )
+                    break
+    return block

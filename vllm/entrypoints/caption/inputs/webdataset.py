@@ -1,123 +1,114 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""List the clips in a WebDataset shard, which stay where they are."""
+"""List the clips in a WebDataset shard, with their samples' texts as columns."""
 
 import json
-import posixpath
 import re
 import tarfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby
-from typing import Any
+from typing import IO, Any, cast
 
 from ..job import CaptionError
 from ..job.clip import Clip
-from ..job.paths import is_unicode, is_url, without_query
-from ..job.time_ranges import with_range
-from ..storage.buckets import escaped
-from ..storage.files import open_file
+from ..job.time_ranges import end_after, with_range
+from ..storage.shards import as_member, member_path, open_shard, shard_version
+from ..storage.versions import Versions
 from .columns import ColumnChoices
-from .tables import column_key
+from .tables import field_in
 
 _TEXTS = ("caption", "cls", "text", "transcript", "txt")
-_SAMPLE = re.compile(r"((?:.*/)?[^/.]*)\.?(.*)", re.DOTALL)
+_KEY = re.compile(r"(?:.*/)?[^/.]*", re.DOTALL)
 
 
-def _key_and_part(member: tarfile.TarInfo) -> tuple[str, str]:
-    """A sample's files have one name up to its first dot, and follow each other."""
-    found = _SAMPLE.fullmatch(posixpath.normpath(member.name))
-    assert found is not None
-    return found[1], found[2]
+def _stems(name: str) -> list[str]:
+    """The name up to each dot in its last part. The first is its sample's key."""
+    key = cast(re.Match[str], _KEY.match(name))[0]
+    dots = (at for at in range(len(key), len(name)) if name[at] == ".")
+    return [name[:at] for at in dots] or [key]
 
 
-def _cells(tar: tarfile.TarFile, sample: Iterable[tarfile.TarInfo]) -> dict[str, Any]:
-    cells = {}
-    for member in sample:
-        cells["__key__"], part = _key_and_part(member)
-        if part in ("json", *_TEXTS) and (file := tar.extractfile(member)):
-            text = file.read().decode("utf-8-sig")
-            value = json.loads(text) if part == "json" else text.strip()
-            cells |= value if isinstance(value, dict) else {part: value}
-    return cells
+class _Samples:
+    """Tells which texts belong to which clip, wherever they lie in the shard.
+
+    A sample is all the members with one name up to the first dot. But names such as
+    `b.v2.mp4` and `b.v2.txt` show that the dots are part of the names, and so keep
+    the texts of `b.mp4` from other clips.
+    """
+
+    def __init__(self, names: Iterable[str], clips: list[str]) -> None:
+        self._texts: dict[str, list[tuple[str, str]]] = defaultdict(list)
+        for name in names:
+            stem, _, part = name.rpartition(".")
+            if part.lower() in ("json", *_TEXTS):
+                self._texts[stem.lower()].append((stem, name))
+        stems = list(map(_stems, clips))
+        self._of_clips = {each[-1] for each in stems}
+        self._keys = Counter(each[0] for each in stems)
+        self._has_dots = any(len(s) > 1 and s[-1].lower() in self._texts for s in stems)
+
+    def key_of(self, clip: str) -> str:
+        stems = _stems(clip)
+        return stems[-1] if self._has_dots and self._keys[stems[0]] > 1 else stems[0]
+
+    def texts_of(self, clip: str) -> Iterator[str]:
+        """Their names, with the one that fits best last."""
+        stems = _stems(clip)
+        for stem in stems:
+            if self._has_dots and stem != stems[-1] and stem in self._of_clips:
+                continue
+            found = self._texts.get(stem.lower(), ())
+            # Letter case counts only where it tells two clips apart.
+            yield from (n for s, n in found if s != stem and s not in self._of_clips)
+            yield from (n for s, n in found if s == stem)
 
 
-def _samples(path: str) -> Iterator[tuple[tarfile.TarFile, list[tarfile.TarInfo]]]:
-    with open_file(path) as file, tarfile.open(fileobj=file, mode="r:") as tar:
-        members = [m for m in tar.getmembers() if m.isfile() or m.islnk()]
-        # To `tarfile`, a damaged header looks like the end.
-        file.seek(tar.offset)
-        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-            raise tarfile.ReadError(f"it is damaged or cut short at byte {tar.offset}")
-        for _, sample in groupby(members, lambda member: _key_and_part(member)[0]):
-            yield tar, list(sample)
-
-
-def _member_path(shard: str, name: str) -> str:
-    """Behind a query, the name would be taken for a part of the signature."""
-    name = name if is_unicode(name) else ascii(name)[1:-1]
-    place = without_query(shard)
-    return f"{place}/{escaped(name) if is_url(shard) else name}{shard[len(place) :]}"
+def _cells(tar: tarfile.TarFile, name: str, member: tarfile.TarInfo) -> dict[str, Any]:
+    part = name.rpartition(".")[2].lower()
+    text = cast(IO[bytes], tar.extractfile(member)).read().decode("utf-8-sig")
+    value = json.loads(text) if part == "json" else text.strip()
+    return value if isinstance(value, dict) else {part: value}
 
 
 def read_shard(
-    path: str, choices: ColumnChoices, is_wanted: Callable[[str], bool]
+    path: str,
+    choices: ColumnChoices,
+    is_wanted: Callable[[str], bool],
+    versions: Versions,
 ) -> Iterator[Clip]:
-    """A sample's JSON and text are its columns. None has a meaning by its name."""
+    """A shard's clips. None of their columns has a meaning by its name."""
     needed = [name for name in choices.named if name != choices.path]
-    missing = set(needed)
-    try:
-        for tar, sample in _samples(path):
-            cells, fault = {}, None
+    missing, version = set(needed), shard_version(path, versions)
+    with open_shard(path) as (tar, files):
+        names = list(filter(is_wanted, files))
+        samples = _Samples(files, names)
+        for name in names:
+            cells, fault = dict[str, Any](__key__=samples.key_of(name)), None
             try:
-                cells = _cells(tar, sample) if needed or choices.keep else {}
+                for text in samples.texts_of(name) if needed or choices.keep else ():
+                    cells |= _cells(tar, text, files[text])
             except ValueError as error:
                 fault = f"The text or JSON beside it cannot be read: {error}"
-            by_key = {column_key(name): value for name, value in cells.items()}
-            named = {name: by_key.get(column_key(name)) for name in needed}
-            missing -= {name for name in needed if column_key(name) in by_key}
-            columns = {
-                n: named[n] for n in (*choices.keep, *choices.quoted) if n != "*"
-            }
-            columns = (cells if "*" in choices.keep else {}) | columns
-            id_, *times = (
-                named.get(n or "") for n in (choices.id, choices.start, choices.end)
+            named = {n: cell for n in needed for cell in field_in(cells, n)}
+            missing -= named.keys()
+            kept = [n for n in (*choices.keep, *choices.quoted) if n != "*"]
+            columns = cells if "*" in choices.keep else {}
+            columns = columns | {n: named.get(n) for n in kept}
+            id_, start, end, duration = (
+                named.get(n or "")
+                for n in (choices.id, choices.start, choices.end, choices.duration)
             )
-            for member in filter(lambda member: is_wanted(member.name), sample):
-                held = tar.getmember(member.linkname) if member.islnk() else member
-                name = posixpath.normpath(member.name).lstrip("/")
-                inner = _member_path(path, name)
-                clip = Clip(
-                    inner if id_ is None else str(id_),
-                    inner,
-                    fault=fault if held.size else "The file is empty",
-                    columns=columns or None,
-                    stored_in=(path, held.offset_data, held.size),
+            inner, held = member_path(path, name), files[name]
+            clip = Clip(
+                inner if id_ is None else str(id_), inner, None, fault, columns or None
+            )
+            clip = as_member(clip, path, held.offset_data, held.size, version)
+            try:
+                yield with_range(
+                    clip, start, end if duration is None else end_after(start, duration)
                 )
-                try:
-                    yield with_range(clip, *times)
-                except ValueError as error:
-                    yield replace(clip, fault=f"Its time range is wrong: {error}")
-    except (tarfile.TarError, KeyError) as error:
-        raise CaptionError(f"{path} cannot be read as a plain tar: {error}") from None
+            except ValueError as error:
+                yield replace(clip, fault=f"Its time range is wrong: {error}")
     if missing:
         raise CaptionError(f"{path}: no sample has a column {min(missing)!r}")
-
-
-def in_their_shards(clips: Sequence[Clip]) -> list[Clip]:
-    """Find the members that are known only by their paths, as an output's are."""
-
-    def shard_of(clip: Clip) -> str | None:
-        place = without_query(clip.path)
-        found = None if clip.stored_in else re.match(r"(?is).*?\.tar(?=/)", place)
-        return found and found[0] + clip.path[len(place) :]
-
-    wanted, members = {clip.path for clip in clips}, {}
-    for shard in set(filter(None, map(shard_of, clips))):
-        # It may be a folder, or be gone. Opening the clip will tell.
-        with suppress(CaptionError, OSError, ValueError):
-            for member in read_shard(shard, ColumnChoices(), lambda _: True):
-                if member.path in wanted:
-                    members[member.path] = member
-    return [members.get(clip.path, clip) for clip in clips]

@@ -39,3 +39,9 @@ class Clip:
     start: float | None = None
     end: float | None = None
     """Seconds on the file's clock. With only `start`, it goes on to the file's end."""
+
+    version: str | None = field(default=None, compare=False)
+    """Its file's `FileVersion`, if a listing or the splitting has told it."""
+
+    row: int | None = field(default=None, compare=False)
+    """Where it stands in the manifests, as `ManifestReader` counts."""

@@ -6,17 +6,13 @@ import hashlib
 import re
 from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from .clip import Clip
 from .paths import is_url, local_file
 
 _PARTS = re.compile(r"([^/]+//)(?:[^/?#]*@)?([^?#]*)\??([^#]*)(.*)", re.DOTALL)
 _VALUE = re.compile("=[^&]*")
-# A cell that is one URL may have spaces in its path.
-_URL_IN_TEXT = re.compile(
-    r"""(?i)^\w{2,8}://[^?\n]*\?\S*$|\w{2,8}://[^\s"<>]*[^\s"'<>.,;)]"""
-)
 # Each scheme's signature, and its other fields. They sign the rest of the URL, so that
 # is what names the object.
 _SCHEMES = {
@@ -36,7 +32,23 @@ _TOKEN = re.compile(
     r"|(.*[-_])?(sig|sign|pwd|hmac|jwt|auth|hdn(ts|ea)|(api|auth|access)[-_]?key))_*"
 )
 _TOKEN_TIMES = re.compile("exp|expires|expiry")
-_DIGEST = re.compile("sha256-[0-9a-f]{16}")
+_DIGEST = re.compile(r"sha256-[0-9a-f]{16}(?![\w-])")
+# A cell that is one URL may have spaces in its path.
+_URL_IN_TEXT = re.compile(
+    r"""(?i)^\w{2,8}://[^?\n"]*\?[^\s"]*$"""
+    r"""|\w{2,8}:(?:\\*/){2}[^\s"<>]*[^\s"'<>.,;)\]\\]"""
+)
+# What is left of a URL that has no scheme.
+_QUERY_IN_TEXT = re.compile(r"""\?[\w.-]+=[^\s"'<>]*[^\s"'<>.,;)\]\\]""")
+_BETWEEN_URLS = re.compile(r"""([,;|'\s]+|\\+[nt])(?=\w{2,8}:(?:\\*/){2})""")
+_INNER_URL = re.compile(r"(?<==)\w{2,8}://.*", re.DOTALL)
+_PERCENT_ENCODED_URL = re.compile(
+    r"""(?i)\w{2,8}(?::|%(?:25)*3A)(?:/|%(?:25)*2F){2}[^\s"'<>&?,;|\\]*"""
+    r"""%(?:25)*(?:3F|40)[^\s"'<>&?,;|\\#]*"""
+)
+# How JSON and HTML may write a URL's punctuation.
+_ESCAPE = re.compile(r"(?i)\\+/|\\+u00(26|2f|3a|3d|3f|40)|&(?:amp|#0*38|#x0*26);")
+_MAY_HOLD_URL = re.compile(r"(?i)[?@]|%(25)*(3F|40)|\\u00(3f|40)")
 _NAMES_A_FILE = re.compile(
     r"(?i)/.*\.(3gp|avi|flv|gif|m2?ts|m4v|mkv|mov|mp4|mpe?g|mxf|ogv|ts|webm|wmv"
     r"|avif|heic|jpe?g|png|tiff?|webp|aac|flac|m4a|mp3|ogg|opus|wav)$"
@@ -69,7 +81,11 @@ def without_credentials(path: str, keep_apart: bool = False) -> str:
     if kept := _kept_fields(_VALUE.sub("=", query)):
         given = query.split("&")
         for position, is_token in kept:
-            if not is_token or _DIGEST.fullmatch(given[position].partition("=")[2]):
+            if not is_token:
+                fields.append(
+                    _without_encoded_urls_secrets(given[position], keep_apart)
+                )
+            elif _DIGEST.match(given[position].partition("=")[2]):
                 fields.append(given[position])
             elif keep_apart or not _NAMES_A_FILE.search(place):
                 fields.append(_digest(given[position]))
@@ -94,24 +110,71 @@ def _kept_fields(query: str) -> list[tuple[int, bool]]:
     return [(n, bool(_TOKEN.fullmatch(name))) for n, name in names.items()]
 
 
+def token_of(path: str) -> str:
+    """A digest of the tokens that a URL's stored form leaves out, if it has any."""
+    if "?" not in path:
+        return ""
+    apart = without_credentials(path, keep_apart=True)
+    if "sha256-" not in apart or apart == without_credentials(path):
+        return ""
+    return _digest(f"={''.join(tokens_in(apart))}").removeprefix("=sha256-")
+
+
+def tokens_in(name: str) -> list[str]:
+    """The digests that stand for tokens in a stored URL or id."""
+    return _DIGEST.findall(name)
+
+
+def _without_encoded_urls_secrets(text: str, keep_apart: bool = False) -> str:
+    """For URLs that are percent-encoded, once or more, as when one is in another."""
+
+    def stored(found: re.Match[str]) -> str:
+        plain = unquote(found[0])
+        clean = _without_encoded_urls_secrets(plain, keep_apart)
+        clean = without_credentials(clean, keep_apart)
+        return found[0] if clean == plain else quote(clean, safe="")
+
+    is_encoded = "%" in text and _MAY_HOLD_URL.search(text)
+    return _PERCENT_ENCODED_URL.sub(stored, text) if is_encoded else text
+
+
+def _unescaped(found: re.Match[str]) -> str:
+    return chr(int(found[1], 16)) if found[1] else "&" if found[0][0] == "&" else "/"
+
+
+def _stored_url(found: re.Match[str]) -> str:
+    """A URL in a text. One that holds no credentials stays exactly as it was."""
+    plain = found[0]
+    for _ in range(2):  # JSON may hold HTML.
+        plain = _ESCAPE.sub(_unescaped, plain)
+    if "=" not in plain and "@" not in plain:
+        return found[0]
+    # A query alone is given a host, and loses it again.
+    host = "no://host" * plain.startswith("?")
+    clean = without_credentials(host + _INNER_URL.sub(_stored_url, plain))[len(host) :]
+    return found[0] if clean == plain else clean
+
+
 def cell_without_credentials(cell: Any) -> Any:
     """A manifest's cell, with each URL in it as it may be stored."""
-
-    def stored(url: re.Match[str]) -> str:
-        return without_credentials(url[0]) if "=" in url[0] or "@" in url[0] else url[0]
-
     if isinstance(cell, dict):
-        return {name: cell_without_credentials(part) for name, part in cell.items()}
-    if isinstance(cell, list):
+        names = map(cell_without_credentials, cell)
+        return dict(zip(names, map(cell_without_credentials, cell.values())))
+    if isinstance(cell, list | tuple):
         return list(map(cell_without_credentials, cell))
-    if isinstance(cell, str) and may_hold_credentials(cell):
-        return _URL_IN_TEXT.sub(stored, cell)
-    return cell
+    if not (isinstance(cell, str) and _MAY_HOLD_URL.search(cell)):
+        return cell
+    parts = _BETWEEN_URLS.split(cell)
+    text = "".join(_URL_IN_TEXT.sub(_stored_url, part) for part in parts)
+    return _without_encoded_urls_secrets(_QUERY_IN_TEXT.sub(_stored_url, text))
 
 
 def is_same_but_for_tokens(old: str, new: str) -> bool:
     """Whether two prompts are one, though a URL in them has been signed anew."""
-    return _DIGEST.sub("", old) == _DIGEST.sub("", new)
+    if old == new:
+        return True
+    old, new = (_DIGEST.sub("", cell_without_credentials(text)) for text in (old, new))
+    return old == new
 
 
 def known_without_credentials(clip: Clip, stored_path: str | None = None) -> Clip:

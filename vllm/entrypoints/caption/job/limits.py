@@ -31,6 +31,14 @@ def roomy_limits() -> dict[str, str]:
     return {name: os.getenv(name, str(value)) for name, value in _ROOMY_LIMITS.items()}
 
 
+def raise_own_limits() -> None:
+    """Let this process read what its engine would, for splitting and for the report."""
+    limits = roomy_limits()
+    # Here it stands for the limit of a server that files are uploaded to.
+    del limits["VLLM_MAX_VIDEO_FILESIZE_MB"]
+    os.environ.update(limits)
+
+
 def with_roomy_images(options: Mapping[str, Any]) -> dict[str, Any]:
     """An engine's options, with the one limit raised that no variable sets."""
     media = options.get("media_io_kwargs", {})

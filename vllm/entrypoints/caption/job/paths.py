@@ -11,8 +11,16 @@ _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _HOST = re.compile(r"([^/]+://)(?:[^/?#]*@)?([^/?#]*)")
 
 
+_PART = re.compile(r"#(?:[^#]*&)?(?:t|bytes)=[^#/]*$")
+
+
 def is_url(text: str) -> bool:
     return _URL.match(text) is not None
+
+
+def names_a_part(url: str) -> bool:
+    """Whether it ends in a range of time or of bytes."""
+    return "#" in url and _PART.search(url) is not None
 
 
 def is_unicode(text: str) -> bool:
@@ -36,7 +44,7 @@ def local_file(path: str) -> Path | None:
 
 def clip_path(name: str) -> str:
     """The one spelling of `name` that is stored, wherever the command is run."""
-    if (file := local_file(name)) is None:
+    if (file := local_file(name)) is None or (is_url(name) and names_a_part(name)):
         return name
     if ".." in file.parts:
         # Dropping `link/..` would name another file.

@@ -14,11 +14,12 @@ from typing import Any
 from vllm.utils.url_secrets import without_secrets
 
 from .clip import Clip
-from .credentials import cell_without_credentials, without_credentials
+from .credentials import cell_without_credentials, tokens_in, without_credentials
 from .media import media_of
 from .spec import CaptionJob
 
 FORMAT_VERSION = 1
+_FIRST_FRAME_SECONDS, _ROUNDING_SECONDS = 0.25, 0.05
 LINE_START = b'{"format_version": '
 # JSON allows these in a string, but some readers take them for line ends.
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
@@ -29,6 +30,17 @@ def schema_digest(schema: dict[str, Any] | None) -> str | None:
         return None
     text = json.dumps(schema, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _real_end(clip: Clip, outcome: dict[str, Any]) -> float | None:
+    """Where a stretch ended, which is early if its file did."""
+    if clip.start is None or not (duration := outcome.get("duration")):
+        return clip.end
+    # The duration counts from the stretch's first frame, which is usually sampled.
+    first = (outcome.get("timestamps") or [clip.start])[0]
+    first = first if first - clip.start <= _FIRST_FRAME_SECONDS else clip.start
+    end = round(first + duration, 3)
+    return end if clip.end is None or end < clip.end - _ROUNDING_SECONDS else clip.end
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +70,9 @@ class Record:
     source_id: str | None = None
     start: float | None = None
     end: float | None = None
+    asked_range: list[float | None] | None = None
     split: str | None = None
+    file_version: str | None = None
     columns: dict[str, Any] | None = None
 
     @classmethod
@@ -68,6 +82,7 @@ class Record:
         job = job.asking(clip.question)
         media = media_of(clip.path, job.media)
         own_source = "template" if job.is_template else "manifest"
+        end = clip.end if job.split else _real_end(clip, outcome)
         return cls(
             id=clip.id,
             path=without_credentials(clip.path),
@@ -81,11 +96,18 @@ class Record:
             question=clip.question,
             source_id=clip.source_id,
             start=clip.start,
-            end=clip.end,
+            end=end,
+            asked_range=None if end == clip.end else [clip.start, clip.end],
             split=job.split,
             columns=clip.columns,
             **outcome,
         )
+
+    @property
+    def recording(self) -> str:
+        """What its file is known by. Only their tokens tell some URLs apart."""
+        apart = [] if tokens_in(self.path) else tokens_in(self.source_id or self.id)
+        return " ".join([self.path, *apart])
 
     def to_line(self) -> bytes:
         values: dict[str, Any] = {"format_version": FORMAT_VERSION}

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""A stretch of a recording: its times, its id and its URL."""
+"""The part of a file that a clip is: its times or bytes, its id and its URL."""
 
 import datetime
 import math
@@ -9,7 +9,7 @@ from dataclasses import replace
 from decimal import Decimal
 
 from .clip import Clip
-from .paths import is_url
+from .paths import clip_path, is_url
 
 # 1,500 may be a second and a half, or 25 minutes.
 _TIME = re.compile(
@@ -19,6 +19,7 @@ _TIME = re.compile(
 )
 # As pandas, NumPy and R write a cell that has no value.
 _NO_TIME = ("", "nan", "nat", "na")
+_BYTES = re.compile(r"(?as)([^#]*)#bytes=(\d+)-(\d+)")
 
 
 def seconds_in(cell: object) -> float | None:
@@ -43,6 +44,12 @@ def seconds_in(cell: object) -> float | None:
     raise ValueError(f"{cell!r} is not a time. Write seconds, M:SS or H:MM:SS")
 
 
+def end_after(start: object, duration: object) -> float | None:
+    """The end that two cells give, if the second is not empty. Raises `ValueError`."""
+    length = seconds_in(duration)
+    return None if length is None else (seconds_in(start) or 0) + length
+
+
 def _text(time: float) -> str:
     return f"{time:.3f}".rstrip("0").rstrip(".")
 
@@ -56,9 +63,12 @@ def fragment(clip: Clip) -> str:
 
 
 def _without_range(name: str) -> str:
-    """A URL or an id, less the `#t=` that is all of its last fragment."""
+    """A URL or an id, less the time range in its last fragment."""
     start, _, last = name.rpartition("#")
-    return start if start and last.startswith("t=") and "&" not in last else name
+    if not start or "t=" not in last:
+        return name
+    others = "&".join(pair for pair in last.split("&") if not pair.startswith("t="))
+    return f"{start}#{others}" if others else start
 
 
 def _range_in(url: str) -> tuple[float, float | None]:
@@ -95,12 +105,22 @@ def with_range(clip: Clip, start: object = None, end: object = None) -> Clip:
     Raises `ValueError`, and then leaves the clip as it was.
     """
     first, last, path = seconds_in(start), seconds_in(end), clip.path
-    if "#" in path and is_url(path) and _without_range(path) != path:
-        if (first, last) != (None, None):
-            raise ValueError("both its URL and its cells give a time range")
-        (first, last), path = _range_in(path), _without_range(path)
+    member = None
+    if "#" in path and is_url(path):
+        if (plain := _without_range(path)) != path:
+            if (first, last) != (None, None):
+                raise ValueError("both its URL and its cells give a time range")
+            (first, last), path = _range_in(path), clip_path(plain)
+        if found := _BYTES.fullmatch(path):
+            offset, stop = int(found[2]), int(found[3]) + 1
+            if stop <= offset:
+                raise ValueError("its range of bytes ends before it starts")
+            member = clip_path(found[1]), offset, stop - offset
     if first is not None or last is not None:
         _narrow(clip, first or 0.0, last)
-        clip.id = piece_id(clip) if clip.id == clip.path else clip.id
-    clip.path = path
+        # A URL with both kinds of range is a good id as it is.
+        if clip.id == clip.path and not (member and path != clip.path):
+            clip.source_id = path
+            clip.id = piece_id(clip)
+    clip.path, clip.stored_in = path, member or clip.stored_in
     return clip

@@ -31,7 +31,15 @@ class Brief(msgspec.Struct, gc=False):
     source_id: str | None = None
     start: float | None = None
     end: float | None = None
+    asked_range: tuple[float | None, float | None] | None = None
     split: str | None = None
+    file_version: str | None = None
+
+    @property
+    def times(self) -> tuple[float | None, float | None]:
+        """The start and the end that were asked for."""
+        start, end = self.asked_range or (self.start, self.end)
+        return start, end
 
     @classmethod
     def of(cls, record: Record) -> "Brief":

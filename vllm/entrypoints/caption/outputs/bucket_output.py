@@ -1,181 +1,189 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""An output in object storage, where nothing can be appended to.
+"""An output in object storage, which a run writes through a local copy.
 
-A run writes to a local copy, and sends its new lines as the objects OUT.parts/OFFSET.
-The output is OUT, and then each part that begins where the text so far ends. At its
-end a run replaces OUT with the whole, and only then deletes the parts. So a crash at
-any moment leaves every line that was sent, once.
+Lines that never reached the output, because their run was killed or overtaken, are
+kept beside the copy or as stray parts. The next run takes those that it lacks.
 """
 
 import os
 import tempfile
 import threading
-from collections.abc import Container, Iterator
-from contextlib import contextmanager, suppress
+import uuid
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
 from typing import Any, cast
 
-from obstore.exceptions import AlreadyExistsError
-
 from ..job import CaptionError
-from ..job.progress import progress_bar
+from ..job.progress import say
 from ..job.record import Record
-from ..storage.buckets import BucketPath, is_object, reaching
+from ..storage.bucket_paths import BucketPath
+from ..storage.buckets import Bucket, BucketDown
 from ..storage.files import why_unreadable
+from .briefs import Brief
+from .bucket_parts import Overtaken, StoredOutput
 from .jsonl import Output, OutputReader
+from .leftovers import Leftovers
 
 _SECONDS_BETWEEN_PARTS = 10.0
+_MOST_PART_BYTES = 256 << 20
 
 
-def _part(key: str, offset: int) -> str:
-    return f"{key}.parts/{offset:015}"
+class _Fetched:
+    """An output as it was fetched, with its stray parts in a temporary folder."""
 
+    def __init__(self, bucket: Bucket) -> None:
+        self.stored = StoredOutput(bucket)
+        self.folder = tempfile.TemporaryDirectory()
 
-class _Overtaken(CaptionError):
-    pass
+    def into(self, descriptor: int) -> bool:
+        """Copy it to a file that is open for appending. False if there is none."""
+        with open(descriptor, "ab", closefd=False) as file:
+            return self.stored.fetch(file, self._keep)
 
+    def _keep(self, name: str, lines: bytes) -> None:
+        self._file(name).write_bytes(lines)
 
-class _Stored:
-    """What the bucket holds, as far as this process has seen."""
+    def _file(self, name: str) -> Path:
+        return Path(self.folder.name, name)
 
-    def __init__(self, url: str) -> None:
-        self._url = url
-        self.size = 0
-        self._version: str | None = None
-        with reaching(url) as (store, key):
-            names = (
-                item["path"] for page in store.list(f"{key}.parts") for item in page
-            )
-            ends = (name.rpartition("/")[2] for name in names)
-            self.parts = {
-                int(end) for end in ends if len(end) == 15 and end.isdecimal()
-            }
-            """Their offsets."""
-
-    def chunks(self) -> Iterator[bytes]:
-        with reaching(self._url) as (store, key):
-            whole = store.get(key)
-            self._version = whole.meta["e_tag"]
-            with progress_bar("Fetching the output", "B", whole.meta["size"]) as bar:
-                for chunk in whole.stream():
-                    self.size += len(chunk)
-                    bar.update(len(chunk))
-                    yield bytes(chunk)
-            for offset in sorted(self.parts):
-                if offset == self.size:
-                    part = bytes(store.get(_part(key, offset)).bytes())
-                    self.size += len(part)
-                    yield part
-
-    @contextmanager
-    def _writing(self) -> Iterator[tuple[Any, str]]:
-        """A bucket has no locks. Of two runs, the one that comes second stops."""
-        with reaching(self._url, "write") as (store, key):
-            with suppress(AlreadyExistsError):
-                if self._version is None or store.head(key)["e_tag"] == self._version:
-                    yield store, key
-                    return
-            raise _Overtaken(f"Another run is writing to {self._url}")
-
-    def append(self, lines: bytes) -> None:
-        with self._writing() as (store, key):
-            store.put(_part(key, self.size), lines, mode="create")
-        self.parts.add(self.size)
-        self.size += len(lines)
-
-    def replace(self, content: Any, size: int) -> None:
-        """Parts that lie beyond `size` must be gone, or a crash would join them on."""
-        with self._writing() as (store, key):
-            self._version, self.size = store.put(key, content)["e_tag"], size
-        self.drop_parts()
-
-    def drop_parts(self) -> None:
-        with reaching(self._url, "write") as (store, key):
-            if self.parts:
-                store.delete([_part(key, offset) for offset in self.parts])
-        self.parts.clear()
+    def strays(self) -> list[Path]:
+        return list(map(self._file, self.stored.strays))
 
 
 @contextmanager
 def reading(place: BucketPath) -> Iterator[OutputReader]:
-    with tempfile.TemporaryFile() as file:
+    """The output with its parts, while a run may still be writing it."""
+    fetched = _Fetched(Bucket(place.url))
+    with fetched.folder, tempfile.TemporaryFile("a+b") as file:
+        output = OutputReader(place.url, cast(Any, file))
         try:
-            file.writelines(_Stored(place.url).chunks())
-            file.flush()
+            if not fetched.into(file.fileno()):
+                raise CaptionError(f"Cannot read {place}: there is no such object")
+            if strays := fetched.strays():
+                leftovers = Leftovers(output, lambda _: True)
+                file.writelines(chain.from_iterable(map(leftovers.pick, strays)))
+                file.flush()
         except OSError as error:
-            raise CaptionError(
-                f"Cannot copy {place}: {why_unreadable(error)}"
-            ) from None
-        yield OutputReader(place.url, cast(Any, file))
+            cause = why_unreadable(error)
+            raise CaptionError(f"Cannot copy {place}: {cause}") from None
+        yield output
 
 
 class BucketOutput(Output):
+    """Sends its new lines every few seconds, and joins them to OUT when it closes."""
+
     def __init__(self, place: BucketPath) -> None:
         super().__init__(place.local, place.url)
         try:
-            self._stored = _Stored(place.url)
             with self._explaining():
-                self._fetch(is_object(place.url))
+                self._bucket = Bucket(place.url, "write")
+                self._fetched = _Fetched(self._bucket)
+                self._stored = self._fetched.stored
+                self._fetch()
         except BaseException:
             self._file.close()
             raise
         self._whole = self._stored.size
         """Up to here, the copy is known to end in a whole line."""
+        self._taken: list[Path] = []
+        """The leftovers that may be deleted once OUT holds the copy."""
+        self._was_cut = False
+        """Whether OUT ends in a torn line, which the copy no longer has."""
         self._is_ours = False
         """Whether the job has accepted what the output holds."""
         self._failure: CaptionError | None = None
         self._sending, self._closed = threading.Lock(), threading.Event()
         threading.Thread(target=self._keep_sending, daemon=True).start()
 
-    def _fetch(self, exists: bool) -> None:
-        """Lines that a killed run did not send stay, if all before them is the same."""
-        if not exists:
-            self._file.truncate(0)
-            self._stored.drop_parts()
-            self._stored.replace(b"", 0)
-            return
-        offset = 0
-        with open(self._file.fileno(), "ab", closefd=False) as copy:
-            for chunk in self._stored.chunks():
-                if os.pread(copy.fileno(), len(chunk), offset) != chunk:
-                    copy.truncate(offset)
-                    copy.write(chunk)
-                    copy.flush()
-                offset += len(chunk)
+    def _earlier_copies(self) -> list[Path]:
+        return sorted(self._real.parent.glob("earlier-*"))
+
+    def _fetch(self) -> None:
+        if self._size():
+            self._real.rename(self._real.with_name(f"earlier-{uuid.uuid4().hex}"))
+            with self._file:
+                new = self._lock(self._real)
+            self._file = new
+        while not self._fetched.into(self._file.fileno()):
+            # To delete OUT is to start afresh.
+            for copy in self._earlier_copies():
+                copy.unlink()
+            self._stored.create()
+
+    def recover(self, fits: Callable[[Brief], bool]) -> set[int]:
+        strays = self._fetched.strays()
+        if not (files := [*strays, *self._earlier_copies()]):
+            return set()
+        with self._explaining():
+            self._mend_copy()
+            leftovers = Leftovers(self, fits)
+            for line in chain.from_iterable(map(leftovers.pick, files)):
+                self._write(line)
+        self._taken = [file for file in files if file not in leftovers.unfit]
+        for file in sorted(leftovers.unfit):
+            where = f"{self.path}.parts/{file.name}" if file in strays else file
+            say(f"{where} has lines of another job, and is left as it is")
+        return leftovers.outdone
 
     def _keep_sending(self) -> None:
         while not self._closed.wait(_SECONDS_BETWEEN_PARTS):
             try:
-                with self._sending, self._explaining():
-                    start = self._stored.size
-                    if self._whole > start and not self._closed.is_set():
-                        size = self._whole - start
-                        self._stored.append(os.pread(self._file.fileno(), size, start))
+                self.send()
             except CaptionError as error:
                 self._failure = error
                 return
 
+    def send(self) -> None:
+        """Store the lines that are new, as a part."""
+        with self._sending:
+            if not self._closed.is_set():
+                self._send_part()
+
+    def _send_part(self) -> None:
+        while (size := self._whole - self._stored.size) > 0:
+            with self._explaining():
+                wanted = min(size, _MOST_PART_BYTES)
+                lines = os.pread(self._file.fileno(), wanted, self._stored.size)
+            self._stored.append(lines[: lines.rfind(b"\n") + 1] or lines)
+
     def _size(self) -> int:
         return os.fstat(self._file.fileno()).st_size
 
-    def _send_all(self) -> None:
+    def _join(self) -> None:
+        """Make OUT equal to the copy, and delete what it has made needless."""
+        # As a part first, so that the lines are safe whoever replaces OUT.
         self._whole = self._size()
-        self._stored.replace(self._real, self._whole)
+        self._send_part()
+        if self._stored.parts:
+            self._stored.replace(self._real)
+        strays = self._fetched.strays()
+        self._stored.drop([file.name for file in self._taken if file in strays])
+        while self._taken:
+            self._taken.pop().unlink(missing_ok=True)
+
+    def _mend_copy(self) -> None:
+        super().mend()
+        self._was_cut |= self._size() < self._stored.size
 
     def mend(self) -> None:
         with self._sending:
-            super().mend()
-            self._whole = self._size()
-            if self._whole < self._stored.size:
-                self._send_all()
-        self._is_ours = True
+            self._mend_copy()
+            if self._was_cut:
+                self._stored.replace(self._real)
+            self._whole, self._is_ours, self._was_cut = self._size(), True, False
 
     def remove(self, numbers: Container[int]) -> None:
         with self._sending:
-            if self._stored.parts:
-                self._send_all()
+            # Or after a crash, the lines would come back from the parts.
+            self._join()
+            self._is_ours = False
             super().remove(numbers)
-            self._send_all()
+            self._whole = 0
+            self._stored.replace(self._real)
+            self._whole, self._is_ours = self._size(), True
 
     def append(self, record: Record) -> None:
         super().append(record)
@@ -183,20 +191,28 @@ class BucketOutput(Output):
         if self._failure:
             raise self._failure
 
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # After a signal, or one wait in vain, the bucket is not waited for.
+        if kind is not None and issubclass(
+            kind, BucketDown | KeyboardInterrupt | SystemExit
+        ):
+            self._bucket.hurry()
+        self.close()
+
     def close(self) -> None:
         self._closed.set()
         try:
             with self._sending:
-                if isinstance(self._failure, _Overtaken):
+                if isinstance(self._failure, Overtaken):
                     raise self._failure
-                is_sent = self._size() == self._stored.size
-                if self._is_ours and (self._stored.parts or not is_sent):
-                    self._send_all()
-                if self._is_ours or is_sent:
-                    self._real.unlink()
+                if self._is_ours:
+                    self._join()
+                self._real.unlink()
         except CaptionError as error:
             raise CaptionError(
-                f"{error}\nThis run's lines are in {self._real}"
+                f"{error}\nThis run's lines are in {self._real}, and the next run "
+                "on this machine sends them"
             ) from None
         finally:
+            self._fetched.folder.cleanup()
             super().close()

@@ -8,7 +8,7 @@ import json
 import os
 import shutil
 from collections import deque
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -58,13 +58,26 @@ class OutputReader:
         for first, block in self._blocks():
             yield from self._records_in(block, first).values()
 
+    def count_lines(self) -> int:
+        return sum(count_lines(block) for _, block in self._blocks())
+
+    def lines(self) -> Iterator[tuple[Brief, bytes]]:
+        """Each line, read and as it is stored."""
+        for first, block in self._blocks():
+            stored = io.BytesIO(block).readlines()
+            for number, line in zip(*self._briefs_in(block, first)):
+                yield line, stored[number - first].rstrip(b"\n") + b"\n"
+
+    def _briefs_in(self, block: bytes, first: int) -> tuple[Sequence[int], list[Brief]]:
+        if lines := read_briefs(block):
+            return range(first, first + len(lines)), lines
+        records = self._records_in(block, first)
+        return list(records), list(map(Brief.of, records.values()))
+
     def briefs(self) -> Iterator[tuple[Sequence[int], list[Brief]]]:
         """The lines, many at a time, and their numbers."""
         for first, block in self._blocks():
-            if lines := read_briefs(block):
-                yield range(first, first + len(lines)), lines
-            elif records := self._records_in(block, first):
-                yield list(records), list(map(Brief.of, records.values()))
+            yield self._briefs_in(block, first)
 
 
 class Output(OutputReader):
@@ -107,6 +120,19 @@ class Output(OutputReader):
         with self._explaining(), self._file:
             os.fsync(self._file.fileno())
 
+    def __enter__(self) -> "Output":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.close()
+
+    def recover(self, fits: Callable[[Brief], bool]) -> set[int]:
+        """Add the lines that earlier runs have left elsewhere, if they fit the job.
+
+        Returns the numbers of the failures that those replace. A local run leaves none.
+        """
+        return set()
+
     def mend(self) -> None:
         """Drop a last line that was cut short, or end one that is whole."""
         with self._explaining():
@@ -121,7 +147,9 @@ class Output(OutputReader):
                 self._file.write(b"\n")
 
     def append(self, record: Record) -> None:
-        line = record.to_line()
+        self._write(record.to_line())
+
+    def _write(self, line: bytes) -> None:
         with self._explaining():
             end = self._file.seek(0, os.SEEK_END)
             try:

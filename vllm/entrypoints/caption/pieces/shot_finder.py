@@ -55,12 +55,12 @@ class _Worker:
 
 
 class ShotFinder:
-    """Finds recordings' cuts, for up to `size` threads at once."""
+    """Finds recordings' cuts, for any number of threads, `size` at a time."""
 
     def __init__(self, gpus: tuple[str, ...], env: Mapping[str, str]) -> None:
         own = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus] or [{}]
         self._workers = [_Worker({**env, **each}) for each in own]
-        self.size = len(self._workers)
+        self.size, self._is_closed = len(self._workers), False
         self._idle = SimpleQueue[_Worker]()
         for worker in self._workers:
             self._idle.put(worker)
@@ -69,7 +69,7 @@ class ShotFinder:
         """The duration and the cuts. Raises `ValueError`, saying what is wrong."""
         worker = self._idle.get()
         try:
-            answer = worker.ask(clip)
+            answer = "the job has ended" if self._is_closed else worker.ask(clip)
         finally:
             self._idle.put(worker)
         if not isinstance(answer, tuple):
@@ -77,6 +77,7 @@ class ShotFinder:
         return answer
 
     def close(self) -> None:
+        self._is_closed = True
         for worker in self._workers:
             worker.stop()
 

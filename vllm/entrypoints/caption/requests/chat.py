@@ -15,6 +15,7 @@ from typing import Any
 import pybase64
 
 from vllm import envs
+from vllm.utils.url_secrets import without_secrets
 
 from ..job.clip import Clip
 from ..job.media import UPLOAD_TYPES, media_of
@@ -109,8 +110,9 @@ def _upload_start(job: CaptionJob, clip: Clip) -> str:
 
 
 def shown_request(job: CaptionJob, clip: Clip, send_path: bool) -> Any:
-    """The request, with three dots for an upload's bytes."""
-    url = _url(clip, send_path) or f"{_upload_start(job, clip)}..."
+    """The request, with three dots for a URL's query and for an upload's bytes."""
+    url, mark, part = (_url(clip, send_path) or "").partition("#")
+    url = without_secrets(url) + mark + part or f"{_upload_start(job, clip)}..."
     return json.loads(_body(job, clip, job.model, url))
 
 

@@ -7,20 +7,10 @@ from dataclasses import replace
 
 from ..job.clip import Clip
 from ..job.credentials import is_same_but_for_tokens, without_credentials
-from ..job.paths import local_file
 from ..job.record import schema_digest
 from ..job.spec import CaptionJob
 from ..job.time_ranges import fragment
 from ..outputs.briefs import Brief
-
-
-def _may_have_moved(old: str, new: str) -> bool:
-    """Whether a clip that was at `old` may be the one at `new`."""
-    if os.path.basename(old) != os.path.basename(new):
-        return False
-    files = [local_file(old), local_file(new)]
-    sizes = {os.path.getsize(f) for f in files if f and os.path.isfile(f)}
-    return len(sizes) < 2
 
 
 def _other_job(job: CaptionJob, line: Brief) -> str | None:
@@ -42,17 +32,24 @@ def _other_job(job: CaptionJob, line: Brief) -> str | None:
     return None
 
 
+def other_file(line: Brief, clip: Clip) -> str:
+    path = without_credentials(clip.path)
+    now = "what its URL gives now" if path == line.path else path or "nothing"
+    return f"{line.path} under the id {line.id!r}, not {now}"
+
+
 def conflict_of(job: CaptionJob, line: Brief, clip: Clip | None) -> str | None:
     """Why `job` could not have written `line`. `clip` is the one with its id."""
     if conflict := _other_job(job, line):
         return conflict
     path = without_credentials(clip.path) if clip else line.path
-    if path != line.path and not _may_have_moved(line.path, path):
-        return f"{line.path} under the id {line.id!r}, not {path or 'nothing'}"
-    if clip and (clip.start, clip.end) != (line.start, line.end):
-        old = fragment(replace(clip, start=line.start, end=line.end))
+    if clip and os.path.basename(path) != os.path.basename(line.path):
+        return other_file(line, clip)
+    if clip and (clip.start, clip.end) != (times := line.times):
+        old = fragment(replace(clip, start=times[0], end=times[1]))
         new = fragment(clip) or "the whole file"
-        return f"{old or 'the whole file'} under the id {line.id!r}, not {new}"
+        advice = "" if old else ". If the files are cut already, see --ignore-columns"
+        return f"{old or 'the whole file'} under the id {line.id!r}, not {new}{advice}"
     prompt = job.prompt_for(clip) if clip else job.asking(line.question).prompt
     is_jobs = line.prompt_source == "command" and job.asks(line.question)
     if (clip or is_jobs) and not is_same_but_for_tokens(line.prompt, prompt):

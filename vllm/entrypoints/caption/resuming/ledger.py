@@ -5,10 +5,11 @@
 import re
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -18,12 +19,14 @@ from vllm.utils.url_secrets import without_secrets
 from ..job import CaptionError
 from ..job.clip import BATCH, Clip
 from ..job.credentials import (
+    cell_without_credentials,
     known_without_credentials,
     may_hold_credentials,
     without_credentials,
 )
+from ..job.paths import names_a_part
 from ..job.record import Record
-from ..job.time_ranges import fragment, piece_id
+from ..job.time_ranges import fragment, piece_id, with_range
 from ..outputs.briefs import Brief
 from .clip_list import ClipList, Rows
 
@@ -46,7 +49,7 @@ class Cause:
 
 def _marks(clips: list[Clip], paths: list[str]) -> list[int]:
     """A number for what is asked of each clip, given the paths as they are stored."""
-    return [hash((path, c.prompt, c.start, c.end)) for c, path in zip(clips, paths)]
+    return [hash((path, c.prompt, (c.start, c.end))) for c, path in zip(clips, paths)]
 
 
 class Ledger:
@@ -59,6 +62,9 @@ class Ledger:
         """`inputs` lists the clips from which these were derived, if they were."""
         self.inputs = inputs
         self._clips, self._marks = ClipList(), array("q")
+        self._paths, self._have_versions = array("q"), bytearray()
+        self._by_path: tuple[Rows, Rows] | None = None
+        self._repeats = array("q")
         self._causes, self._examples = Counter[str](), dict[str, str]()
         self._shared: set[str] = set()
         """The ids that several URLs would have, were it not for their tokens."""
@@ -83,8 +89,11 @@ class Ledger:
                 batch = list(map(known_without_credentials, batch, paths))
             self._clips.extend(batch)
             self._marks.fromlist(_marks(batch, paths))
+            self._paths.fromlist(list(map(hash, paths)))
+            self._have_versions.extend([bool(c.version or c.stored_in) for c in batch])
             states.extend([_FAULTY if clip.fault else _PENDING for clip in batch])
         if states or self.merged:
+            self._by_path = None
             self._state = np.append(self._state, np.frombuffer(states, np.uint8))
             self._clips.index(np.flatnonzero(self._state != _DROPPED))
         return len(states)
@@ -100,6 +109,8 @@ class Ledger:
                     _check_same(kept[1], clip)
                     self._state[row] = _DROPPED
                     self.merged += 1
+                    if kept[1].row is not None and clip.row is not None:
+                        self._repeats.extend((kept[1].row, clip.row))
             for id_, different in sharing.items():
                 if len(different) > 1:
                     self._shared.add(id_)
@@ -109,6 +120,55 @@ class Ledger:
 
     def close(self) -> None:
         self._clips.close()
+
+    @property
+    def repeats(self) -> Iterator[tuple[int, int]]:
+        """For each row that was merged, an earlier `Clip.row` and its own."""
+        return zip(self._repeats[::2], self._repeats[1::2])
+
+    def __getitem__(self, row: int) -> Clip:
+        return self._clips[row]
+
+    def knows_version(self, row: int) -> bool:
+        """Whether the row's clip tells more about its file than its path does."""
+        return bool(self._have_versions[row])
+
+    def rows_at(self, lines: list[Brief]) -> list[int]:
+        """For each line, a row whose clip has its path, whatever else that has."""
+        if self._by_path is None:
+            rows = np.flatnonzero(self._state != _DROPPED)
+            hashes = np.array(self._paths, np.int64)[rows]
+            order = np.argsort(hashes)
+            self._by_path = np.r_[hashes[order], 0], np.r_[rows[order], UNLISTED]
+        hashes, rows = self._by_path
+        wanted = np.array([hash(line.path) for line in lines], np.int64)
+        places = hashes[:-1].searchsorted(wanted)
+        return np.where(hashes[places] == wanted, rows[places], UNLISTED).tolist()
+
+    def keep_apart(self, paths: Collection[str]) -> None:
+        """Give the clips at these stored paths ids that hold their tokens' digests."""
+        is_there = np.isin(np.array(self._paths), list(map(hash, paths)))
+
+        def renamed() -> Iterator[Clip]:
+            for row in np.flatnonzero(is_there & (self._state != _DROPPED)):
+                clip = self._clips[row]
+                old = without_credentials(clip.path)
+                if clip.id.startswith(old):
+                    new = without_credentials(clip.path, keep_apart=True)
+                    self._state[row] = _DROPPED
+                    clip.id = clip.id.replace(old, new, 1)
+                    clip.source_id = clip.source_id and clip.source_id.replace(
+                        old, new, 1
+                    )
+                    yield clip
+
+        self._add(renamed())
+
+    def forget_results(self) -> None:
+        for row in np.flatnonzero((self._state > _FAULTY) & (self._state != _DROPPED)):
+            self._state[row] = _FAULTY if self._clips[row].fault else _PENDING
+        self._causes.clear()
+        self._examples.clear()
 
     def find(self, id_: str) -> tuple[int, Clip] | None:
         """The row and the clip that have this id."""
@@ -124,8 +184,7 @@ class Ledger:
                 (
                     x.path,
                     None if x.prompt_source == "command" else x.prompt,
-                    x.start,
-                    x.end,
+                    x.times if x.asked_range else (x.start, x.end),
                 )
             )
             for x in lines
@@ -143,17 +202,25 @@ class Ledger:
         return next(filter(None, map((self.inputs or self)._get, ids)), None)
 
     def as_current(self, line: _Line) -> _Line:
-        """A stored line as it would be written now. Early ones hold credentials."""
+        """A stored line as it would be written now. Older ones may hold credentials."""
         id_ = without_credentials(line.id)
         if id_ in self._shared:
             id_ = without_credentials(line.id, keep_apart=True)
-        path, error = without_credentials(line.path), line.error
-        if (id_, path, error) == (line.id, line.path, None):
-            return line
-        error = error and without_secrets(error)
+        new: dict[str, Any] = {"id": id_, "path": without_credentials(line.path)}
+        new["source_id"] = line.source_id and without_credentials(line.source_id)
+        new["error"] = line.error and without_secrets(line.error)
+        if line.start is None and names_a_part(line.path):
+            # A time range behind a range of bytes used to stay in the path.
+            with suppress(ValueError):
+                clip = with_range(Clip(id_, new["path"]))
+                new |= {"path": clip.path, "start": clip.start, "end": clip.end}
         if isinstance(line, Brief):
-            return msgspec.structs.replace(line, id=id_, path=path, error=error)
-        return replace(line, id=id_, path=path, error=error)
+            return msgspec.structs.replace(line, **new)
+        new["columns"] = cell_without_credentials(line.columns)
+        if line.prompt_source == "template":
+            new["prompt"] = cell_without_credentials(line.prompt)
+        is_same = all(getattr(line, name) == value for name, value in new.items())
+        return line if is_same else replace(line, **new)
 
     def locate(self, record: Record) -> Clip | None:
         """The input that tells where the record's clip can be read now."""

@@ -2,30 +2,85 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Go on from an output: tick off the lines that stay, and clear those to be redone."""
 
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from operator import attrgetter
 
 from ..job import CaptionError
-from ..job.credentials import may_hold_credentials
+from ..job.clip import Clip
+from ..job.credentials import may_hold_credentials, token_of, without_credentials
+from ..job.file_version import FileVersion
+from ..job.progress import say
 from ..job.spec import CaptionJob
 from ..outputs.briefs import Brief
 from ..outputs.jsonl import Output
-from .conflicts import conflict_of
+from .conflicts import conflict_of, other_file
+from .freshness import Freshness, Verdict, is_plainly_same
 from .ledger import UNLIKE, UNLISTED, Ledger
 
 _JOB_FIELDS = attrgetter(
     "model", "schema_sha256", "system_prompt", "question", "media", "split"
 )
+_LOOKERS = 32
+
+_Doubt = tuple[int, Brief, int, Clip]
+"""A line's number, the line, and its clip's row and clip."""
 
 
-class _Judge:
-    """Decides what becomes of each stored line."""
+class _Refused(Exception):
+    """The output holds a caption of another job. The text says which."""
+
+
+@dataclass(frozen=True)
+class Retries:
+    """Which results the user wants to have done again."""
+
+    failed: bool = False
+    truncated: bool = False
+
+
+class _Reading:
+    """One pass over an output, which decides what becomes of each line.
+
+    A line may show something that bears on earlier ones. Then another pass is needed.
+    """
 
     def __init__(
-        self, ledger: Ledger, job: CaptionJob, retry_failed: bool, retry_truncated: bool
+        self, ledger: Ledger, job: CaptionJob, retries: Retries, has_all_pieces: bool
     ) -> None:
-        self._ledger, self._job = ledger, job
-        self._retry_failed, self._retry_truncated = retry_failed, retry_truncated
+        self._ledger, self._job, self._retries = ledger, job, retries
+        self._has_all_pieces = has_all_pieces
         self._conflicts: dict[object, str | None] = {}
+        self._freshness = Freshness()
+        self.redone: set[int] = set()
+        """The numbers of the lines that go."""
+        self.outdated = self.unchecked = 0
+        self.mistaken: set[str] = set()
+        """The stored URLs that name another clip now than in their lines."""
+        self.resized: set[str] = set()
+        """The recordings whose lines have no version, but are of other pieces."""
+
+    def fits(self, line: Brief) -> bool:
+        line = self._ledger.as_current(line)
+        found = self._ledger.find(line.id)
+        return conflict_of(self._job, line, found[1] if found else None) is None
+
+    def read(self, output: Output, skipped: set[int]) -> None:
+        self.redone, self.outdated, self.unchecked = set(skipped), 0, 0
+        pool = ThreadPoolExecutor(_LOOKERS)
+        try:
+            for numbers, lines in output.briefs():
+                doubts, unlisted = list[_Doubt](), list[tuple[int, Brief]]()
+                for number, line, row in zip(
+                    numbers, lines, self._ledger.rows_of(lines)
+                ):
+                    if number not in skipped:
+                        self._sort(number, line, row, doubts, unlisted)
+                if unlisted:
+                    self._sort_unlisted(unlisted, doubts)
+                self._settle_doubts(doubts, pool)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
     def _conflict_with_job(self, line: Brief) -> str | None:
         """`conflict_of` for a line whose clip adds nothing. Most lines share one."""
@@ -35,11 +90,15 @@ class _Judge:
         except KeyError:
             return self._conflicts.setdefault(key, conflict_of(self._job, line, None))
 
-    def keeps(self, line: Brief, row: int) -> bool:
-        """Whether the line stays. If so, its clip is ticked off.
-
-        `row` is from `Ledger.rows_of`. Raises `ValueError` for another job's caption.
-        """
+    def _sort(
+        self,
+        number: int,
+        line: Brief,
+        row: int,
+        doubts: list[_Doubt],
+        unlisted: list[tuple[int, Brief]],
+    ) -> None:
+        """Settle a line if that is quick, or else put it on one of the lists."""
         ledger, clip = self._ledger, None
         if row == UNLIKE or (row == UNLISTED and may_hold_credentials(line.id)):
             line = ledger.as_current(line)
@@ -48,41 +107,119 @@ class _Judge:
             conflict = self._conflict_with_job(line)
         else:
             conflict = conflict_of(self._job, line, clip)
-        if line.error is None and conflict:
-            raise ValueError(conflict)
+        if conflict and line.error is None:
+            raise _Refused(conflict)
         if row == UNLISTED:
-            # An input's failure is outdated once it has other pieces.
-            is_failure = line.error is not None and ledger.inputs is not None
-            return not (is_failure and ledger.input_of(line))
-        if line.error is not None or not line.caption:
+            unlisted.append((number, line))
+        elif conflict:
             # A failure under other settings says nothing about these.
-            is_redone = self._retry_failed or conflict is not None
+            self.redone.add(number)
+        elif clip is None and not ledger.knows_version(row) and is_plainly_same(line):
+            self._keep(number, line, row)
         else:
-            is_redone = self._retry_truncated and line.finish_reason == "length"
-        if not is_redone:
-            ledger.tick_row(
-                row, line if line.error is None else ledger.as_current(line)
-            )
-        return not is_redone
+            doubts.append((number, line, row, clip or ledger[row]))
+
+    def _keep(self, number: int, line: Brief, row: int) -> None:
+        """For a line that still holds. Only the user's wish has it redone."""
+        if line.error is None and line.caption:
+            is_redone = self._retries.truncated and line.finish_reason == "length"
+        else:
+            is_redone, line = self._retries.failed, self._ledger.as_current(line)
+        if is_redone:
+            self.redone.add(number)
+        else:
+            self._ledger.tick_row(row, line)
+
+    def _sort_unlisted(
+        self, lines: list[tuple[int, Brief]], doubts: list[_Doubt]
+    ) -> None:
+        """Lines that this run does not ask for stay, unless they are of its files."""
+        ledger = self._ledger
+        for (number, line), row in zip(lines, ledger.rows_at([x for _, x in lines])):
+            # An input's failure is outdated once it has other pieces.
+            if line.error is not None and ledger.inputs and ledger.input_of(line):
+                self.redone.add(number)
+            elif row != UNLISTED:
+                clip, version = ledger[row], FileVersion.parse(line.file_version)
+                if version is None and self._is_of_other_length(line, clip):
+                    self.resized.add(line.path)
+                if version is None or version.token == token_of(clip.path):
+                    doubts.append((number, line, UNLISTED, clip))
+
+    def _is_of_other_length(self, line: Brief, clip: Clip) -> bool:
+        """Whether it is a piece that its whole recording is no longer split into."""
+        if not (self._has_all_pieces and line.split and self._job.asks(line.question)):
+            return False
+        whole = self._ledger.input_of(line)
+        is_split_now = clip.start is not None and clip.source_id == line.source_id
+        return is_split_now and whole is not None and whole.start is None
+
+    def _settle_doubts(self, doubts: list[_Doubt], pool: Executor) -> None:
+        looks: dict[object, Future[Verdict]] = {}
+        verdicts: list[Verdict | Future[Verdict]] = []
+        for _, line, _, clip in doubts:
+            if line.file_version is None and line.path in self.resized:
+                verdicts.append(Verdict.CHANGED)
+            elif verdict := self._freshness.at_a_glance(line, clip):
+                verdicts.append(verdict)
+            else:
+                if (key := (line.path, line.file_version, clip.path)) not in looks:
+                    looks[key] = pool.submit(self._freshness.look, line, clip)
+                verdicts.append(looks[key])
+        for doubt, each in zip(doubts, verdicts):
+            self._settle(doubt, each.result() if isinstance(each, Future) else each)
+
+    def _settle(self, doubt: _Doubt, verdict: Verdict) -> None:
+        number, line, row, clip = doubt
+        if verdict is Verdict.CHANGED:
+            self.redone.add(number)
+            self.outdated += 1
+        elif row == UNLISTED:
+            pass
+        elif verdict is not Verdict.OTHER:
+            self.unchecked += verdict is Verdict.UNKNOWN
+            self._keep(number, line, row)
+        elif line.error is not None:
+            self.redone.add(number)
+        elif line.path == without_credentials(clip.path) and _is_named_by_url(line):
+            self.mistaken.add(line.path)
+        else:
+            raise _Refused(other_file(line, clip))
+
+
+def _is_named_by_url(line: Brief) -> bool:
+    """Whether its id is its URL without the token, and not one that a row gave it."""
+    rest = line.id.removeprefix(line.path)
+    return rest != line.id and rest[:1] in ("", "#")
 
 
 def resume(
     ledger: Ledger,
     job: CaptionJob,
     output: Output,
-    retry_failed: bool = False,
-    retry_truncated: bool = False,
+    retries: Retries,
+    has_all_pieces: bool = True,
 ) -> None:
-    """Raises `CaptionError`, and changes nothing, if the output is another job's."""
-    judge, redone = _Judge(ledger, job, retry_failed, retry_truncated), set[int]()
+    """Tick off what `output` holds, and remove the lines that are to be redone.
+
+    Raises `CaptionError`, and changes nothing, if the output is another job's.
+    """
+    reading = _Reading(ledger, job, retries, has_all_pieces)
+    outdone = output.recover(reading.fits)
     try:
-        for numbers, lines in output.briefs():
-            kept = map(judge.keeps, lines, ledger.rows_of(lines))
-            redone.update(number for number, stays in zip(numbers, kept) if not stays)
-    except ValueError as conflict:
+        reading.read(output, outdone)
+        if reading.mistaken or reading.resized:
+            ledger.forget_results()
+            ledger.keep_apart(reading.mistaken)
+            reading.read(output, outdone)
+    except _Refused as conflict:
         raise CaptionError(
             f"{output.path} holds results of {conflict}. Use another output"
         ) from None
+    if reading.outdated:
+        say(f"Lines removed because their files have changed: {reading.outdated}")
+    if reading.unchecked:
+        say(f"Lines kept although their files cannot be checked: {reading.unchecked}")
     output.mend()
-    if redone:
-        output.remove(redone)
+    if reading.redone:
+        output.remove(reading.redone)

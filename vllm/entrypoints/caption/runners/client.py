@@ -14,7 +14,6 @@ import aiohttp
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
-from vllm import envs
 from vllm.entrypoints.launchers.protocol import NETWORK_ERRORS, RETRY_HEADER
 
 from ..job import CaptionError
@@ -23,16 +22,10 @@ from ..job.media import media_of
 from ..job.paths import local_file
 from ..job.record import Record
 from ..job.spec import CaptionJob
-from ..requests.chat import (
-    ClipError,
-    check_upload,
-    file_size,
-    request_body,
-    request_without_clip,
-)
+from ..requests.chat import ClipError, request_body, request_without_clip
 from ..requests.questions import by_clip
 from ..requests.replies import check_range, error_message, read_reply
-from ..storage.buckets import in_bucket
+from .clip_files import ClipFiles
 from .endpoint import Endpoint
 from .in_flight import BytesInFlight, InFlight
 from .outages import HostDown, MediaHosts
@@ -46,9 +39,6 @@ _BUSY_PATIENCE_SECONDS = 900
 _BUSY_IN_PLACE_SECONDS = 30
 _HOST_PATIENCE_SECONDS = 180
 _MOST_WAITING = 16384
-# The server reads only a part of the file for a piece, or for a large object.
-_PIECE_BYTES = 32 << 20
-_UNKNOWN_BYTES = 256 << 20
 _BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
 # No clip would fare better than the one that met these.
 _FATAL = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
@@ -99,15 +89,15 @@ class Client:
         self._served_name, self._send_paths = served_name, send_paths
         self.width = limits.width(is_cpu) * engines
         self._slots = asyncio.Semaphore(self.width)
-        self._hosts = MediaHosts()
+        self._hosts, self._files = MediaHosts(), ClipFiles(send_paths, self.width)
         self._waiting = 0
         """How many clips wait for their hosts. They hold no place in flight."""
         self._budget = BytesInFlight(limits.bytes * engines)
         self._refusals: dict[str | None, asyncio.Future[str | None]] = {}
         ranks = range(engines) if has_ranks and engines > 1 else [None]
         self._loads: dict[int | None, int] = dict.fromkeys(ranks, 0)
-        # A socket and a file for each clip.
-        _allow_open_files(2 * self.width + 256)
+        # For each clip a socket to the server, one to its host, and its file.
+        _allow_open_files(3 * self.width + 256)
 
     async def caption_all(self, clips: Iterator[Clip], write: Write) -> None:
         """Raises `CaptionError` only for what is not a clip's fault."""
@@ -180,6 +170,7 @@ class Client:
             self._loads[rank] -= 1
 
     async def _caption(self, clip: Clip, session: aiohttp.ClientSession) -> Record:
+        version = None
         try:
             if (
                 clip.start is not None
@@ -187,11 +178,12 @@ class Client:
             ):
                 raise ClipError("A photo has no time range")
             with self._hosts.trying(clip):
-                outcome = await self._persist(clip, await self._size(clip), session)
+                size, version = await self._files.look_at(clip)
+                outcome = await self._persist(clip, size, session)
         except ClipError as error:
             await self._blame_the_job(clip, error)
             outcome = {"error": str(error)}
-        return Record.of(self._job, clip, **outcome)
+        return Record.of(self._job, clip, file_version=version, **outcome)
 
     async def _blame_the_job(self, clip: Clip, error: ClipError) -> None:
         """End the run if the server says the same when it is given no clip at all."""
@@ -208,36 +200,6 @@ class Client:
             if reply.status in _MISTAKEN:
                 return error_message(reply.status, content)
         return None
-
-    async def _size(self, clip: Clip) -> int:
-        is_fetched = self._send_paths or local_file(clip.path) is None
-        if clip.start is not None and is_fetched:
-            return _PIECE_BYTES
-        if clip.stored_in is not None:
-            shard, _, size = clip.stored_in
-            if file := local_file(shard):
-                await asyncio.to_thread(file_size, file)
-            return size
-        if file := local_file(clip.path):
-            size = await asyncio.to_thread(file_size, file)
-            if not self._send_paths:
-                check_upload(size)
-            return size
-        # Only the server need have the credentials to ask.
-        if in_bucket(clip.path):
-            return _PIECE_BYTES
-        # A signed URL allows GET but not HEAD. Only the headers are read.
-        with suppress(*NETWORK_ERRORS, ValueError):
-            async with aiohttp.request(
-                "GET",
-                clip.path,
-                headers={"Range": "bytes=0-0"},
-                allow_redirects=envs.VLLM_MEDIA_URL_ALLOW_REDIRECTS,
-                timeout=aiohttp.ClientTimeout(total=5),
-            ) as reply:
-                length = reply.headers.get("Content-Length", "")
-                return int(reply.headers.get("Content-Range", length).split("/")[-1])
-        return _UNKNOWN_BYTES
 
     async def _persist(
         self, clip: Clip, size: int, session: aiohttp.ClientSession

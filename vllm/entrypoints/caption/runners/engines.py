@@ -28,7 +28,7 @@ from ..job.clip import Clip
 from ..job.limits import roomy_limits, with_roomy_images
 from ..job.progress import say
 from ..job.spec import CaptionJob
-from ..storage.buckets import SCHEMES
+from ..storage.bucket_paths import SCHEMES
 from .client import Client, Write
 from .endpoint import Endpoint
 from .in_flight import InFlight

@@ -5,8 +5,9 @@
 import mimetypes
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, BinaryIO
 
@@ -15,7 +16,8 @@ from vllm.exceptions import GracefulHTTPError, VLLMClientError
 from ..job import CaptionError
 from ..job.clip import Clip
 from ..job.paths import local_file
-from .buckets import BucketPath, Target, in_bucket, reaching
+from .bucket_paths import BucketPath, Target, in_bucket
+from .buckets import Bucket
 
 if TYPE_CHECKING:
     from vllm.multimodal.sources.byte_source import ByteSource
@@ -83,25 +85,33 @@ def why_unreadable(error: Exception) -> str:
 
 
 @contextmanager
-def writing(path: Target) -> Iterator[BinaryIO]:
-    """Open a file for writing, so that it appears whole or not at all."""
+def writing(
+    path: Target, approve: Callable[[Path], None] = lambda _: None
+) -> Iterator[BinaryIO]:
+    """Open a file for writing, so that it appears whole or not at all.
+
+    `approve` is given the finished copy just before it appears, and may raise.
+    """
     try:
         if isinstance(path, BucketPath):
             with tempfile.TemporaryDirectory() as folder:
                 with (copy := Path(folder, "copy")).open("wb") as file:
                     yield file
+                approve(copy)
                 # So that a browser shows a report, and does not download it.
                 kind = mimetypes.guess_type(path.name)[0] or "application/octet-stream"
-                with reaching(path.url, "write") as (store, key):
-                    store.put(key, copy, attributes={"Content-Type": kind})
+                bucket = Bucket(path.url, "write")
+                put = partial(bucket.store.put, attributes={"Content-Type": kind})
+                bucket.ask(lambda: put(bucket.key, copy))
             return
-        partial = path.with_name(f".{path.name[:50]}.{os.getpid()}")
+        copy = path.with_name(f".{path.name[:50]}.{os.getpid()}")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("wb") as file:
+            with copy.open("wb") as file:
                 yield file
-            partial.replace(path)
+            approve(copy)
+            copy.replace(path)
         finally:
-            partial.unlink(missing_ok=True)
+            copy.unlink(missing_ok=True)
     except OSError as error:
         raise CaptionError(f"Cannot write {path}: {why_unreadable(error)}") from None

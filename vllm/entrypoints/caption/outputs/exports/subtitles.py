@@ -4,13 +4,16 @@
 
 import hashlib
 import html
+import json
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 from urllib.parse import unquote
 
 from ...job.paths import is_url
 from ...job.record import Record
+from ...storage.bucket_paths import Target
 
 _Cue = tuple[float, float, str]
 
@@ -35,20 +38,50 @@ def _stem(path: str) -> str:
     return stem.encode(errors="replace")[:160].decode(errors="ignore") or "recording"
 
 
-def tracks(records: Iterable[Record]) -> dict[str, bytes]:
+def _words(value: Any) -> str:
+    """Labels as a viewer would read them, such as `place: park; tags: dog, ball`."""
+    if isinstance(value, dict):
+        return "; ".join(f"{name}: {_within(part)}" for name, part in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(_within, value))
+    return " ".join(value.split()) if isinstance(value, str) else json.dumps(value)
+
+
+def _within(value: Any) -> str:
+    return f"({_words(value)})" if isinstance(value, dict) else _words(value)
+
+
+def cue_text(record: Record) -> str:
+    caption = record.caption or ""
+    return caption if record.labels is None else _words(record.labels) or caption
+
+
+def tracks(
+    records: Iterable[Record], text: Callable[[Record], str] = cue_text
+) -> dict[str, bytes]:
     """The tracks by file name. A line of no known length, as a photo's, has no cue."""
     cues: dict[tuple[str, str | None], list[_Cue]] = defaultdict(list)
+    stems = {}
     for record in records:
         start = record.start or 0
         end = start + (record.duration or 0) if record.end is None else record.end
         if record.caption and end > start:
-            cues[record.path, record.question].append((start, end, record.caption))
-    stems = {path: _stem(path) for path, _ in cues}
+            recording = record.recording
+            cues[recording, record.question].append((start, end, text(record)))
+            stems[recording] = _stem(record.path)
     uses = Counter(stem.lower() for stem in stems.values())
     named = {}
-    for (path, question), its_cues in cues.items():
-        digest = hashlib.sha256(path.encode(errors="replace")).hexdigest()[:8]
-        is_shared = uses[stems[path].lower()] > 1
-        parts = (stems[path], digest * is_shared, question and _stem(f"{question}.x"))
+    for (recording, question), its_cues in cues.items():
+        digest = hashlib.sha256(recording.encode(errors="replace")).hexdigest()[:8]
+        stem = stems[recording]
+        is_shared = uses[stem.lower()] > 1
+        parts = (stem, digest * is_shared, question and _stem(f"{question}.x"))
         named[".".join([*filter(None, parts), "vtt"])] = _track(its_cues)
     return named
+
+
+def track_files(target: Target, named: dict[str, bytes]) -> dict[Target, bytes]:
+    """One track is written to `target`, and several to a folder of its name."""
+    if len(named) == 1:
+        return {target: next(iter(named.values()))}
+    return {target.with_suffix("") / name: track for name, track in named.items()}

@@ -26,7 +26,8 @@ _ROWS_PER_GROUP = 16384
 _FORMULA = re.compile(r"[\t\r\n]|\s*(?!-\d+(\.\d+)?\Z)[-+=@－＋＝＠]")
 
 
-def _row(record: Record) -> dict[str, Any]:
+def row_of(record: Record) -> dict[str, Any]:
+    """A line's cells by column, with its labels and kept columns spread out."""
     row: dict[str, Any] = {}
     for name, value in vars(record).items():
         if name in _SPREAD and isinstance(value, dict):
@@ -41,8 +42,10 @@ def _row(record: Record) -> dict[str, Any]:
 def _kinds(cell: Any) -> set[str]:
     if isinstance(cell, list):
         return {"list", *(f"list of {kind}" for item in cell for kind in _kinds(item))}
-    is_huge = isinstance(cell, int) and not -(1 << 63) <= cell < 1 << 63
-    return {"huge" if is_huge else type(cell).__name__}
+    # A float cannot hold a long integer exactly, and no Parquet integer a huge one.
+    if type(cell) is int and abs(cell) > 1 << 53:
+        return {"long" if -(1 << 63) <= cell < 1 << 63 else "huge"}
+    return {type(cell).__name__}
 
 
 def _survey(records: Records) -> tuple[dict[str, set[str]], Iterator[dict[str, Any]]]:
@@ -51,11 +54,11 @@ def _survey(records: Records) -> tuple[dict[str, set[str]], Iterator[dict[str, A
     count = 0
     for record in records():
         count += 1
-        for name, cell in _row(record).items():
+        for name, cell in row_of(record).items():
             kinds[name] |= _kinds(cell)
     places = {name: place for place, name in enumerate(_FIRST)}
     names = sorted(kinds, key=lambda n: places.get(n.partition(".")[0], len(places)))
-    return {name: kinds[name] for name in names}, map(_row, islice(records(), count))
+    return {name: kinds[name] for name in names}, map(row_of, islice(records(), count))
 
 
 def _text(cell: Any) -> str | None:
@@ -63,11 +66,13 @@ def _text(cell: Any) -> str | None:
     return cell if is_text else json.dumps(cell, ensure_ascii=False)
 
 
-def write_csv(file: BinaryIO, records: Records) -> None:
-    def guarded(cell: Any) -> str | None:
-        is_formula = isinstance(cell, str) and _FORMULA.match(cell)
-        return f"'{cell}" if is_formula else _text(cell)
+def guarded(cell: Any) -> str | None:
+    """A cell as a CSV holds it."""
+    is_formula = isinstance(cell, str) and _FORMULA.match(cell)
+    return f"'{cell}" if is_formula else _text(cell)
 
+
+def write_csv(file: BinaryIO, records: Records) -> None:
     kinds, rows = _survey(records)
     # Without the byte order mark, Excel reads it in the machine's own code page.
     writer = csv.writer(codecs.getwriter("utf-8-sig")(file, "replace"))
@@ -87,7 +92,7 @@ def _arrow_type(kinds: set[str]) -> Any:
     for allowed, type_ in [
         ({"str"}, pyarrow.string()),
         ({"bool"}, pyarrow.bool_()),
-        ({"int"}, pyarrow.int64()),
+        ({"int", "long"}, pyarrow.int64()),
         ({"int", "float"}, pyarrow.float64()),
     ]:
         if kinds <= allowed:

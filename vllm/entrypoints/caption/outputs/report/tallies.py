@@ -110,7 +110,7 @@ class Recordings:
     def add(self, record: Record) -> None:
         if record.start is None:
             return
-        name = record.path.encode(errors="replace")
+        name = record.recording.encode(errors="replace")
         lot = int.from_bytes(hashlib.blake2s(name, digest_size=8).digest())
         if lot <= self._last_dropped:
             return

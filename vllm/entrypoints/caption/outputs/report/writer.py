@@ -11,18 +11,21 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from itertools import count
+from typing import BinaryIO
 
 import jinja2
 
-from ...inputs.webdataset import in_their_shards
 from ...job.clip import Clip
 from ...job.progress import progress_bar
 from ...job.record import Record
 from ...job.sampling import Reservoir
-from ...storage.buckets import Target
+from ...job.time_ranges import with_range
+from ...storage.bucket_paths import Target
 from ...storage.files import writing
+from ...storage.shards import Members
 from .page import PAGE, SCRIPT
 from .tallies import Label, LabelCounts, Recordings, end_of, labels_of
 from .thumbnails import Thumbnails, thumbnails
@@ -84,10 +87,18 @@ def _facts(record: Record) -> str:
     return " · ".join(str(fact) for fact in facts if fact)
 
 
+def _clip_of(record: Record) -> Clip:
+    """Its file as the line names it, which may be some bytes of another."""
+    with suppress(ValueError):
+        return with_range(Clip(record.id, record.path))
+    return Clip(record.id, record.path)
+
+
 def _pictures(
     records: list[Record], locate: Callable[[Record], Clip | None], most: int
 ) -> list[Thumbnails]:
-    clips = in_their_shards([locate(r) or Clip(r.id, r.path) for r in records])
+    members = Members()
+    clips = [members.locate(locate(r) or _clip_of(r)) for r in records]
     pool = ThreadPoolExecutor(4)
     try:
         made = pool.map(thumbnails, records, clips, [most] * len(records))
@@ -103,6 +114,7 @@ def write_report(
     size: int,
     locate: Callable[[Record], Clip | None] = lambda _: None,
     frames: int = 16,
+    open_page: Callable[[Target], AbstractContextManager[BinaryIO]] = writing,
 ) -> None:
     """Show `size` random captions, and as many failures. `locate` finds their clips."""
     captioned, failed = Reservoir[Record](size), Reservoir[Record](size)
@@ -146,5 +158,5 @@ def write_report(
         marks=marks,
         text=_text,
     )
-    with writing(page) as file:
+    with open_page(page) as file:
         file.write(html.encode(errors="replace"))
