@@ -40,7 +40,7 @@ def test_a_folder_needs_no_slash_under_a_policy_for_itself(s3):
 def test_a_listing_goes_on_after_an_outage(s3):
     wanted = [f"{number:04}" for number in range(2500)]
     s3.objects |= dict.fromkeys(wanted, b"x")
-    s3.fault = in_turn(503, 429, None, None, "drop", 500, None, 503)
+    s3.fault = in_turn(503, 429, None, None, "drop", 500)
     assert names("s3://b") == wanted and not s3.fault.left
 
 

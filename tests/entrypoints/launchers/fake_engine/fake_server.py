@@ -192,13 +192,12 @@ def completion(content, reason, stretch=None):
     times, seconds = [0, 1.5], 2
     if stretch:
         times, seconds = stretch[:1], min([*stretch[1:], 5400]) - stretch[0]
+    video = {"decoder": "fake", "duration": seconds, "timestamps": times}
     return web.json_response(
         {
             "choices": [{"message": {"content": content}, "finish_reason": reason}],
             "usage": {"prompt_tokens": 7, "completion_tokens": 3},
-            "video_info": [
-                {"decoder": "fake", "duration": seconds, "timestamps": times}
-            ],
+            "video_info": [video],
         }
     )
 

@@ -158,7 +158,10 @@ class StoredOutput:
         """Make that file the whole output, and then delete the parts."""
         assert self._meta is not None
         size = content.stat().st_size
-        old: Any = {"e_tag": self._meta["e_tag"], "version": self._meta["version"]}
+        old: Any = {"e_tag": self._meta["e_tag"]}
+        # Google's condition is on this.
+        if version := self._meta["version"]:
+            old["version"] = version
 
         def checked_chunks() -> Iterator[bytes]:
             with content.open("rb") as file:
