@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 # Run the checks, setting up whatever they lack.
 # usage: tools/test.sh [lint | series | base | ours | gpu] [pytest arguments]
-#        tools/test.sh patches [FILE...]
+#        tools/test.sh patches [FILE...] | touched [COMMIT]
 # Without a stage it runs all but `patches`, the GPU's only where there is one.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/env.sh"
@@ -15,6 +15,19 @@ export VLLM_NO_USAGE_STATS=1 VLLM_HOST_IP=127.0.0.1 DO_NOT_TRACK=1
 export OMP_WAIT_POLICY=PASSIVE
 # The many fresh interpreters would each compile vLLM's source again.
 unset PYTHONDONTWRITEBYTECODE
+
+has_gpu() { [[ ${VLLM_TARGET_DEVICE:-} != cpu ]] && nvidia-smi -L &>/dev/null; }
+
+# Compiles them if need be, so that no test does, and prints the library's path.
+cpu_kernels() {
+  need g++ command -v g++
+  python -P -m vllm.platforms.jit_cpu.kernels | tail -1
+}
+
+# A tree that has only some of the patches does not choose the CPU by itself.
+choose_cpu() {
+  export VLLM_TARGET_DEVICE=cpu VLLM_CPU_OMP_THREADS_BIND=nobind CUDA_VISIBLE_DEVICES=-1
+}
 
 prepare_tests() {
   need ffmpeg command -v ffmpeg
@@ -46,7 +59,8 @@ prepare_our_tests() {
     [[ -x $CACHE/minio/bin/minio ]] || install_minio >&2 || true
     ln -sf "$CACHE/minio/bin/minio" "$VENV/bin/"
   fi
-  use_cpu_engine
+  cpu_kernels >/dev/null
+  if has_gpu; then choose_cpu; fi
 }
 
 lint() {
@@ -59,24 +73,48 @@ lint() {
   (cd .build/mypy && mypy --config-file "$ROOT/pyproject.toml" $modules)
   MYPYPATH=tools:tools/corpus mypy --cache-dir .build/mypy/tools \
     setup.py tools/*.py tools/corpus/*.py benchmarks/media/*.py
+  imports
+  python tools/upstream_lint.py
 }
 
-series() (
-  use_cpu_engine
-  python tools/series.py check
+# The base's modules are left empty, so that only our own imports are judged.
+imports() (
+  rm -rf .build/imports && mkdir -p .build/imports && cd .build/imports
+  (cd "$SITE" && find vllm/{__init__.py,entrypoints,multimodal} -name '*.py') >modules
+  xargs dirname <modules | sort -u | xargs mkdir -p && xargs touch <modules
+  cp -r "$ROOT"/vllm/{entrypoints,multimodal} vllm/
+  PYTHONPATH=. lint-imports --config "$ROOT/pyproject.toml" --no-cache
 )
+
+series() { python tools/series.py check; }
 
 patches() (
   prepare_our_tests
-  python tools/series.py test --for-machine patches/*-run-on-x86-without-triton.patch "$@"
+  choose_cpu
+  cp "$(cpu_kernels)" .build/_C_AVX2.abi3.so
+  python tools/series.py test --for-machine patches/*-run-on-x86-without-triton.patch \
+    --built .build/_C_AVX2.abi3.so --built "$SITE/vllm/_version.py" "$@"
 )
+
+# The change is what origin/main lacks, or else the last commit.
+touched() {
+  local since=${1:-$(git merge-base origin/main HEAD 2>/dev/null || echo HEAD)}
+  if (($# == 0)) && git diff --quiet "$since"; then since=HEAD~; fi
+  if git rev-parse -q --verify "$since" >/dev/null; then
+    patches --since "$since" --minutes 3
+  else
+    echo "There is no commit $since to compare with, so no patch is run alone."
+  fi
+}
 
 # The base's own tests for the modules that we touch, from the patched source tree.
 base() (
   prepare_tests
-  use_cpu_engine
-  python tools/series.py check --no-imports
-  cp "$SITE"/vllm/{_C_AVX2.abi3.so,_version.py} .build/check/vllm/
+  choose_cpu
+  python tools/series.py check
+  # With a library of its own, the tree gets the base's CPU platform and its defaults.
+  cp "$(cpu_kernels)" .build/check/vllm/_C_AVX2.abi3.so
+  cp "$SITE/vllm/_version.py" .build/check/vllm/
   local ours
   ours=$(sed -n 's|^Adds: \(tests/\)|--ignore=\1|p' patches/*.patch)
   cd .build/check
@@ -101,7 +139,8 @@ all() {
   local log=.build/stages.log status=0
   (prepare_our_tests)
   # The pipe carries nothing. Unlike `&`, it leaves both sides in reach of Ctrl-C.
-  { tools/test.sh lint && tools/test.sh series && tools/test.sh base; } &>"$log" |
+  # The base's tests begin with the check of the series.
+  { tools/test.sh lint && tools/test.sh base && tools/test.sh touched; } &>"$log" |
     tools/test.sh ours || status=$?
   cat "$log"
   ((status == 0)) || exit "$status"
@@ -109,7 +148,7 @@ all() {
 }
 
 case ${1:-all} in
-lint | series | patches | base | ours | gpu) "$@" ;;
+lint | imports | series | patches | touched | base | ours | gpu) "$@" ;;
 all) all ;;
 *) sed -n '4,6s/^# //p' "${BASH_SOURCE[0]}" >&2 && exit 2 ;;
 esac

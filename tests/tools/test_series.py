@@ -1,15 +1,15 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The series tools, on a miniature base with two releases."""
+"""The series tools, on a miniature base."""
 
 from contextlib import nullcontext
 
 import pytest
 from base_release import BaseRelease, SeriesError
-from miniature import CORE, add_patch, edit, publish
+from miniature import CORE, add_patch, edit
 from patchset import git, read_series
-from series_checks import check, check_each_alone
+from series_checks import check, check_each_alone, touched_patches
 from series_export import Exporter
-from series_tree import clone_base
+from series_tree import clone_base, commit_files, ensure_identity
 
 FIRST = "0001-add-a-thing.patch"
 
@@ -28,7 +28,7 @@ def applied_alone(tree, tmp_path, name):
 
 def test_a_patch_holds_no_context_and_round_trips(tree, tmp_path):
     (patch,) = read_series(tree.root)
-    assert (patch.name, patch.adds) == ("0001-add-a-thing.patch", ("vllm/extra.py",))
+    assert (patch.name, patch.adds) == (FIRST, ("tests/test_extra.py", "vllm/extra.py"))
     assert "line_5" not in patch.dump()
     check(tree.root, tmp_path / "check")
     (exported,) = export(tree, tmp_path / "export")
@@ -37,19 +37,60 @@ def test_a_patch_holds_no_context_and_round_trips(tree, tmp_path):
 
 def test_check_notices_a_broken_import(tree, tmp_path):
     (tree.root / "vllm/extra.py").write_text("import vllm.later\n")
-    with pytest.raises(SeriesError, match="Imports fail after 0001"):
+    with pytest.raises(SeriesError, match="0001-add.*cannot import vllm.later"):
         check(tree.root, tmp_path / "check")
+
+
+TESTED = {"tests/test_more.py": "def test(): ...\n"}
 
 
 @pytest.mark.parametrize(
-    "text", ["from .extra import x\n", "from . import (\n    extra,\n)\nextra.x\n"]
+    ("files", "needs", "fault"),
+    [
+        ({"vllm/user.py": "from .extra import x\n"} | TESTED, [FIRST], None),
+        ({"vllm/user.py": "from .extra import y\n"} | TESTED, [FIRST], "vllm.extra.y"),
+        (
+            {"vllm/user.py": "def f():\n  from . import extra\n"} | TESTED,
+            [],
+            "vllm.extra",
+        ),
+        ({"tests/test_more.py": "from .helper import x\n"}, [], "tests.helper.x"),
+        ({"vllm/user.py": ""}, [], "it has no tests"),
+        ({"vllm/user.py": "\n" * 1501} | TESTED, [], "adds 1501 lines"),
+    ],
 )
-def test_check_notices_a_break_that_a_later_patch_mends(tree, tmp_path, text):
-    add_patch(tree, "Use", {"vllm/user.py": text}, [FIRST])
-    add_patch(tree, "Break", {"vllm/extra.py": "y = 1\n"}, [FIRST])
-    add_patch(tree, "Mend", {"vllm/extra.py": "x = 2\n"}, ["0003-break.patch"])
-    with pytest.raises(SeriesError, match="Imports fail after 0003"):
+def test_check_judges_each_patch_with_only_what_it_needs(
+    tree, tmp_path, files, needs, fault
+):
+    add_patch(tree, "User", files, needs)
+    fails = pytest.raises(SeriesError, match=f"0002-user.*{fault}")
+    with fails if fault else nullcontext():
         check(tree.root, tmp_path / "check")
+    assert (tmp_path / "check").exists() == (fault is None)
+
+
+def test_check_notices_a_break_that_a_later_patch_mends(tree, tmp_path):
+    add_patch(tree, "Use", {"vllm/user.py": "from .extra import x\n"}, [FIRST])
+    add_patch(tree, "Break", {"vllm/extra.py": "y = 1\n"}, ["0002-use.patch"])
+    add_patch(tree, "Mend", {"vllm/extra.py": "x = 2\n"}, ["0003-break.patch"])
+    with pytest.raises(SeriesError, match="0003-break.patch: vllm/user.py cannot"):
+        check(tree.root, tmp_path / "check")
+
+
+def test_a_change_touches_the_patches_of_its_files_and_no_renumbered_one(tree):
+    add_patch(tree, "Second", {"vllm/second.py": ""})
+    add_patch(tree, "Third", {"vllm/third.py": ""})
+    add_patch(tree, "Fourth", {"vllm/fourth.py": ""})
+    git(tree.root, "init")
+    ensure_identity(tree.root)
+    commit_files(tree.root, ["patches", "vllm"], "Before")
+    tree.git("rebase", "--onto", "HEAD~3", "HEAD~2")
+    tree.refresh()
+    (tree.root / "vllm/fourth.py").write_text("x = 4\n")
+    edit(tree.root / "patches" / FIRST, "Because", "Since")
+    git(tree.root, "add", "patches")
+    touched = touched_patches(tree.root, read_series(tree.root), "HEAD")
+    assert touched == [FIRST, "0003-fourth.patch"]
 
 
 def test_no_edit_is_lost(tree):
@@ -67,25 +108,6 @@ def test_no_edit_is_lost(tree):
     with pytest.raises(SeriesError, match="extra.py changed both"):
         tree.refresh()
     assert (ours.read_text(), in_tree.read_text()) == ("x = 2\n", "x = 3\n")
-
-
-def test_rebase_moves_the_patch_and_the_pins(tree, cache):
-    newer = publish(cache, "1.1", "header = 0\n" + CORE)
-    tree.rebase(newer)
-    assert BaseRelease.pinned(tree.root) == newer
-    assert "@@ -8 +8 @@" in read_series(tree.root)[0].diff
-
-
-def test_a_rebase_conflict_changes_nothing_until_it_is_resolved(tree, cache):
-    with pytest.raises(SeriesError, match="git rebase --continue"):
-        tree.rebase(publish(cache, "1.1", CORE.replace("= 6", "= 66")))
-    assert BaseRelease.pinned(tree.root).version == "1.0"
-    (tree.path / "vllm/core.py").write_text(CORE.replace("= 6", "= 'ours'"))
-    tree.git("add", ".")
-    tree.git("-c", "core.editor=true", "rebase", "--continue")
-    tree.refresh()
-    assert BaseRelease.pinned(tree.root).version == "1.1"
-    assert "-line_6 = 66" in read_series(tree.root)[0].diff
 
 
 def test_only_leaves_out_a_patch_whose_lines_touch(tree, tmp_path):
@@ -126,12 +148,12 @@ def test_needs_follow_a_patch_that_is_renumbered(tree):
 
 def test_a_file_that_a_later_patch_extends_is_stored_whole(tree, tmp_path):
     final = "x = 1\ny = 2\nz = 3\n"
-    add_patch(tree, "Extend", {"vllm/extra.py": final}, [FIRST])
+    add_patch(tree, "Extend", {"vllm/extra.py": final} | TESTED, [FIRST])
     ours = tree.root / "vllm/extra.py"
     assert ours.read_text() == final
 
     ours.write_text("import os\n\n" + final)
-    check(tree.root, tmp_path / "check", imports=False)
+    check(tree.root, tmp_path / "check")
     assert (tmp_path / "check/vllm/extra.py").read_text() == ours.read_text()
     clone = applied_alone(tree, tmp_path, FIRST)
     assert (clone / "vllm/extra.py").read_text() == "import os\n\nx = 1\n"
@@ -155,13 +177,12 @@ TESTS_GPU = "import pytest\n@pytest.mark.gpu\ndef test(): ...\n"
         (USES_EXTRA, TESTS_CORE, [], 'module named "vllm.extra"'),
         ("", TESTS_CORE, [], "its tests fail"),
         ("", TESTS_GPU, [], "all of its tests need a GPU"),
-        ("", None, [], "it has no tests"),
     ],
 )
 def test_a_patch_is_tested_with_only_what_it_needs(
     tree, tmp_path, source, test, needs, fault
 ):
-    files = {"vllm/user.py": source} | ({"tests/test_it.py": test} if test else {})
+    files = {"vllm/user.py": source, "tests/test_it.py": test}
     add_patch(tree, "User", files, needs)
     with pytest.raises(SeriesError, match=fault) if fault else nullcontext():
         check_each_alone(tree.root, tmp_path / "alone", ["0002-user.patch"])

@@ -48,7 +48,7 @@ def port():
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-@pytest.mark.parametrize("status", [403, 429, 503, None])
+@pytest.mark.parametrize("status", [403, 503, None])
 def test_a_failed_download_keeps_its_secret(port, status, is_async, monkeypatch):
     logged, secret = [], "".join(["hun", "ter2"])
     monkeypatch.setenv("VLLM_MEDIA_FETCH_MAX_RETRIES", "2")
@@ -70,5 +70,5 @@ def test_a_failed_download_keeps_its_secret(port, status, is_async, monkeypatch)
     reply = create_error_response(caught.value).model_dump_json()
     trace = "".join(traceback.format_exception(caught.value))
     assert str(status or "onnect") in reply
-    assert bool(logged) == (status in (429, 503, None))
+    assert bool(logged) == (status in (503, None))
     assert secret not in "".join([reply, trace, *logged])

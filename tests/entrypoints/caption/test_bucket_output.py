@@ -7,6 +7,7 @@ import os
 
 import pytest
 
+from tests.multimodal.sources.s3_server import bucket, s3_server  # noqa: F401
 from vllm.entrypoints.caption.job import CaptionError
 from vllm.entrypoints.caption.job.record import Record
 from vllm.entrypoints.caption.outputs import bucket_output, bucket_parts

@@ -3,9 +3,9 @@
 """Videos and sounds that are read from a source, and never held whole."""
 
 import os
-import pickle
 import time
 from dataclasses import replace
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import psutil
@@ -18,10 +18,10 @@ from vllm.multimodal.media import AudioMediaIO, ImageMediaIO, VideoMediaIO
 from vllm.multimodal.media import video as video_io
 from vllm.multimodal.sources.byte_source import SourceChangedError
 from vllm.multimodal.sources.file import FileSource
-from vllm.multimodal.sources.time_range import TimeRange
 from vllm.multimodal.video import VIDEO_LOADER_REGISTRY, VideoLoader
 from vllm.multimodal.video_decoders.planning import packet_store
 from vllm.multimodal.video_decoders.planning.index import build_index
+from vllm.utils.media_fragments import TimeRange
 
 from ..audio_decoders import tracks
 from ..video_decoders.backends import BACKENDS
@@ -111,7 +111,10 @@ def test_every_backend_takes_a_large_file(path, backend):
     assert isinstance(video.data, FileSource)
     assert str(path) not in [file.path for file in psutil.Process().open_files()]
     assert video.original_bytes == path.read_bytes()
-    assert pickle.loads(pickle.dumps(video)).original_bytes == path.read_bytes()
+    assert (
+        ForkingPickler.loads(ForkingPickler.dumps(video)).original_bytes
+        == path.read_bytes()
+    )
 
 
 def test_a_plugins_loader_still_gets_bytes(path, monkeypatch):

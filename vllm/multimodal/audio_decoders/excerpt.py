@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 import regex as re
 
+from vllm.utils.media_fragments import TimeRange
+
 from ..sources.byte_source import HEAD_BYTES, ByteSource, Content
 from ..sources.mp4_boxes import has_encrypted_track, headers_of
-from ..sources.time_range import TimeRange
 from . import pyav
 from .clock import StampedBlock, _pictures, clock_start, on_the_clock
 from .downmix import Downmix

@@ -16,12 +16,13 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 if TYPE_CHECKING:
+    from vllm.utils.media_fragments import TimeRange
+
     from .byte_budget import ByteBudget
     from .frame_fit import FrameFit, FrameLoad
     from .index_cache import IndexCache
     from .repeats import DecodedMediaCache
     from .stages import Span
-    from .time_ranges import TimeRange
     from .uploads import Uploads
     from .video_info import VideoInfo
     from .waits import Deadline

@@ -1,53 +1,16 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The stretch of a recording that a URL names with `#t=START,END`.
+"""Have a connector load only the stretch of a recording that its URL names."""
 
-See W3C Media Fragments URI 1.0, 4.2.1 and 5.1.1.
-"""
-
-import math
 from contextlib import AbstractContextManager
 from typing import Any
-from urllib.parse import unquote
 
-import regex as re
+from vllm.utils.media_fragments import TimeRange, time_range_of
 
 from ..loading.context import around_load, current_context
-from ..loading.time_ranges import TimeRange, TimeRangeError, within
+from ..loading.time_ranges import within
 
-_TIME = re.compile(r"(?a)(?:(?:(\d{1,9}):)?([0-5]?\d):(?=[0-5]\d(?!\d)))?(\d+\.?\d*)")
-_MAX_FRAGMENT = 1024
-
-
-def fragment_value(url: str, name: str) -> str | None:
-    """The last value that the URL's fragment gives to `name`."""
-    # A `data:` URL may be very long.
-    _, mark, fragment = url[-_MAX_FRAGMENT:].partition("#")
-    pairs = (pair.partition("=") for pair in fragment.split("&") if mark)
-    values = [
-        unquote(v) for key, is_pair, v in pairs if is_pair and unquote(key) == name
-    ]
-    return values[-1] if values else None
-
-
-def _seconds(text: str) -> float:
-    if not (found := _TIME.fullmatch(text)):
-        raise TimeRangeError(
-            "A time range is #t=START,END, in seconds or as HH:MM:SS, "
-            "as in #t=10,20.5 or #t=1:02:03,1:02:13."
-        )
-    hours, minutes, seconds = map(float, found.groups("0"))
-    return 3600 * hours + 60 * minutes + seconds
-
-
-def time_range_of(url: str) -> TimeRange | None:
-    """A player ignores a malformed range. A model would describe the wrong stretch."""
-    if (value := fragment_value(url, "t")) is None:
-        return None
-    start, _, end = value.removeprefix("npt:").partition(",")
-    return TimeRange(
-        _seconds(start) if start or not end else 0.0, _seconds(end) if end else math.inf
-    )
+__all__ = ["TimeRange", "with_time_range"]
 
 
 @around_load

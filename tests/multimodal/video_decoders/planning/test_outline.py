@@ -17,11 +17,11 @@ from vllm.multimodal.loading.context import MediaContext, using
 from vllm.multimodal.loading.index_cache import IndexCache
 from vllm.multimodal.loading.stages import tracing
 from vllm.multimodal.sources import mp4_boxes
-from vllm.multimodal.sources.time_range import TimeRange
 from vllm.multimodal.video import VideoBackend
 from vllm.multimodal.video_decoders.outlines import shared_index
 from vllm.multimodal.video_decoders.outlines.outline import try_outline
 from vllm.multimodal.video_decoders.planning.index import build_index
+from vllm.utils.media_fragments import TimeRange
 
 from ...sources.recorded import Recorded
 from ..clips import decode_all, encode, load, remux

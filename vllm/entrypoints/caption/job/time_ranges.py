@@ -8,6 +8,8 @@ import re
 from dataclasses import replace
 from decimal import Decimal
 
+from vllm.utils.media_fragments import time_range_of
+
 from .clip import Clip
 from .paths import clip_path, is_url
 
@@ -73,9 +75,6 @@ def _without_range(name: str) -> str:
 
 def _range_in(url: str) -> tuple[float, float | None]:
     """The stretch that a server would read for it. Raises `ValueError`."""
-    # `vllm.multimodal` takes seconds to import, which most jobs are spared.
-    from vllm.multimodal.sources.time_range import time_range_of
-
     if (found := time_range_of(url)) is None:
         raise ValueError("its time range cannot be read")
     return round(found.start, 3), None if found.end == math.inf else round(found.end, 3)
