@@ -2,7 +2,8 @@
 """The CPU time that `vllm caption` takes to start and to resume a long manifest.
 
 Each figure is a whole process's, imports included. To start is to list the clips and
-find that no server listens. To resume is to find every clip in the output.
+find that no server listens. To resume is to find every clip in the output, and to
+check that each local file, which is an empty one here, has not changed.
 """
 
 import argparse
@@ -21,6 +22,8 @@ import pyarrow.parquet
 from workload_w import VLLM
 
 from vllm.entrypoints.caption.job.clip import Clip
+from vllm.entrypoints.caption.job.file_version import FileVersion
+from vllm.entrypoints.caption.job.paths import local_file
 from vllm.entrypoints.caption.job.record import Record
 from vllm.entrypoints.caption.job.spec import CaptionJob
 
@@ -75,6 +78,16 @@ MANIFESTS = {
 }
 
 
+def version_of(clip: Clip) -> FileVersion:
+    """What a run would have recorded. A local clip's file is made for that."""
+    if (file := local_file(clip.path)) is None:
+        return FileVersion(1 << 20, "0" * 16)
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+    return FileVersion.of_status(file.stat())._replace(sample="0" * 16)
+
+
 def write_files(manifest: Path, output: Path, count: int) -> None:
     """A manifest, and the output of a job that has finished it."""
     chance, rows = random.Random(0), []
@@ -88,6 +101,7 @@ def write_files(manifest: Path, output: Path, count: int) -> None:
             rows.append(row)
             own = {key: getattr(clip, key) for key in OWN_FIELDS}
             own = {key: value for key, value in own.items() if value is not None}
+            own["file_version"] = str(version_of(clip))
             done.write(f"{start}, {json.dumps(own)[1:]}\n")
     if manifest.suffix == ".parquet":
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), manifest)

@@ -97,6 +97,7 @@ def test_a_signal_does_not_wait_for_the_bucket(s3):
 def test_a_large_output_is_joined_too(bucket, monkeypatch, tmp_path, limit):
     monkeypatch.setattr(buckets if hasattr(buckets, limit) else bucket_parts, limit, 1)
     monkeypatch.setattr(bucket_parts, "_CHUNK_BYTES", 100)
+    monkeypatch.setattr(buckets, "_PATIENCE_SECONDS", 0)
     monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path))
     place = BucketPath(f"{bucket}/out.jsonl")
     for name in "ab":
@@ -127,3 +128,24 @@ def test_a_torn_end_is_mended(s3, tail):
     s3.objects["out.jsonl"] = whole[: tail or None]
     started("c").close()
     assert ids(s3) == (["a", "c"] if tail == -9 else ["a", "b", "c"])
+
+
+def test_an_output_too_large_for_a_condition_is_checked_at_the_last(
+    bucket, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(bucket_parts, "_MOST_CONDITIONAL_BYTES", 1)
+    monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path))
+    output = BucketOutput(BucketPath(f"{bucket}/out.jsonl"))
+    output.mend()
+    output.append(record("a"))
+    output.send()
+    store, check = output._bucket.store, output._stored._check
+
+    def overtaken_after_the_first():
+        check()
+        store.put("out.jsonl", record("b").to_line())
+
+    monkeypatch.setattr(output._stored, "_check", overtaken_after_the_first)
+    with pytest.raises(CaptionError, match="Another run is writing"):
+        output.close()
+    assert bytes(store.get("out.jsonl").bytes()) == record("b").to_line()

@@ -16,6 +16,7 @@ but it stays until a later run has taken its lines.
 
 import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -166,7 +167,9 @@ class StoredOutput:
         def checked_chunks() -> Iterator[bytes]:
             with content.open("rb") as file:
                 yield from iter(partial(file.read, _CHUNK_BYTES), b"")
-            self._check()
+            # obstore takes no request from a thread in which it waits for one.
+            with ThreadPoolExecutor(1) as other:
+                other.submit(self._check).result()
 
         def put() -> str | None:
             """Returns the new ETag, or None if OUT is no longer the old one."""

@@ -2,13 +2,14 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Make requests to a bucket, and wait for it while it is down."""
 
+import os
 import re
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from vllm.logger import init_logger
 
@@ -29,6 +30,11 @@ _PASSING_STATUSES = (408, 409, 429, *range(500, 600))
 # obstore gives any request 30 s. More than this may need longer.
 _QUICK_BYTES = 8 << 20
 _SLOWEST_BYTES_PER_SECOND = 256 << 10
+_VARIABLE_PREFIXES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}
+_CLIENT_OPTIONS = (
+    *("allow_http", "allow_invalid_certificates", "connect_timeout", "user_agent"),
+    *("proxy_url", "proxy_ca_certificate", "proxy_excludes"),
+)
 
 
 class Missing(CaptionError):
@@ -143,5 +149,9 @@ class Bucket:
 
         if size <= _QUICK_BYTES:
             return self.store
-        time_limit = timedelta(seconds=30 + size / _SLOWEST_BYTES_PER_SECOND)
-        return from_url(host_of(self.url), client_options={"timeout": time_limit})
+        # Options that are given replace all those of the environment.
+        prefix = _VARIABLE_PREFIXES[self.url[:2].lower()]
+        given = {name: os.getenv(prefix + name.upper()) for name in _CLIENT_OPTIONS}
+        options: Any = {name: value for name, value in given.items() if value}
+        options["timeout"] = timedelta(seconds=30 + size / _SLOWEST_BYTES_PER_SECOND)
+        return from_url(host_of(self.url), client_options=options)
