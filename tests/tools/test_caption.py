@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The README's command, with real weights, through the `openai` client."""
 
-import base64
+import pybase64 as base64
 import json
-import re
+import regex as re
 import subprocess
 
 import demo

@@ -4,11 +4,11 @@
 
 import hashlib
 import html
-import re
 from functools import partial
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
+import regex as re
 
 from tests.multimodal.sources.s3_server import storage_at
 from vllm.entrypoints.caption.storage import buckets

@@ -109,5 +109,5 @@ def test_a_name_with_dots_leads_into_a_cell():
         "m.jsonl", "\n".join(map(json.dumps, rows)), quoted=("labels.setting.a.b",)
     )
     assert [clip.columns["labels.setting.a.b"] for clip in clips] == [1, None]
-    with pytest.raises(CaptionError, match="a column 'labels.seting'"):
-        read("m.jsonl", quoted=("labels.seting",))
+    with pytest.raises(CaptionError, match="a column 'labels.place'"):
+        read("m.jsonl", quoted=("labels.place",))

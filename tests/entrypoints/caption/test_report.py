@@ -1,11 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
-import base64
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 import io
-import re
 from pathlib import Path
 
 import av
 import numpy as np
+import pybase64 as base64
+import regex as re
 from PIL import Image
 
 from vllm.entrypoints.caption.job.record import Record

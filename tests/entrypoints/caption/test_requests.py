@@ -1,12 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 import asyncio
-import base64
 import json
-import re
 from pathlib import Path
 
+import pybase64 as base64
 import pytest
+import regex as re
 
 from vllm.entrypoints.caption.job.clip import Clip
 from vllm.entrypoints.caption.job.spec import make_job
@@ -27,8 +27,8 @@ JOB = make_job(prompt="Why?").with_model("m")
         ("a: One\na: Two", "a is there twice"),
         ("- One", "it must give names to prompts"),
         ("a b: One", "must be one word"),
-        ("a: {promt: One}", "either a prompt or a template"),
-        ("a: {prompt: One, shema: {}}", "shema is none of"),
+        ("a: {prompter: One}", "either a prompt or a template"),
+        ("a: {prompt: One, scheme: {}}", "scheme is none of"),
         ("a: {prompt: One, schema: gone.json}", "gone.json: No such file"),
         (
             "a: {prompt: One, schema: {$ref: '#/b'}}",

@@ -3,7 +3,6 @@
 """A web server on 127.0.0.1 for the files in the working folder, and tar shards."""
 
 import io
-import re
 import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,6 +10,7 @@ from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
+import regex as re
 
 
 class Site(ThreadingHTTPServer):

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Run the commands, and watch what they and the fake servers do."""
 
-import base64
 import json
 import os
 import socket
@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import pybase64 as base64
 import pytest
 
 from vllm.entrypoints.launchers.utils.tethered import TetheredProcess

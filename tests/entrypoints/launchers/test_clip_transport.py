@@ -1,12 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Clips stay on the GPU by default, but only where that is known to work."""
 
 import asyncio
 import copy
-import re
 from pathlib import Path
 
 import pytest
+import regex as re
 
 from tests.multimodal.tiny_models import write_model
 from vllm.entrypoints.common.cli_args import make_arg_parser

@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """One launch, with real nginx and eight fake GPUs, whose replicas fail in turn."""
 
 import http.client

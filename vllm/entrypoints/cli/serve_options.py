@@ -3,9 +3,10 @@
 """Subcommands that start `vllm serve` in other processes, and take its options."""
 
 import argparse
-import re
 import sys
 from typing import TYPE_CHECKING, Any
+
+import regex as re
 
 from vllm.entrypoints.cli.types import CLISubcommand
 from vllm.entrypoints.launchers.video_defaults import ServeOptions

@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 import asyncio
 from itertools import count
 from pathlib import Path
@@ -48,8 +49,8 @@ def test_endless_rows_are_read_lazily_and_closing_ends_the_engine(fake_engine):
 def test_a_job_that_cannot_start_raises(fake_engine):
     with pytest.raises(CaptionError, match="there is no such model"):
         list(caption(["a.mp4"], model="missing"))
-    with pytest.raises(TypeError, match="promt"):
-        caption(["a.mp4"], promt="Why?")
+    with pytest.raises(TypeError, match="prompter"):
+        caption(["a.mp4"], prompter="Why?")
 
 
 def test_rows_whose_host_is_down_hold_up_no_others(start_server):

@@ -1,12 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The README's command, with a real engine and real weights."""
 
 import importlib.metadata
-import re
 import shutil
 from pathlib import Path
 
 import pytest
+import regex as re
 
 from tests.entrypoints.launchers.harness import (
     alive,

@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """`vllm caption` on a GPU: its own choice of decoder and budget, and its own MPS."""
 
 import asyncio

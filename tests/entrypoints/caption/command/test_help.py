@@ -1,11 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """What `vllm caption --help` says is true."""
 
-import re
 import shlex
 from pathlib import Path
 
 import pytest
+import regex as re
 
 from vllm.entrypoints.caption.command.listing import job_of
 from vllm.entrypoints.caption.inputs.manifests import ManifestReader

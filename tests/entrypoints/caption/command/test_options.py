@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 import json
 from pathlib import Path
 
@@ -32,7 +33,7 @@ def test_engine_options_mix_with_inputs_and_our_own():
 @pytest.mark.parametrize(
     ("argument", "message"),
     [
-        ("--promt=Hi", "unrecognized arguments: --promt"),
+        ("--prompter=Hi", "unrecognized arguments: --prompter"),
         ("--limit=2", "unrecognized arguments: --limit"),
         (
             '--json-schema={"items": {"$ref": "#/$defs/a"}}',

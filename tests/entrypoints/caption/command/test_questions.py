@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 import json
 from pathlib import Path
 
@@ -79,8 +80,8 @@ def test_a_template_is_filled_in_once_and_leaves_other_braces(server, capsys):
     assert failed["error"] == "Its row has no value for {title}"
     assert done["caption"] == '{n} \\1, 3, {n}, {"a": {"b": 1}} a'
     assert (done["prompt_source"], done["columns"]) == ("template", {"n": 3})
-    assert caption(manifest, server, "--prompt-template={titel}") == 2
-    assert "has a column 'titel'" in capsys.readouterr().err
+    assert caption(manifest, server, "--prompt-template={heading}") == 2
+    assert "has a column 'heading'" in capsys.readouterr().err
 
 
 def test_settings_reach_the_server_and_the_output(server, capsys):

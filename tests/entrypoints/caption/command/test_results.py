@@ -2,10 +2,10 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Exports and reports, as the command writes them."""
 
-import re
 from pathlib import Path
 
 import pytest
+import regex as re
 
 from tests.entrypoints.launchers.harness import make_clips
 

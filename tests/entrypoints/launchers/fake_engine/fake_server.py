@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """A chat server whose "videos" are text that tells it what to do.
 
 It notes what happens in $FAKE_FOLDER/events. Its argument is a port, or a file of
@@ -7,7 +8,6 @@ With $FAKE_SECONDS it takes any video, and only waits about that long.
 """
 
 import asyncio
-import base64
 import json
 import os
 import pickle
@@ -22,6 +22,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import aiohttp
+import pybase64 as base64
 from aiohttp import web
 
 FOLDER = Path(os.environ["FAKE_FOLDER"])

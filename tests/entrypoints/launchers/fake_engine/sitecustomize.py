@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """With this folder on PYTHONPATH, a private `vllm serve` becomes `fake_server`.
 
 With $FAKE_GPUS, the machine has the GPUs that $CUDA_VISIBLE_DEVICES names, and CUDA

@@ -2,8 +2,9 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Options that are allowed, but probably do not do what was meant."""
 
-import re
 from collections.abc import Iterable, Iterator
+
+import regex as re
 
 from ..inputs.packed import DECOMPRESSORS
 from ..inputs.tables import column_key

@@ -4,10 +4,11 @@
 
 import argparse
 import math
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+
+import regex as re
 
 from ..job.media import SUFFIXES
 from ..job.paths import local_file

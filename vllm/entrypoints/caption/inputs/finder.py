@@ -4,7 +4,6 @@
 
 import glob
 import os
-import re
 from collections import Counter, deque
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -14,6 +13,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import bracex
+import regex as re
 
 from ..job import CaptionError
 from ..job.clip import Clip

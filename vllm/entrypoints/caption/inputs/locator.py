@@ -4,11 +4,12 @@
 
 import os
 import posixpath
-import re
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote
+
+import regex as re
 
 from ..job.paths import clip_path, is_url
 from ..storage.bucket_paths import escaped, in_bucket

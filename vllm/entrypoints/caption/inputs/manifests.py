@@ -4,7 +4,6 @@
 
 import io
 import os
-import re
 import shlex
 import sys
 from collections.abc import Container, Iterable, Iterator
@@ -13,6 +12,8 @@ from functools import lru_cache
 from itertools import chain, groupby
 from pathlib import Path
 from typing import IO, Any
+
+import regex as re
 
 from vllm.logger import init_logger
 

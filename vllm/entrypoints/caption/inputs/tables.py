@@ -4,12 +4,12 @@
 
 import csv
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, chain, count, groupby, islice
 from typing import Any, NamedTuple
 
 import msgspec
+import regex as re
 
 from ..job.clip import BATCH
 from ..storage.text import Text

@@ -3,12 +3,13 @@
 """List the clips in a WebDataset shard, with their samples' texts as columns."""
 
 import json
-import re
 import tarfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import IO, Any, cast
+
+import regex as re
 
 from ..job import CaptionError
 from ..job.clip import Clip

@@ -3,10 +3,11 @@
 """Take the credentials out of URLs, so that they are neither stored nor identity."""
 
 import hashlib
-import re
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, unquote
+
+import regex as re
 
 from .clip import Clip
 from .paths import is_url, local_file

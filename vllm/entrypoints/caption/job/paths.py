@@ -3,9 +3,10 @@
 """Tell files from URLs, and spell a path in the one way that is stored."""
 
 import os
-import re
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
+
+import regex as re
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _HOST = re.compile(r"([^/]+://)(?:[^/?#]*@)?([^/?#]*)")

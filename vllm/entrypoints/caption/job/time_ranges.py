@@ -4,9 +4,10 @@
 
 import datetime
 import math
-import re
 from dataclasses import replace
 from decimal import Decimal
+
+import regex as re
 
 from vllm.utils.media_fragments import time_range_of
 

@@ -14,7 +14,6 @@ A part may still arrive just as another run replaces OUT. Such a stray follows n
 but it stays until a later run has taken its lines.
 """
 
-import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -22,6 +21,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+import regex as re
 from obstore.exceptions import AlreadyExistsError, PreconditionError
 
 from ..job import CaptionError

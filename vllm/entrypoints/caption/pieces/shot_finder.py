@@ -6,14 +6,16 @@ They give the GPU back whole before the engine starts, and a recording that cras
 a decoder fails alone.
 """
 
+import json
 import os
-import pickle
 import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import BinaryIO
+
+import msgspec
 
 from ..job.clip import Clip
 from ..storage.files import open_clip, why_unreadable
@@ -28,12 +30,18 @@ serve(answers)
 """
 
 
+_Answer = tuple[float, list[float]] | str
+"""A recording's duration and cuts, or what is wrong with it."""
+
+_read_answer = msgspec.json.Decoder(_Answer).decode
+
+
 class _Worker:
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = os.environ | dict(env)
         self._process: subprocess.Popen[bytes] | None = None
 
-    def ask(self, clip: Clip) -> object:
+    def ask(self, clip: Clip) -> _Answer:
         if self._process is None or self._process.poll() is not None:
             command, pipe = [sys.executable, "-P", "-c", _START], subprocess.PIPE
             self._process = subprocess.Popen(
@@ -41,10 +49,11 @@ class _Worker:
             )
         assert self._process.stdin and self._process.stdout
         try:
-            pickle.dump(clip, self._process.stdin)
+            place = Clip("", clip.path, stored_in=clip.stored_in)
+            self._process.stdin.write(msgspec.json.encode(place) + b"\n")
             self._process.stdin.flush()
-            return pickle.load(self._process.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError):
+            return _read_answer(self._process.stdout.readline())
+        except (OSError, msgspec.DecodeError):
             self.stop()
             return "the process that decoded it stopped"
 
@@ -85,15 +94,16 @@ class ShotFinder:
 def serve(answers: BinaryIO) -> None:
     from vllm.multimodal.shots import find_shots, shot_decoders
 
-    answer: object
+    answer: _Answer
     kept = shot_decoders()
-    with suppress(EOFError, BrokenPipeError):
-        while clip := pickle.load(sys.stdin.buffer):
+    with suppress(BrokenPipeError):
+        for line in sys.stdin.buffer:
+            clip = msgspec.json.decode(line, type=Clip)
             try:
                 with open_clip(clip) as source:
                     shots = find_shots(source, kept=kept)
-                answer = shots.timeline.source.duration, shots.times
+                answer = float(shots.timeline.source.duration), shots.times
             except (OSError, ValueError) as error:
                 answer = why_unreadable(error)
-            pickle.dump(answer, answers)
+            answers.write(f"{json.dumps(answer)}\n".encode())
             answers.flush()

@@ -3,13 +3,13 @@
 """Several questions about each clip, and prompts that differ from row to row."""
 
 import json
-import re
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import regex as re
 import yaml
 
 from ..job.clip import Clip

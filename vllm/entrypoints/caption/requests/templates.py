@@ -3,7 +3,8 @@
 """Fill a row's cells into a prompt."""
 
 import json
-import re
+
+import regex as re
 
 from ..job.clip import Clip
 from ..job.credentials import cell_without_credentials, without_credentials

@@ -2,7 +2,6 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Which clips are done, and which remain."""
 
-import re
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -13,6 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
+import regex as re
 
 from vllm.utils.url_secrets import without_secrets
 

@@ -3,12 +3,12 @@
 """The server that captions: reaching it, and waiting for it or restarting it."""
 
 import asyncio
-import re
 import time
 from http import HTTPStatus
 from typing import Any
 
 import aiohttp
+import regex as re
 
 from vllm.entrypoints.launchers.private_server import PrivateServer
 from vllm.entrypoints.launchers.protocol import NETWORK_ERRORS, REPLICAS_HEADER

@@ -5,7 +5,6 @@
 import asyncio
 import logging
 import os
-import pickle
 import signal
 import threading
 import time
@@ -15,6 +14,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+import msgspec
 import pyarrow
 import ray
 import ray.data
@@ -40,6 +40,7 @@ from .in_flight import InFlight
 _Task = tuple[list[Clip], float | None]
 """A clip's questions, and for how long it has waited for its host, if it has."""
 
+_read_task = msgspec.json.Decoder(_Task).decode
 _CLIPS_PER_TABLE = 1024
 # An engine has several tasks at once, so a slow clip does not leave it idle.
 _TASKS_PER_ENGINE = 16
@@ -86,20 +87,22 @@ class _Captioner:
         return records
 
     def __call__(self, batch: pyarrow.Table) -> pyarrow.Table:
-        tasks = list(map(pickle.loads, batch["clip"].to_pylist()))
+        tasks = list(map(_read_task, batch["clip"].to_pylist()))
         work = self._caption(tasks)
         try:
             records = asyncio.run_coroutine_threadsafe(work, self._loop).result()
         except CaptionError as error:
             # As data, since Ray would bury it in tracebacks.
             node = ray.util.get_node_ip_address()
-            return _results([CaptionError(f"On the node {node}: {error}")])
-        postponed = [left for left, waited in tasks if left and waited is None]
-        return _results([*records, *postponed])
+            return _results(failure=[f"On the node {node}: {error}".encode()])
+        left = [task for task in tasks if task[0] and task[1] is None]
+        lines = [record.to_line() for record in records]
+        return _results(line=lines, postponed=list(map(msgspec.json.encode, left)))
 
 
-def _results(results: list[Record | list[Clip] | CaptionError]) -> pyarrow.Table:
-    return pyarrow.table({"result": list(map(pickle.dumps, results))})
+def _results(**by_kind: list[bytes]) -> pyarrow.Table:
+    rows = [{"kind": kind, "data": x} for kind, items in by_kind.items() for x in items]
+    return pyarrow.Table.from_pylist(rows)
 
 
 def _queue_shape(
@@ -169,19 +172,19 @@ class RayRunner:
         for batch in self._plan(job, tasks).iter_batches(
             batch_size=None, batch_format="pyarrow", prefetch_batches=0
         ):
-            for result in map(pickle.loads, batch["result"].to_pylist()):
-                if isinstance(result, CaptionError):
-                    raise result
-                if isinstance(result, Record):
-                    write(result)
+            for row in batch.to_pylist():
+                if row["kind"] == "failure":
+                    raise CaptionError(row["data"].decode())
+                if row["kind"] == "line":
+                    write(Record.from_line(row["data"]))
                 else:
-                    postponed.append((result, time.monotonic()))
+                    postponed.append((_read_task(row["data"])[0], time.monotonic()))
         return postponed
 
     def _plan(self, job: CaptionJob, work: Iterator[_Task]) -> Any:
         tables: list[Any] = []
         count = 0
-        while rows := list(map(pickle.dumps, islice(work, _CLIPS_PER_TABLE))):
+        while rows := list(map(msgspec.json.encode, islice(work, _CLIPS_PER_TABLE))):
             tables.append(ray.put(pyarrow.table({"clip": rows})))
             count += len(rows)
         per_task, tasks = _queue_shape(self._given, job, self._limits, not self._gpus)

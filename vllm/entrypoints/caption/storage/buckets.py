@@ -3,13 +3,14 @@
 """Make requests to a bucket, and wait for it while it is down."""
 
 import os
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
+
+import regex as re
 
 from vllm.logger import init_logger
 

@@ -3,12 +3,13 @@
 """Find the files in a tar archive, which are read where they lie."""
 
 import posixpath
-import re
 import tarfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+
+import regex as re
 
 from ..job import CaptionError
 from ..job.clip import Clip

@@ -5,11 +5,12 @@
 import codecs
 import csv
 import json
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, BinaryIO
+
+import regex as re
 
 from ...job.record import Record
 

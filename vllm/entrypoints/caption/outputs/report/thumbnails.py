@@ -2,13 +2,13 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Small copies of the frames that the model was given."""
 
-import base64
 import io
 import math
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import pybase64 as base64
 from PIL import Image
 
 from vllm.multimodal.loading.context import current_context, using

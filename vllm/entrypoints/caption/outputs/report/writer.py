@@ -5,7 +5,6 @@
 It needs no other file.
 """
 
-import base64
 import hashlib
 import json
 from collections import Counter, defaultdict
@@ -17,6 +16,7 @@ from itertools import count
 from typing import BinaryIO
 
 import jinja2
+import pybase64 as base64
 
 from ...job.clip import Clip
 from ...job.progress import progress_bar
