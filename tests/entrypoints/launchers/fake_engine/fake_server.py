@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """A chat server whose "videos" are text that tells it what to do.
 
 It notes what happens in $FAKE_FOLDER/events. Its argument is a port, or a file of
@@ -7,7 +8,6 @@ With $FAKE_SECONDS it takes any video, and only waits about that long.
 """
 
 import asyncio
-import base64
 import json
 import os
 import pickle
@@ -22,6 +22,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import aiohttp
+import pybase64 as base64
 from aiohttp import web
 
 FOLDER = Path(os.environ["FAKE_FOLDER"])
@@ -95,7 +96,7 @@ async def chat(request):
     (part,) = video.keys() - {"type"}
     url, _, times = video[part]["url"].replace("&t=", "#t=").partition("#t=")
     if times and not (FOLDER / "old").exists():
-        request["start"] = float(times.partition(",")[0])
+        request["times"] = [float(time) for time in times.split(",")]
     if url.startswith(REMOTE):
         return await from_afar(*url.removeprefix(REMOTE).split(".test/"))
     data = await fetch(url)
@@ -176,7 +177,7 @@ async def answer(request, body, clip, prompt):
         content = json.dumps({"clip": clip})
         if len(content) > body["max_tokens"]:
             content, reason = content[: body["max_tokens"]], "length"
-    return completion(content, reason, request.get("start"))
+    return completion(content, reason, request.get("times"))
 
 
 async def only_wait(request):
@@ -187,13 +188,17 @@ async def only_wait(request):
     return completion("A caption of five words. " * 25, "length")
 
 
-def completion(content, reason, start=None):
-    times = [0, 1.5] if start is None else [start]
+def completion(content, reason, stretch=None):
+    """A whole clip lasts 2 s, and one that has a range an hour and a half."""
+    times, seconds = [0, 1.5], 2
+    if stretch:
+        times, seconds = stretch[:1], min([*stretch[1:], 5400]) - stretch[0]
+    video = {"decoder": "fake", "duration": seconds, "timestamps": times}
     return web.json_response(
         {
             "choices": [{"message": {"content": content}, "finish_reason": reason}],
             "usage": {"prompt_tokens": 7, "completion_tokens": 3},
-            "video_info": [{"decoder": "fake", "duration": 2, "timestamps": times}],
+            "video_info": [video],
         }
     )
 
