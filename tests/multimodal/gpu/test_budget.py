@@ -21,6 +21,7 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.utils.mem_constants import GiB_bytes, MiB_bytes
 
 from ..tiny_models import write_model
+from ..video_decoders.libraries.test_torchcodec_cuda import reserved_bytes
 from . import gpu_memory_load
 
 W = {"backend": "pynvvideocodec", "hw_decoders": 2, "min_frames": 16, "max_frames": 16}
@@ -127,3 +128,16 @@ def test_mixed_load_stays_inside_the_reservation(backend, processes):
     assert result["decoders"] == [backend]
     assert result["leased"] == 0
     assert result["peak_mib"] <= result["reserved_mib"]
+
+
+@pytest.mark.parametrize(
+    ("device", "uses_gpu"), [("cuda", True), ("cuda:1", True), ("cpu", False)]
+)
+def test_engine_reserves_for_it(device, uses_gpu):
+    video = {"backend": "torchcodec", "device": device}
+    config = MultiModalConfig(media_io_kwargs={"video": video})
+    assert config.use_gpu_video_backend() == uses_gpu
+    like = {"backend": "pynvvideocodec", "hw_decoders": 8} if uses_gpu else {}
+    # The same decoders, and at most torch's kernels beside them.
+    excess = reserved_bytes(1, **video) - reserved_bytes(1, **like)
+    assert 0 <= excess <= uses_gpu * 96 * MiB_bytes

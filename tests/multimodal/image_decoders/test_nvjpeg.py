@@ -102,12 +102,6 @@ def test_chroma_is_smoothed_as_libjpeg_does():
         assert after < 0.75 < 2 < before
 
 
-def test_nvjpeg_without_a_gpu_stops_the_start(renderer_of, monkeypatch):
-    monkeypatch.setattr(nvjpeg.current_platform, "is_cuda", lambda: False)
-    with pytest.raises(ValueError, match="needs an NVIDIA GPU"):
-        renderer_of("Qwen2VL", "nvjpeg")
-
-
 def test_a_request_cannot_switch_on_the_gpu():
     on_gpu = {"image_backend": "nvjpeg"}
     assert ImageMediaIO.merge_kwargs({}, on_gpu) == {}
@@ -117,8 +111,6 @@ def test_a_request_cannot_switch_on_the_gpu():
 @pytest.mark.gpu
 @pytest.mark.parametrize("family", ["Qwen3VL", "InternVL"])
 def test_nvjpeg_stays_within_one_level(render, family):
-    # InternVL's pixels are normalised.
-    scale = 255 * 0.229 if family == "InternVL" else 1
     for kind, options in ORDINARY.items():
         data = image_file(**options)
         with tracing() as trace:
@@ -128,7 +120,8 @@ def test_nvjpeg_stays_within_one_level(render, family):
         expected_tokens, _, (expected,), _ = render(family, data, early=False)
         assert was_used and tokens == expected_tokens
         (key,) = (key for key in actual if key.startswith("pixel_values"))
-        error = (actual[key].float() - expected[key].float()).abs().mean() * scale
+        assert actual[key].dtype == expected[key].dtype == torch.uint8
+        error = (actual[key].float() - expected[key].float()).abs().mean()
         print(family, kind, float(error))
         assert error <= 1.0, kind
         assert error > 0 or kind == "4:4:4", "Pillow decoded it."

@@ -175,6 +175,10 @@ def run_replicas(
     if "device_ids" in given:
         raise LaunchError("Choose GPUs with CUDA_VISIBLE_DEVICES, not --device-ids")
     machine = Machine.detect()
+    try:
+        machine.prepare()
+    except RuntimeError as error:
+        raise LaunchError(str(error)) from None
     given = {"model": default_model(machine.is_cpu)} | given
     if preset is not None:
         logger.info("%s", chosen := choose_preset(preset, given, machine))

@@ -46,6 +46,24 @@ class Machine:
         capability = min(each.to_int() if each else 0 for each in found)
         return cls(cores, gpus, gpu_bytes, False, capability)
 
+    def prepare(self) -> None:
+        """Get ready for an engine here, where the user sees what that takes.
+
+        Raises:
+            RuntimeError: No engine can run, or only on the CPU of a GPU machine.
+
+        """
+        from vllm.platforms import current_platform as platform
+
+        if not self.is_cpu:
+            return
+        if not platform.is_cpu():
+            raise RuntimeError(
+                "No GPU is visible. Check CUDA_VISIBLE_DEVICES and `nvidia-smi`. To "
+                "run on the CPU, set VLLM_TARGET_DEVICE=cpu."
+            )
+        platform.prepare_engine()
+
     @property
     def env(self) -> dict[str, str]:
         if not self.is_cpu:

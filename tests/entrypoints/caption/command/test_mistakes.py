@@ -9,6 +9,8 @@ import pytest
 
 from tests.entrypoints.launchers.harness import events, make_clips, numbered, read_lines
 from vllm import envs
+from vllm.entrypoints.launchers.video_defaults import Machine
+from vllm.platforms import current_platform
 
 from .harness import OUT, caption, captioned
 
@@ -142,3 +144,18 @@ def test_labels_in_an_earlier_output_fill_a_template(server):
     old = OUT.rename("old.jsonl")
     assert caption(old, server, "--prompt-template=Is it {labels.clip}?") == 0
     assert captioned() == ["Is it a? a"]
+
+
+def test_a_machine_that_cannot_run_an_engine_says_so_before_starting_one(
+    fake_engine, monkeypatch, capsys
+):
+    def refuse(*_):
+        raise RuntimeError("The driver is broken.")
+
+    monkeypatch.setattr(Machine, "detect", lambda: Machine(cores=1))
+    monkeypatch.setattr(type(current_platform), "prepare_engine", refuse)
+    for is_cpu, words in ((True, "driver is broken"), (False, "No GPU is visible")):
+        monkeypatch.setattr(type(current_platform), "is_cpu", lambda _, v=is_cpu: v)
+        assert caption(make_clips("a")) != 0
+        assert words in capsys.readouterr().err
+    assert not events("options")

@@ -42,19 +42,6 @@ def reserved_bytes(budget_gb, **video):
     return total - gpu_ipc_memory.reserve_mm_ipc_gpu_memory(total, config)
 
 
-@pytest.mark.parametrize(
-    ("device", "uses_gpu"), [("cuda", True), ("cuda:1", True), ("cpu", False)]
-)
-def test_engine_reserves_for_it(device, uses_gpu):
-    video = {"backend": "torchcodec", "device": device}
-    config = MultiModalConfig(media_io_kwargs={"video": video})
-    assert config.use_gpu_video_backend() == uses_gpu
-    like = {"backend": "pynvvideocodec", "hw_decoders": 8} if uses_gpu else {}
-    # The same decoders, and at most torch's kernels beside them.
-    excess = reserved_bytes(1, **video) - reserved_bytes(1, **like)
-    assert 0 <= excess <= uses_gpu * 96 * MiB_bytes
-
-
 @pytest.mark.parametrize("backend", ["opencv", "pyav", "auto", "pynvvideocodec"])
 def test_device_is_an_error_for_other_backends(backend):
     with pytest.raises(ValueError, match="device is not supported"):

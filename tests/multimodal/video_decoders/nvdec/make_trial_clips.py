@@ -11,18 +11,18 @@ import textwrap
 
 import av
 
-# Neither side is a whole number of blocks, and each is within every card's range.
 # Each plane has its own slope, and moves its own way.
-SOURCE = "nullsrc=168x152:r=25:d=0.16,geq='48+X/2+Y/3+8*N':'64+X-6*N':'200-Y+4*N'"
+SOURCE = "nullsrc={}:r=25:d=0.16,geq='48+X/2+Y/3+8*N':'64+X-6*N':'200-Y+4*N'"
 X265 = "info=0:log-level=none:bframes=2:b-adapt=0:qp=38"
+ONE_GROUP = "-q:v 8 -bf 2 -sc_threshold 1000000000"
 ENCODERS = {
     "h264": "libx264 -qp 38 -bf 2 -b_strategy 0 -bsf filter_units=remove_types=6",
     "hevc": f"libx265 -x265-params {X265}",
     "vp9": "libvpx-vp9 -crf 50 -b:v 0",
     # Film grain is added to a copy of each picture, which the driver must hand out.
     "av1": "libaom-av1 -crf 50 -aom-params film-grain-test=2",
-    "mpeg1video": "mpeg1video -q:v 31 -bf 2",
-    "mpeg2video": "mpeg2video -q:v 31 -bf 2",
+    "mpeg1video": f"mpeg1video {ONE_GROUP}",
+    "mpeg2video": f"mpeg2video {ONE_GROUP}",
     "mpeg4": "mpeg4 -q:v 31 -flags bitexact",
 }
 CONTAINERS = {"vp9": "ivf", "av1": "ivf", "mpeg4": "m4v"}
@@ -46,7 +46,9 @@ TRIAL_CLIPS = {"""
 
 
 def packets_of(codec: str, pix_fmt: str) -> list[bytes]:
-    command = f"ffmpeg -v error -f lavfi -i {SOURCE} -pix_fmt {pix_fmt}"
+    # Within every card's range, and for most codecs not a whole number of blocks.
+    source = SOURCE.format("176x160" if codec.endswith("video") else "168x152")
+    command = f"ffmpeg -v error -f lavfi -i {source} -pix_fmt {pix_fmt}"
     command += f" -c:v {ENCODERS[codec]} -f {CONTAINERS.get(codec, codec)} -"
     with av.open(io.BytesIO(subprocess.check_output(command.split()))) as container:
         return [bytes(packet) for packet in container.demux() if packet.size]

@@ -267,7 +267,8 @@ def test_decoders_are_retained_and_share_one_clip(monkeypatch):
         data, wanted = encode(size=size, params="keyint=10"), [5, 15, 25, 35]
         frames, _ = load(data, wanted, **NVDEC, hw_decoders=3)
         np.testing.assert_array_equal(frames, decode_all(data)[wanted])
-    assert len(built) == 3
+    # The first was for the trial, and has given its memory back.
+    assert [bool(decoder._handle) for decoder in built] == [False, True, True, True]
 
 
 @gpu

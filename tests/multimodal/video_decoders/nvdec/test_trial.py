@@ -40,7 +40,8 @@ def card(fault=lambda rows: rows):
 @pytest.mark.parametrize(("codec", "pix_fmt"), TRIAL_CLIPS)
 def test_a_trial_clip_has_four_pictures_that_differ(codec, pix_fmt):
     surfaces = np.stack(expected_surfaces(codec, pix_fmt))
-    assert surfaces.shape == (4, 456 if "444" in pix_fmt else 228, 168)
+    height, width = (160, 176) if codec.endswith("video") else (152, 168)
+    assert surfaces.shape == (4, height * (3 if "444" in pix_fmt else 1.5), width)
     levels = surfaces >> 8 * (LAYOUTS[pix_fmt][1] > 8)
     # The middle of the first picture, by the formulas that drew it.
     assert abs(levels[0, 72:80, 80:88].mean() - 115) < 8

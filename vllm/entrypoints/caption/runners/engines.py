@@ -134,6 +134,10 @@ class LocalRunner:
         _run(self.connected(job), clips, write)
 
     def connected(self, job: CaptionJob) -> AbstractAsyncContextManager[Client]:
+        try:
+            self._machine.prepare()
+        except RuntimeError as error:
+            raise CaptionError(str(error)) from None
         return own_engine(self._given, self._machine, job, self._limits, self._log)
 
 

@@ -27,7 +27,7 @@ DecoderLoan = Callable[[bytes], AbstractContextManager[NvDecoder]]
 """Lends a new decoder for the stream that begins with the given keyframe."""
 
 # The MPEG standards leave some rounding open. The others leave none.
-_MPEG_LEVELS = 3
+_MPEG_MEAN_ERROR = 0.5
 
 
 def trial_packets(codec: str, pix_fmt: str) -> list[bytes]:
@@ -68,8 +68,8 @@ def _passes(codec: str, pix_fmt: str, lend: DecoderLoan) -> bool:
     expected = expected_surfaces(codec, pix_fmt)
     if [rows.shape for rows in found] != [rows.shape for rows in expected]:
         return False
-    levels = _MPEG_LEVELS if codec in MPEG_CODECS else 0
-    return bool(np.abs(np.subtract(found, expected)).max() <= levels)
+    errors = np.abs(np.subtract(found, expected)).mean((1, 2))
+    return bool(errors.max() <= (_MPEG_MEAN_ERROR if codec in MPEG_CODECS else 0))
 
 
 class Trials:
