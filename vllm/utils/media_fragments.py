@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The part of a recording that a URL's fragment names, as in `#t=START,END`.
+"""The part of a recording that a URL's fragment names, as in `#t=START,END&track=1`.
 
 See W3C Media Fragments URI 1.0, 4.2.1 and 5.1.1. Clients parse these too, so this
 module lies outside `vllm.multimodal`, which takes seconds to import.
@@ -13,7 +13,8 @@ from urllib.parse import unquote
 import regex as re
 
 _TIME = re.compile(r"(?a)(?:(?:(\d{1,9}):)?([0-5]?\d):(?=[0-5]\d(?!\d)))?(\d+\.?\d*)")
-_MAX_FRAGMENT = 1024
+# The standard's dimensions, and ours for a member of an archive.
+_DIMENSIONS = ("bytes", "id", "t", "track", "xywh")
 
 
 class TimeRangeError(ValueError):
@@ -43,15 +44,47 @@ class TimeRange:
         )
 
 
+def _fragment(url: str) -> str:
+    # A `data:` URL may be very long, so it is not split.
+    return url[at + 1 :] if (at := url.find("#")) >= 0 else ""
+
+
+def _pairs(url: str) -> list[tuple[str, str]]:
+    pairs = (pair.partition("=") for pair in _fragment(url).split("&"))
+    return [(unquote(name), unquote(value)) for name, mark, value in pairs if mark]
+
+
 def fragment_value(url: str, name: str) -> str | None:
     """The last value that the URL's fragment gives to `name`."""
-    # A `data:` URL may be very long.
-    _, mark, fragment = url[-_MAX_FRAGMENT:].partition("#")
-    pairs = (pair.partition("=") for pair in fragment.split("&") if mark)
-    values = [
-        unquote(v) for key, is_pair, v in pairs if is_pair and unquote(key) == name
-    ]
-    return values[-1] if values else None
+    return dict(_pairs(url)).get(name)
+
+
+def tracks_of(url: str) -> tuple[str, ...]:
+    """The numbers or titles of the streams that the URL names."""
+    return tuple(value for name, value in _pairs(url) if name == "track")
+
+
+def check_fragment(url: str, applied: tuple[str, ...]) -> None:
+    """Refuse a part of the fragment that asks for something and is not `applied`.
+
+    Beside `t`, an unknown name is probably a misspelling. Elsewhere it is ignored, as
+    sites keep their own notes in the fragments of images.
+    """
+    for name, _ in _pairs(url):
+        if name not in applied and (name in _DIMENSIONS or "t" in applied):
+            known = f" It may have only {', '.join(applied)}." if applied else ""
+            raise ValueError(
+                f"The URL's fragment has {name[:32]!r}, which is not supported for "
+                f"this item.{known}"
+            )
+
+
+def uuid_of_part(uuid: str, url: str) -> str:
+    """A caller's id for a file, made into one for the part that `url` names."""
+    if not any(name in _DIMENSIONS for name, _ in _pairs(url)):
+        return uuid
+    fragment = f"#{_fragment(url)}"
+    return uuid.removesuffix(fragment) + fragment
 
 
 def _seconds(text: str) -> float:

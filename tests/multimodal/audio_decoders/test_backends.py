@@ -41,7 +41,7 @@ def test_channels_keep_their_order_and_scale(backend, sr, codec, channels):
 @pytest.mark.parametrize("muxer", ["ipod", "mp3", "flac", "ogg", "wav", "webm"])
 def test_pyav_reads_a_sound_file_without_its_python_loop(muxer, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.delattr(pyav, "_blocks_by_packet")
+        patch.delattr(pyav, "blocks_by_packet")
         by_filter, _ = load(encode(muxer), "pyav", mono=False)
     monkeypatch.setattr(pyav, "_as_file", Mock(side_effect=OSError))
     np.testing.assert_array_equal(load(encode(muxer), "pyav", mono=False)[0], by_filter)

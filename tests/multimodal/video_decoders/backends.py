@@ -7,6 +7,8 @@ They arrive one patch at a time, so each is listed once its module is there.
 
 from importlib.util import find_spec
 
+import pytest
+
 _MODULES = {
     "pyav": "pyav",
     "opencv": "libraries.opencv",
@@ -19,3 +21,12 @@ BACKENDS = [
     if find_spec(f"vllm.multimodal.video_decoders.{module}")
 ]
 CPU_BACKENDS = [name for name in BACKENDS if name != "auto"]
+GPU_BACKENDS = {
+    "nvdec": {"backend": "pynvvideocodec"},
+    "torchcodec_cuda": {"backend": "torchcodec", "device": "cuda"},
+}
+EVERY_BACKEND = [
+    *(pytest.param({"backend": name}, id=name) for name in CPU_BACKENDS),
+    *(pytest.param(o, id=n, marks=pytest.mark.gpu) for n, o in GPU_BACKENDS.items()),
+]
+"""The options of each, as a test's parameters."""

@@ -10,28 +10,10 @@ import av
 import numpy as np
 import regex as re
 
-from .clips import X265, encode, keeping_the_scheduler, picture
+from ..prepare.hdr_signals import BT2020_LUMA, hdr_signal
+from .clips import X265, encode, keeping_the_scheduler, picture, remux
 
 FLV_HEAD = b"FLV\x01\x01\x00\x00\x00\x09\x00\x00\x00\x00"
-# From ITU-R BT.2087, for linear light.
-BT709_TO_BT2020 = [
-    [0.6274, 0.3293, 0.0433],
-    [0.0691, 0.9195, 0.0114],
-    [0.0164, 0.0880, 0.8956],
-]
-BT2020_LUMA = np.array([0.2627, 0.6780, 0.0593])
-
-
-def hdr_signal(rgb, transfer):
-    """SDR bytes as BT.2100's R'G'B', with their white at 203 cd/m²."""
-    nits = 203 * (np.asarray(rgb) / 255) ** 2.4 @ np.transpose(BT709_TO_BT2020)
-    if transfer == "smpte2084":
-        y = (nits / 10000) ** 0.1593017578125
-        return ((0.8359375 + 18.8515625 * y) / (1 + 18.6875 * y)) ** 78.84375
-    luminance = np.maximum(nits @ BT2020_LUMA / 1000, 1e-12)[..., None]
-    scene = nits / 1000 / luminance ** (1 / 6)
-    bright = 0.17883277 * np.log(np.maximum(12 * scene, 1) - 0.28466892) + 0.55991073
-    return np.where(scene <= 1 / 12, np.sqrt(3 * scene), bright)
 
 
 @keeping_the_scheduler()
@@ -79,15 +61,23 @@ def filtered(data, description, container):
     return file.getvalue()
 
 
-def with_box(mp4, box):
+def with_box(mp4, box, entry=b"avc1"):
     """Add a box to the sample entry of a file whose header comes last."""
     data, at = bytearray(mp4), mp4.rindex(b"moov")
-    for kind in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd", b"avc1"):
+    for kind in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd", entry):
         at = data.index(kind, at)
         (size,) = struct.unpack_from(">I", data, at - 4)
         struct.pack_into(">I", data, at - 4, size + len(box) + 4)
     end = at - 4 + size
     return bytes(data[:end] + (len(box) + 4).to_bytes(4) + box + data[end:])
+
+
+def dolby_vision(codec, container, profile, compatibility):
+    """An ordinary clip with Dolby Vision's record, which FFmpeg copies to Matroska."""
+    record = bytes([1, 0, profile << 1, 0b1101, compatibility << 4]) + bytes(19)
+    box = (b"dvcC" if profile < 8 else b"dvvC") + record
+    mp4 = with_box(encode(codec, frames=6), box, b"av01" if codec == "av1" else b"hev1")
+    return mp4 if container == "mp4" else remux(mp4, container)
 
 
 def mp4_cropped(mp4, size, left, top, width, height):

@@ -14,40 +14,22 @@ from vllm.multimodal.prepare.fit import FrameFit, FrameOutput, offering_frame_fi
 from vllm.multimodal.prepare.tone import compressed
 from vllm.multimodal.video_decoders.cpu import sequential
 from vllm.multimodal.video_decoders.job import Sample
-from vllm.multimodal.video_decoders.planning import index as index_module
 from vllm.multimodal.video_decoders.planning.index import build_index
 from vllm.multimodal.video_decoders.planning.plan import plan_runs
 
 from . import odd_clips
-from .backends import CPU_BACKENDS
+from .backends import EVERY_BACKEND, GPU_BACKENDS
 from .clips import assert_close, decode_all, encode, load, picture, remux
 
 SIZE = (192, 160)
 # All are below the tone curve's knee, so they come back as they were.
 COLOURS = [(200, 50, 40), (60, 160, 70), (50, 70, 190), (128, 128, 128), (0, 0, 0)]
 PQ, HLG = "smpte2084", "arib-std-b67"
-GPU_BACKENDS = {
-    "nvdec": {"backend": "pynvvideocodec"},
-    "torchcodec_cuda": {"backend": "torchcodec", "device": "cuda"},
-}
 
 
-@pytest.fixture(
-    params=[
-        *CPU_BACKENDS,
-        *(pytest.param(name, marks=pytest.mark.gpu) for name in GPU_BACKENDS),
-    ]
-)
+@pytest.fixture(params=EVERY_BACKEND)
 def backend(request):
-    return GPU_BACKENDS.get(request.param, {"backend": request.param})
-
-
-@pytest.fixture
-def warnings(monkeypatch):
-    seen = []
-    for module in (sequential, index_module):
-        monkeypatch.setattr(module.logger, "warning", lambda *args: seen.append(args))
-    return seen
+    return request.param
 
 
 def load_on_its_own(data, wanted, backend):
@@ -235,7 +217,7 @@ def test_stamps_are_judged_group_by_group(backend, codec, container, false_part)
         ("h264", True),
     ],
 )
-def test_two_fields_are_one_frame(backend, warnings, container, is_paired):
+def test_two_fields_are_one_frame(backend, container, is_paired):
     data, expected = odd_clips.field_coded(container, is_paired=is_paired)
     assert build_index(data).timeline.source == (20, 25, 0.8)
     frames, metadata = load(data, [0, 7, 19], **backend)
@@ -244,20 +226,35 @@ def test_two_fields_are_one_frame(backend, warnings, container, is_paired):
     errors = [np.abs(expected - frame.astype(int)).mean((1, 2, 3)) for frame in frames]
     assert np.argmin(errors, 1).tolist() == [0, 7, 19]
     assert np.min(errors, 1).max() < 6
-    assert decode_from_the_start(data, [0]).source.total_frames_num == 20
-    assert not warnings
+    video = decode_from_the_start(data, [0])
+    assert video.source.total_frames_num == 20
+    assert video.report.warnings == metadata.report.warnings == ()
 
 
-def test_packets_that_an_edit_hides_are_no_damage(warnings):
+def test_packets_that_an_edit_hides_are_no_damage():
     data = remux(encode(), "mp4", hide_frames=7)
-    assert decode_from_the_start(data, [0]).source.total_frames_num == 33
-    assert not warnings
+    video = decode_from_the_start(data, [0])
+    assert (video.source.total_frames_num, video.report.warnings) == (33, ())
 
 
 @pytest.mark.parametrize("muxing", [{}, {"movflags": "frag_keyframe+empty_moov"}])
 def test_an_encrypted_video_is_refused_as_such(backend, muxing):
     with pytest.raises(ValueError, match="it is encrypted"):
         load(odd_clips.encrypted(**muxing), [0], **backend)
+
+
+def with_dolby_metadata(header):
+    """HEVC in which only a unit behind the first picture tells of Dolby Vision."""
+    return encode("hevc", "hevc", frames=1) + b"\0\0\1\x7c\1" + bytes.fromhex(header)
+
+
+def test_dolby_vision_profile_5_is_refused_by_name(backend):
+    in_stream = with_dolby_metadata("19 08 09 00 40 61 b6 50 80")
+    for data in (odd_clips.dolby_vision("hevc", "mp4", 5, 0), in_stream):
+        with pytest.raises(ValueError, match="Dolby Vision profile 5"):
+            load(data, [0], **backend)
+    profile_8 = with_dolby_metadata("19 08 09 08 40 61 36 50 80")
+    assert len(load(profile_8, [0], **backend)[0]) == 1
 
 
 def animated_webp():

@@ -10,11 +10,13 @@ from functools import cached_property, lru_cache
 from io import BytesIO
 from pathlib import Path
 
+import av
 import numpy as np
 import numpy.typing as npt
 
 from ..sources.byte_source import ByteSource, Content
-from .probe import as_file, av, best_audio, opened
+from ..sources.demuxing import opened
+from .probe import as_file, streams_of
 from .waveform import Samples, average
 
 _VORBIS_ORDER = ("FL", "FC", "FR", "SL", "SR", "BL", "BR", "BC", "LFE")
@@ -36,31 +38,37 @@ def _weights(layout: str) -> npt.NDArray[np.float32] | None:
     return None
 
 
-def _channel_names(encoded: Content | str) -> list[str]:
+def _channel_names(encoded: Content | str, tracks: tuple[str, ...]) -> list[str]:
     with opened(as_file(encoded)) as container:
-        if container is None or not container.streams.audio:
-            return []
-        codec = best_audio(container).codec_context
+        audio = container and streams_of(container, encoded, tracks).audio
+        codec = audio and audio.codec_context
         return [channel.name for channel in codec.layout.channels] if codec else []
 
 
-def count_channels(source: BytesIO | Path | ByteSource) -> int:
+def count_channels(
+    source: BytesIO | Path | ByteSource, tracks: tuple[str, ...] = ()
+) -> int:
     """How many channels were mixed, by the file's header. 1 if it does not say."""
     if isinstance(source, Path):
-        return len(_channel_names(str(source))) or 1
+        return len(_channel_names(str(source), tracks)) or 1
     data = source.getvalue() if isinstance(source, BytesIO) else source
-    return len(_channel_names(data)) or 1
+    return len(_channel_names(data, tracks)) or 1
 
 
 class Downmix:
     """The mix of one file. It reads the layout only if it meets over two channels."""
 
-    def __init__(self, encoded: Content | str, vorbis_order: bool = False) -> None:
-        self._encoded, self._vorbis_order = encoded, vorbis_order
+    def __init__(
+        self,
+        encoded: Content | str,
+        tracks: tuple[str, ...] = (),
+        vorbis_order: bool = False,
+    ) -> None:
+        self._encoded, self._tracks, self._vorbis_order = encoded, tracks, vorbis_order
 
     @cached_property
     def _speakers(self) -> list[str]:
-        names = _channel_names(self._encoded)
+        names = _channel_names(self._encoded, self._tracks)
         if self._vorbis_order:
             return [name for name in _VORBIS_ORDER if name in names]
         return [name for name in names if name != "NONE"]

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
+import av
 import numpy as np
 import regex as re
 
@@ -19,11 +20,12 @@ from vllm.utils.media_fragments import TimeRange
 
 from ..sources.byte_source import HEAD_BYTES, ByteSource, Content
 from ..sources.mp4_boxes import has_encrypted_track, headers_of
+from ..sources.tracks import cameras
 from . import pyav
-from .clock import StampedBlock, _pictures, clock_start, on_the_clock
+from .clock import Recording, StampedBlock, on_the_clock
 from .downmix import Downmix
 from .formats import _after_tags, states_its_format
-from .probe import as_file, av
+from .probe import as_file
 from .registry import AudioSource
 from .source import UnreadableAudioError, check_format, read_source
 from .waveform import AudioLimits, Block, Samples, at_rate, gather
@@ -83,13 +85,17 @@ def _can_seek(stream: Any, encoded: Content | str) -> bool:
 
 
 def _from(
-    stream: Any, start: float, encoded: Content | str
+    stream: Any, start: float, recording: Recording
 ) -> tuple[float, Iterator[StampedBlock]]:
     """The timestamp of second `start`, and the blocks from a little before it."""
-    blocks = pyav._blocks_by_packet(stream)
+    if clock := recording.clock:
+        begin = clock.start + start
+        return begin, pyav.blocks_by_clock(recording, begin - _LEAD_SECONDS)
+    blocks, encoded = pyav.blocks_by_packet(stream), recording.encoded
     if (first := next(blocks, None)) is None:
         raise UnreadableAudioError("it holds no audio samples")
-    zero = clock_start(encoded, first[2]) if _pictures(stream.container) else first[2]
+    zero = recording.first_picture if cameras(stream.container) else math.inf
+    zero = zero if zero < math.inf else first[2]
     if not (zero + start - _LEAD_SECONDS > first[2] and _can_seek(stream, encoded)):
         return zero + start, chain([first], blocks)
     try:
@@ -97,13 +103,17 @@ def _from(
         stream.container.seek(int(min(ticks, 2**62)), stream=stream)
     except av.FFmpegError:  # It ends earlier.
         return zero + start, iter([])
-    return zero + start, pyav._blocks_by_packet(stream)
+    return zero + start, pyav.blocks_by_packet(stream)
 
 
-def _silence(stream: Any, wanted: TimeRange, block_size: int) -> Iterator[Block]:
+def _silence(
+    stream: Any, recording: Recording, wanted: TimeRange, block_size: int
+) -> Iterator[Block]:
     """A video's sound may end before its pictures do."""
     duration = (stream.container.duration or 0) / 1e6
-    if _pictures(stream.container) is None or wanted.start >= duration:
+    if clock := recording.clock:
+        duration = clock.end - clock.start
+    if not recording.has_pictures or wanted.start >= duration:
         raise wanted.outside()
     rate, channels = stream.codec_context.sample_rate, stream.codec_context.channels
     length = round((min(wanted.end, duration) - wanted.start) * rate)
@@ -123,32 +133,45 @@ def _checked(source: AudioSource | ByteSource) -> Content | str:
     return source
 
 
+def soundtrack_range(
+    data: Content, time_range: TimeRange | None, tracks: tuple[str, ...]
+) -> TimeRange | None:
+    """The range of sound that goes with a video's frames, which begin at its first."""
+    if time_range is None and Recording(data, tracks, 0).sound_comes_first:
+        return TimeRange()
+    return time_range
+
+
 def load_excerpt(
     source: AudioSource | ByteSource,
     wanted: TimeRange,
     sr: float | None,
     mono: bool,
     limits: AudioLimits,
+    tracks: tuple[str, ...] = (),
 ) -> tuple[Samples, int]:
     """The limits apply to the range, however long the file is."""
     encoded, size = _checked(source), limits.block_size
+    recording = Recording(encoded, tracks, wanted.end)
 
     def blocks(stream: Any) -> Iterator[Block]:
-        begin, stamped = _from(stream, wanted.start, encoded)
+        begin, stamped = _from(stream, wanted.start, recording)
         is_empty = True
         if (first := next(stamped, None)) is not None:
             origin = min(first[2], begin)
             skip = wanted.start if math.isnan(origin) else begin - origin
-            timed = on_the_clock(chain([first], stamped), encoded, size, origin)
+            timed = on_the_clock(chain([first], stamped), recording, size, origin)
             for block in _cut(timed, skip, wanted.end - wanted.start):
                 is_empty = False
                 yield block
         if is_empty:
-            yield from _silence(stream, wanted, size)
+            yield from _silence(stream, recording, wanted, size)
 
-    with pyav._open(encoded) as stream:
+    with pyav.open_audio(recording.first_with_sound, tracks) as stream:
         try:
             resampled = at_rate(blocks(stream), sr, pyav.resample, size)
-            return gather(resampled, mono, limits, Downmix(encoded))
+            return gather(
+                resampled, mono, limits, Downmix(recording.first_with_sound, tracks)
+            )
         except av.FFmpegError as error:
             raise UnreadableAudioError(f"PyAV cannot decode it ({error})") from None

@@ -11,8 +11,9 @@ import io
 import numpy as np
 import regex as re
 
+from ..sources.demuxing import opened
 from .mpeg_frames import find_frames, frames_begin_at
-from .probe import best_audio, opened
+from .probe import streams_of
 
 # The usual headers, which spare most files a look by FFmpeg.
 _SIGNATURE = re.compile(
@@ -73,9 +74,9 @@ def is_certain(data: bytes, codec: str | None = None) -> bool:
     with opened(io.BytesIO(data)) as container:
         if container is None or container.format.name not in _SELF_CHECKING:
             return False
-        if codec is None or not container.streams.audio:
+        if codec is None or not (audio := streams_of(container, data).audio):
             return True
-        decoder = best_audio(container).codec_context
+        decoder = audio.codec_context
         return decoder is not None and decoder.codec.canonical_name == codec
 
 

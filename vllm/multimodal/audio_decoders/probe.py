@@ -2,19 +2,22 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Open a file with PyAV, which tells what the other two libraries do not."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
 from typing import IO, Any
 
-from vllm.utils.import_utils import PlaceholderModule
-
 from ..sources import byte_source
-from ..sources.byte_source import Content
+from ..sources.byte_source import ByteSource, Content
+from ..sources.tracks import Chosen, choose_streams
 
-try:
-    import av
-except ImportError:
-    av = PlaceholderModule("av")  # type: ignore[assignment]
+
+class _NamedFile(ByteSource):
+    def __init__(self, name: str) -> None:
+        self._name, self.size = name, os.path.getsize(name)
+
+    def _read(self, start: int, stop: int) -> bytes:
+        with open(self._name, "rb") as file:
+            file.seek(start)
+            return file.read(stop - start)
 
 
 def as_file(encoded: Content | str) -> IO[bytes]:
@@ -23,21 +26,11 @@ def as_file(encoded: Content | str) -> IO[bytes]:
     return byte_source.as_file(encoded)
 
 
-@contextmanager
-def opened(file: IO[bytes]) -> Iterator[Any]:
-    """The container, or None if FFmpeg cannot open it. `file` is closed with it."""
-    options: dict[str, Any] = {"container_options": {"protocol_whitelist": "none"}}
-    if int(av.__version__.partition(".")[0]) < 19:
-        options["metadata_errors"] = "ignore"  # Else a tag must be UTF-8.
-    with file:
-        try:
-            container = av.open(file, "r", **options)
-        except (av.FFmpegError, OSError, ValueError):
-            yield None
-            return
-        with container:
-            yield container
+def as_content(encoded: Content | str) -> Content:
+    return _NamedFile(encoded) if isinstance(encoded, str) else encoded
 
 
-def best_audio(container: Any) -> Any:
-    return container.streams.best("audio") or container.streams.audio[0]
+def streams_of(
+    container: Any, encoded: Content | str, tracks: tuple[str, ...] = ()
+) -> Chosen:
+    return choose_streams(container, as_content(encoded), tracks)

@@ -13,18 +13,18 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain, groupby
+from itertools import chain, dropwhile, groupby
 from typing import IO, Any
 
+import av
 import numpy as np
 
-from vllm.utils.import_utils import PlaceholderModule
-
 from ..sources.byte_source import Content
-from ..sources.resync import RESYNCING_FORMATS, resynced_packets
-from .clock import BLOCK_DRIFT_SECONDS, StampedBlock, on_the_clock
+from ..sources.clock import restamped
+from ..sources.demuxing import RESYNCING_FORMATS, demux, opened
+from .clock import BLOCK_DRIFT_SECONDS, Recording, StampedBlock, on_the_clock
 from .downmix import Downmix
-from .probe import as_file, best_audio, opened
+from .probe import as_file, streams_of
 from .registry import AudioSource
 from .source import (
     NO_STREAM,
@@ -37,11 +37,6 @@ from .source import (
 )
 from .waveform import AudioLimits, Samples, at_rate, gather
 
-try:
-    import av
-except ImportError:
-    av = PlaceholderModule("av")  # type: ignore[assignment]
-
 # For `aselect`: the first frame that is out of its place goes to output 2, and all
 # others to output 1. Variable 0 counts the samples, and 1 the frames out of place.
 _FIND_GAP = (
@@ -53,13 +48,12 @@ _END_SLACK_SECONDS = 0.5
 
 
 @contextmanager
-def _open(encoded: Content | str) -> Iterator[Any]:
+def open_audio(encoded: Content | str, tracks: tuple[str, ...] = ()) -> Iterator[Any]:
     with opened(as_file(encoded)) as container:
         if container is None:
             raise cannot_open(encoded)
-        if not container.streams.audio:
+        if (stream := streams_of(container, encoded, tracks).audio) is None:
             raise UnreadableAudioError(NO_STREAM)
-        stream = best_audio(container)
         if stream.codec_context is None:
             raise UnreadableAudioError("there is no decoder for its codec")
         yield stream
@@ -134,13 +128,9 @@ def _blocks_by_filter(
             raise UnreadableAudioError("it has a gap")
 
 
-def _frames(stream: Any) -> Iterator[Any]:
-    def demux() -> Iterator[Any]:
-        with suppress(av.FFmpegError, IndexError):  # The file ends at the damage.
-            yield from (p for p in resynced_packets(stream) if p.size)
-
+def _frames(stream: Any, demuxed: Iterable[Any]) -> Iterator[Any]:
     packets = failures = 0
-    for packet in chain(demux(), [None]):
+    for packet in chain(demuxed, [None]):
         packets += packet is not None
         try:
             yield from stream.codec_context.decode(packet)
@@ -149,16 +139,36 @@ def _frames(stream: Any) -> Iterator[Any]:
     check_damage(packets, failures)
 
 
-def _blocks_by_packet(stream: Any) -> Iterator[StampedBlock]:
+def blocks_by_packet(
+    stream: Any, packets: Iterable[Any] | None = None
+) -> Iterator[StampedBlock]:
     tick = float(stream.time_base or math.nan)
+    frames = _frames(stream, demux(stream) if packets is None else packets)
     for _, run in groupby(
-        _frames(stream), lambda f: (f.format.name, f.layout.name, f.sample_rate)
+        frames, lambda f: (f.format.name, f.layout.name, f.sample_rate)
     ):
         converter = av.AudioResampler(format="flt")
         for frame in chain(run, [None]):
             stamp = math.nan if frame is None or frame.pts is None else frame.pts * tick
             for converted in converter.resample(frame):
                 yield _samples(converted), converted.sample_rate, stamp
+
+
+def blocks_by_clock(
+    recording: Recording, start: float = -math.inf
+) -> Iterator[StampedBlock]:
+    """The blocks of all parts, on the recording's clock, from the time `start`."""
+    assert recording.clock is not None
+    parts = [part for part in recording.clock.parts if part.audio.size]
+    if not parts:
+        with open_audio(recording.encoded, recording.tracks):  # It may name the cause.
+            raise UnreadableAudioError("it holds no audio samples")
+    for part in parts:
+        with open_audio(recording.content_of(part), recording.tracks) as stream:
+            first = start / float(stream.time_base)
+            packets = restamped(stream, part.audio)
+            wanted = dropwhile(lambda p: (p.pts or 0) < first, packets)  # noqa: B023
+            yield from blocks_by_packet(stream, wanted)
 
 
 def resample(pieces: Iterable[Samples], rate: int, target: int) -> Iterator[Samples]:
@@ -175,19 +185,32 @@ def resample(pieces: Iterable[Samples], rate: int, target: int) -> Iterator[Samp
 
 
 def load(
-    source: AudioSource, sr: float | None, mono: bool, limits: AudioLimits
+    source: AudioSource,
+    sr: float | None,
+    mono: bool,
+    limits: AudioLimits,
+    tracks: tuple[str, ...] = (),
 ) -> tuple[Samples, int]:
-    encoded, size = read_source(source), limits.block_size
-    check_format(encoded)
+    check_format(encoded := read_source(source))
+    return load_recording(Recording(encoded, tracks), sr, mono, limits)
+
+
+def load_recording(
+    recording: Recording, sr: float | None, mono: bool, limits: AudioLimits
+) -> tuple[Samples, int]:
+    encoded, tracks, size = recording.encoded, recording.tracks, limits.block_size
+    assert isinstance(encoded, bytes | str)
 
     def join(stamped: Iterable[StampedBlock]) -> tuple[Samples, int]:
-        blocks = at_rate(on_the_clock(stamped, encoded, size), sr, resample, size)
-        return gather(blocks, mono, limits, Downmix(encoded))
+        blocks = at_rate(on_the_clock(stamped, recording, size), sr, resample, size)
+        return gather(blocks, mono, limits, Downmix(recording.first_with_sound, tracks))
 
-    with _open(encoded) as stream:
-        with suppress(av.FFmpegError, OSError, UnreadableAudioError):
-            return join(_blocks_by_filter(encoded, stream, size))
-        try:
-            return join(_blocks_by_packet(stream))
-        except av.FFmpegError as error:
-            raise UnreadableAudioError(f"PyAV cannot decode it ({error})") from None
+    try:
+        if recording.is_joined:
+            return join(blocks_by_clock(recording))
+        with open_audio(encoded, tracks) as stream:
+            with suppress(av.FFmpegError, OSError, UnreadableAudioError):
+                return join(_blocks_by_filter(encoded, stream, size))
+            return join(blocks_by_packet(stream))
+    except av.FFmpegError as error:
+        raise UnreadableAudioError(f"PyAV cannot decode it ({error})") from None

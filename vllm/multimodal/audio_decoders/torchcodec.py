@@ -19,8 +19,11 @@ import numpy as np
 import regex as re
 import torch
 
-from .clock import BLOCK_DRIFT_SECONDS, StampedBlock, on_the_clock
+from ..sources.demuxing import opened
+from . import pyav
+from .clock import BLOCK_DRIFT_SECONDS, Recording, StampedBlock, on_the_clock
 from .downmix import Downmix
+from .probe import as_file, streams_of
 from .registry import AudioSource
 from .source import (
     FFMPEG_SUFFIX,
@@ -113,6 +116,21 @@ def compiled_loop() -> Callable[..., Any]:
         ) from error
 
 
+def _chosen(demuxer: Any, encoded: Encoded) -> int:
+    """Of several streams, torchcodec prefers another than the ffmpeg command does."""
+    operators = torch.ops.torchcodec_ns
+    if (
+        len(operators._blocks_demuxer_get_audio_video_stream_indices(demuxer._handle))
+        > 1
+    ):
+        with opened(as_file(encoded)) as container:
+            if container is not None:
+                if (audio := streams_of(container, encoded).audio) is None:
+                    raise UnreadableAudioError(NO_STREAM)
+                return int(audio.index)
+    return int(demuxer.streams[0].index)
+
+
 def _open(encoded: Encoded, files: ExitStack) -> Any:
     from torchcodec.decoders import Demuxer, get_container_metadata
 
@@ -125,7 +143,12 @@ def _open(encoded: Encoded, files: ExitStack) -> Any:
         return files.enter_context(open(encoded, "rb"))
 
     try:
-        return Demuxer(source(), streams="audio")
+        demuxer = Demuxer(source(), streams="audio")
+        index = _chosen(demuxer, encoded)
+        is_chosen = index == demuxer.streams[0].index
+        return demuxer if is_chosen else Demuxer(source(), streams=index)
+    except UnreadableAudioError:
+        raise
     except (RuntimeError, ValueError):
         pass
     try:
@@ -196,11 +219,14 @@ def load(
     compiled_loop()
     encoded, size = read_source(source), limits.block_size
     check_format(encoded)
+    if (recording := Recording(encoded)).is_joined:
+        # torchcodec does not tell which packet, and so which part, a sample is from.
+        return pyav.load_recording(recording, sr, mono, limits)
     with ExitStack() as files:
         demuxer = _open(encoded, files)
         check_format(encoded, demuxer.streams[0].metadata.codec)
         try:
-            blocks = on_the_clock(_blocks(demuxer, size), encoded, size)
+            blocks = on_the_clock(_blocks(demuxer, size), recording, size)
             blocks = at_rate(blocks, sr, _resample, size)
             audio, rate = gather(blocks, mono, limits, Downmix(encoded))
         except RuntimeError as error:

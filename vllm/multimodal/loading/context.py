@@ -65,6 +65,8 @@ class MediaContext:
     """The fit of the video that is being decoded."""
     time_range: "TimeRange | None" = None
     """The stretch of the video or audio that is wanted."""
+    tracks: tuple[str, ...] = ()
+    """The streams that are wanted, by number or title. The others are the defaults."""
     indexes: "IndexCache | None" = None
     """Where a large video's index is looked up. The request sets it."""
     byte_budget: "ByteBudget | None" = None

@@ -4,6 +4,8 @@
 
 from typing import Any
 
+from .video_report import VideoReport
+
 # Closer than this to `index / fps`, a frame's time needs no correction.
 _TOLERANCE_SECONDS = 0.02
 _TICKS_PER_SECOND = 100
@@ -21,12 +23,17 @@ class TimedMetadata(dict[str, Any]):
     start: float | None = None
     """With a time range, the time of frame 0. The model's clock begins there."""
 
+    report: VideoReport | None = None
+
 
 def with_frame_times(
-    metadata: dict[str, Any], times: dict[int, float], start: float | None = None
+    metadata: dict[str, Any],
+    times: dict[int, float],
+    start: float | None = None,
+    report: VideoReport | None = None,
 ) -> TimedMetadata:
     timed = TimedMetadata(metadata)
-    timed.frame_times, timed.start = times, start
+    timed.frame_times, timed.start, timed.report = times, start, report
     return timed
 
 

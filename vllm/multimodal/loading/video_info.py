@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from .context import current_context, using
 from .frame_times import TimedMetadata
+from .video_report import VideoTrack, VideoWarning
 
 _Video = TypeVar("_Video")
 
@@ -24,6 +25,12 @@ class VideoInfo(BaseModel):
     """Of the time range, if the URL has one."""
     timestamps: list[float] | None = None
     """Of the frames given to the processor, in seconds from the file's first."""
+    track: int | None = None
+    """The number of the stream that they come from."""
+    other_tracks: list[VideoTrack] | None = None
+    """The file's other cameras, which the model did not see."""
+    warnings: list[VideoWarning] | None = None
+    """What was cut short, damaged, missing or replaced. Empty for a sound file."""
 
 
 @contextmanager
@@ -51,10 +58,14 @@ async def with_video_info(fetch: Awaitable[_Video]) -> _Video:
 def describe_video(metadata: dict[str, Any]) -> VideoInfo:
     """A plugin's loader may give numbers as tensors or arrays, or something else."""
     decoder, duration = metadata.get("video_backend"), _number(metadata.get("duration"))
+    report = metadata.report if isinstance(metadata, TimedMetadata) else None
     return VideoInfo(
         decoder=decoder if isinstance(decoder, str) else None,
         duration=None if duration is None else round(duration, 3),
         timestamps=_timestamps(metadata),
+        track=report.track if report else None,
+        other_tracks=list(report.other_tracks) if report else None,
+        warnings=list(report.warnings) if report else None,
     )
 
 

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pybase64
 
-from ..audio_decoders.clock import _pictures
-from ..audio_decoders.probe import opened
+from ..loading.context import current_context
 from ..sources.byte_source import ByteSource, Content, MemorySource, as_file, releasing
+from ..sources.demuxing import opened
 from ..sources.file import FileSource
 from ..sources.file_faults import why_unopenable
+from ..sources.tracks import choose_streams
 from ..video_decoders.outlines.shared_index import shared_outline, source_index
 from ..video_decoders.planning.index import VideoIndex
 from .base import MediaIO
@@ -21,7 +22,7 @@ def _stated(source: ByteSource) -> tuple[float | None, bool]:
     with opened(as_file(source)) as container:
         if container is None:
             raise ValueError(f"Invalid media file: {why_unopenable(source)}.")
-        video = _pictures(container)
+        video = choose_streams(container, source, current_context().tracks).video
         if video is not None and video.duration:
             return float(video.duration * video.time_base), True
         return container.duration and container.duration / 1e6, video is not None

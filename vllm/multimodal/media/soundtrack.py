@@ -3,14 +3,15 @@
 """Load a video's audio from the bytes that were fetched for its frames."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy.typing as npt
 
+from ..audio_decoders.excerpt import soundtrack_range
 from ..loading.metrics import measuring
 from ..loading.time_ranges import within
 from ..loading.waits import run_cancellably
+from ..sources.byte_source import releasing
 from .audio import AudioMediaIO
 from .base import MediaWithBytes
 from .connector import MediaConnector, global_thread_pool
@@ -30,12 +31,17 @@ def _decoder(connector: Any, method: str, video: object) -> Callable[[], Audio] 
         decoded_budget=connector.decoded_budget,
         **connector.media_io_kwargs.get("audio", {}),
     )
-    if not isinstance(video, VideoPart):
-        return partial(audio_io.load_bytes, video.original_bytes)
+    if isinstance(video, VideoPart):
+        data, time_range, tracks = video.data, video.time_range, video.tracks
+    else:
+        data, time_range, tracks = video.original_bytes, None, ()
 
     def decode() -> Audio:
-        with within(video.time_range):
-            return audio_io.load_bytes(video.data)
+        with (
+            releasing(data),
+            within(soundtrack_range(data, time_range, tracks), tracks),
+        ):
+            return audio_io.load_bytes(data)
 
     return decode
 

@@ -22,9 +22,10 @@ class VideoPart(MediaWithBytes[_Media]):
         io_config: dict[str, Any] | None,
         digest: str | None,
         time_range: TimeRange | None,
+        tracks: tuple[str, ...],
     ) -> None:
         self.media, self.io_config, self.digest = media, io_config, digest
-        self.data, self.time_range = data, time_range
+        self.data, self.time_range, self.tracks = data, time_range, tracks
 
     @property
     def original_bytes(self) -> bytes:  # type: ignore[override]
@@ -34,7 +35,12 @@ class VideoPart(MediaWithBytes[_Media]):
                 "This model decodes the whole file itself, so it cannot apply the "
                 f"time range {self.time_range}."
             )
+        if self.tracks:
+            raise ValueError(
+                "This model decodes the whole file itself, so it cannot choose a track."
+            )
         return bytes(self.data)
 
     def with_media(self, media: Any) -> "VideoPart[Any]":
-        return VideoPart(media, self.data, self.io_config, self.digest, self.time_range)
+        shown = self.time_range, self.tracks
+        return VideoPart(media, self.data, self.io_config, self.digest, *shown)

@@ -18,7 +18,8 @@ _PLANAR = re.compile(r"yuv[aj]?4[24][024]p(\d+le)?")
 _STRIP_PIXELS = 1 << 16
 
 
-def _to_bgr(signal: Any, tone: ToneMap, target: npt.NDArray[np.uint8]) -> None:
+def signal_to_bgr(signal: Any, tone: ToneMap, target: npt.NDArray[np.uint8]) -> None:
+    """`signal` is R'G'B' in `STEPS`."""
     light = cv2.LUT(signal, tone.light)
     root = cv2.sqrt(cv2.transform(light, tone.luminance))
     gain = cv2.LUT(np.add(root, 0.5, out=root).astype(np.uint16), tone.gain)
@@ -61,5 +62,5 @@ def tone_mapped(
         others = (enlarged(p[top // down : (top + step) // down]) for p in chroma)
         pixels = cv2.merge([strip, *(p[: len(strip), :width] for p in others)])
         signal = cv2.transform(pixels.astype(np.uint16, copy=False), matrix)
-        _to_bgr(signal, tone, picture[top : top + step])
+        signal_to_bgr(signal, tone, picture[top : top + step])
     return picture

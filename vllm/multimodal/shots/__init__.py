@@ -19,15 +19,16 @@ from ..gpu.device import decode_device
 from ..gpu.nvdec_card import count_engines
 from ..loading.fallbacks import BackendRefusal
 from ..sources.byte_source import Content
+from ..video_decoders.cpu.every_frame import EveryFrame
 from ..video_decoders.errors import IndexMismatchError
 from ..video_decoders.nvdec.pool import DecoderPool
 from ..video_decoders.planning.index import VideoIndex, try_index
 from ..video_decoders.planning.timeline import Timeline
 from .small_frames import (
-    FramesFromStart,
     SmallFrames,
     check_nvdec_takes,
     cpu_reader,
+    frames_from_start,
     gpu_reader,
     planned_frames,
 )
@@ -97,6 +98,7 @@ def find_shots(
     use_gpu: bool = True,
     decoders: int | None = None,
     kept: DecoderPool | None = None,
+    tracks: tuple[str, ...] = (),
 ) -> Shots:
     """Decode every frame of the video in `data`. Fades and dissolves are not found.
 
@@ -107,7 +109,7 @@ def find_shots(
         ValueError: If it is not a video, or is over a limit.
 
     """
-    index = try_index(data)
+    index = try_index(data, tracks)
     if isinstance(index, VideoIndex):
         if use_gpu and count_engines():
             try:
@@ -123,5 +125,5 @@ def find_shots(
         with suppress(IndexMismatchError):
             cuts = find_cuts(planned_frames(index, read, cores))
             return Shots(cuts, index.timeline, "pyav")
-    frames = FramesFromStart(data)
-    return Shots(find_cuts(frames), frames.timeline, "pyav")
+    video = EveryFrame(data, tracks)
+    return Shots(find_cuts(frames_from_start(video)), video.timeline, "pyav")

@@ -7,11 +7,10 @@ NVDEC and FFmpeg give the same bytes for it.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import chain, islice
-from math import nan
 from typing import Any
 
 import av
@@ -25,9 +24,9 @@ from ..gpu import cuvid
 from ..gpu.streams import on_own_stream
 from ..loading.fallbacks import BackendRefusal
 from ..prepare.stream_format import StreamFormat
-from ..sources.byte_source import Content
-from ..video_decoders.containers.opening import decoder_options, demux, open_video
-from ..video_decoders.errors import IndexMismatchError, InvalidVideoError
+from ..video_decoders.base import check_frame_pixel_limit
+from ..video_decoders.cpu.every_frame import EveryFrame
+from ..video_decoders.errors import IndexMismatchError
 from ..video_decoders.job import Job, Sample
 from ..video_decoders.nvdec.backend import choose_decoder
 from ..video_decoders.nvdec.checks import LAYOUTS, MPEG_CODECS, check_card, check_stream
@@ -35,10 +34,8 @@ from ..video_decoders.nvdec.clip import DecoderChoice, PacketDecoder
 from ..video_decoders.nvdec.colours import with_picture_colours
 from ..video_decoders.nvdec.decoder import NvDecoder
 from ..video_decoders.nvdec.pool import DecoderPool, Slot
-from ..video_decoders.planning.display_order import sorted_between_splices
 from ..video_decoders.planning.index import VideoIndex
 from ..video_decoders.planning.plan import Run
-from ..video_decoders.planning.timeline import Timeline
 from ..video_decoders.pyav import create_decoder, to_packet
 
 SmallFrames = npt.NDArray[np.uint8]
@@ -229,34 +226,7 @@ def planned_frames(
         pool.shutdown(cancel_futures=True)
 
 
-class FramesFromStart:
-    """For a file that cannot be planned. It has `timeline` once it has been read."""
-
-    timeline: Timeline
-
-    def __init__(self, data: Content) -> None:
-        self._data = data
-
-    def __iter__(self) -> Iterator[SmallFrames]:
-        return (_shrunk(np.stack(batch)) for batch in _in_batches(self._samples()))
-
-    def _samples(self) -> Iterator[npt.NDArray[np.uint8]]:
-        stamps: list[float] = []
-        keyframes, last_duration = [], 0
-        with open_video(self._data) as stream:
-            context = stream.codec_context
-            context.options, context.thread_count = decoder_options(), 1
-            for packet in chain(demux(stream), [None]):
-                frames: Iterable[av.VideoFrame] = ()
-                with suppress(av.FFmpegError):
-                    frames = context.decode(packet)
-                for frame in frames:
-                    if frame.key_frame:
-                        keyframes.append(len(stamps))
-                    stamps.append(nan if frame.pts is None else frame.pts)
-                    last_duration = frame.duration
-                    yield _samples_of(frame)
-            if not stamps:
-                raise InvalidVideoError("no frame of it can be decoded")
-            in_order = sorted_between_splices(np.array(stamps), keyframes)
-            self.timeline = Timeline.of(stream, in_order, last_duration)
+def frames_from_start(video: EveryFrame) -> Iterator[SmallFrames]:
+    """For a file that cannot be planned."""
+    samples = (_samples_of(frame) for _, frame in video.read(check_frame_pixel_limit))
+    return (_shrunk(np.stack(batch)) for batch in _in_batches(samples))

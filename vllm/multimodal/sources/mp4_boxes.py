@@ -9,7 +9,7 @@ from .byte_source import HEAD_BYTES, ByteSource, Content
 DESCRIPTIONS = b"mdia/minf/stbl/stsd"
 """The path from a track to its sample descriptions."""
 
-_MAX_BOXES = 1024
+MAX_BOXES = 1024
 _MAX_MOVIE_BYTES = 256 << 20
 _TO_TABLES = b"moov/trak/mdia/minf/stbl".split(b"/")
 _FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"free", b"skip", b"wide", b"pnot")
@@ -21,7 +21,7 @@ def _boxes(
     data: memoryview | ByteSource, at: int, stop: int
 ) -> Iterator[tuple[bytes, int, int]]:
     """The kind of each box between two places, and where its content lies."""
-    for _ in range(_MAX_BOXES):
+    for _ in range(MAX_BOXES):
         head = bytes(data[at : min(at + 16, stop)])
         size, start = int.from_bytes(head[:4]), at + 8
         if size == 1:
@@ -32,16 +32,28 @@ def _boxes(
         at += size
 
 
+def boxes_in(parent: memoryview) -> Iterator[tuple[bytes, memoryview]]:
+    """The kind and content of each child box."""
+    boxes = _boxes(parent, 0, len(parent))
+    return ((kind, parent[start:stop]) for kind, start, stop in boxes)
+
+
 def child_boxes(parent: memoryview, kind: bytes) -> Iterator[memoryview]:
     """The content of each child box of one kind."""
-    boxes = _boxes(parent, 0, len(parent))
-    return (parent[start:stop] for found, start, stop in boxes if found == kind)
+    return (content for found, content in boxes_in(parent) if found == kind)
 
 
 def find_box(parent: memoryview, path: bytes) -> memoryview:
     for kind in path.split(b"/"):
         parent = next(child_boxes(parent, kind), parent[:0])
     return parent
+
+
+def top_boxes(data: Content, at: int = 0) -> Iterator[tuple[bytes, int]]:
+    """The kind and the stated end of a file's boxes, which may lie past its own."""
+    view = data if isinstance(data, ByteSource) else memoryview(data)
+    boxes = _boxes(view, at, 1 << 62) if data[at + 4 : at + 8] in _FIRST_BOXES else ()
+    return ((kind, stop) for kind, _, stop in boxes)
 
 
 def _movie(source: ByteSource) -> tuple[int, int] | None:

@@ -21,7 +21,7 @@ def load_once(
 ) -> tuple[_Media, str | None]:
     """The result of `load`, and the digest of `data` if one was computed.
 
-    A source is known by its version. The digest covers the context's time range too.
+    A source is known by its version. The digest covers the time range and tracks too.
 
     `options` is all else that the result depends on. Set `shares_array` only if
     nothing downstream writes to the array; it is otherwise copied in and out.
@@ -36,6 +36,7 @@ def load_once(
     except (TypeError, ValueError):
         return load(), None  # An object that we cannot compare.
     part = {"range": repr(context.time_range)} if context.time_range else {}
+    part |= {"tracks": repr(context.tracks)} if context.tracks else {}
     if isinstance(data, MemorySource) or not isinstance(data, ByteSource):
         digest = MultiModalHasher.hash_kwargs(cache.algorithm, data=bytes(data), **part)
     elif data.version is not None:

@@ -16,8 +16,8 @@ from .errors import IndexMismatchError, InvalidVideoError
 from .job import Sampler
 from .outlines.groups import OutlineError
 from .outlines.outline import Outline
-from .outlines.shared_index import scanned_index, source_index
-from .planning.index import VideoIndex, try_index
+from .outlines.shared_index import index_of, scanned_index
+from .planning.index import VideoIndex
 from .pyav import decode_on_cpu
 from .result import DecodedVideo
 
@@ -41,7 +41,7 @@ def decode_or_fall_back(
     turn = None if isinstance(data, ByteSource) else turn
     try:
         with nullcontext() if turn is None else turn:
-            index = index or source_index(data) or try_index(data)
+            index = index or index_of(data)
             if isinstance(index, Outline):
                 with suppress(OutlineError):
                     return decode(index)

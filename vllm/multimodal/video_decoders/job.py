@@ -19,12 +19,13 @@ from .fitting import reserve_frames
 from .limits import check_decode_work
 from .outlines.outline import Outline
 from .outlines.partial_index import index_groups
-from .planning.damage import nearest_sound, warn_if_moved
+from .planning.damage import nearest_sound
 from .planning.index import VideoIndex
 from .planning.keyframes import nearest_keyframes
 from .planning.packet_store import PacketStore
 from .planning.plan import Run, plan_runs
 from .planning.timeline import Timeline
+from .report import make_report
 from .result import DecodedVideo
 
 
@@ -68,15 +69,33 @@ class Sample:
         return reserve_frames(count, total, size, self.context, on_gpu=on_gpu)
 
     def result(
-        self, frames: Any, backend: str, valid: list[int] | None = None
+        self,
+        frames: Any,
+        backend: str,
+        valid: list[int] | None = None,
+        damaged: Iterable[int] = (),
+        replaced: int = 0,
     ) -> DecodedVideo:
+        """`damaged` are frames that the index did not know for such."""
+        findings = self.timeline.findings.with_damage(
+            self.timeline.times[list(damaged)]
+        )
+        duration = self.timeline.source.duration
+        report = make_report(findings, duration, self.context.time_range, replaced)
         sampled = [frame - self.first for frame in self.frames]
         valid = list(sampled) if valid is None else [n - self.first for n in valid]
         of_file = self.timeline.times[self.first :]
         times = {n: max(float(of_file[n]), self.start or 0.0) for n in valid}
         note_backend(backend, self.context)
         return DecodedVideo(
-            frames, self.source, sampled, valid, backend, times, start=self.start
+            frames,
+            self.source,
+            sampled,
+            valid,
+            backend,
+            times,
+            start=self.start,
+            report=report,
         )
 
 
@@ -148,7 +167,9 @@ class Job:
             index, frames = index_groups(index, frames, allowed, avoided)
         elif index.is_lost is not None:
             frames = [nearest_sound(n, index.is_lost, allowed) for n in frames]
-        warn_if_moved(frames, sample.frames)
+        self._lost = [old for old, new in zip(sample.frames, frames) if old != new]
+        self.concealed: set[int] = set()
+        """A decoder adds the frames in which it hid damage."""
         sample = replace(sample, frames=frames)
         self.index, self.sample = index, sample
         self.context = self.sample.context
@@ -165,7 +186,8 @@ class Job:
 
     def result(self, frames: Any, backend: str) -> DecodedVideo:
         note_packets(self.work, self._all_packets, self.context)
-        return self.sample.result(frames, backend)
+        damaged = [*self._lost, *self.concealed]
+        return self.sample.result(frames, backend, None, damaged, len(self._lost))
 
     def payloads(self, run: Run) -> Iterator[tuple[int, bytes]]:
         """Each packet of `run` with its label, the same bytes for every decoder."""

@@ -14,8 +14,10 @@ import numpy.typing as npt
 
 from vllm.logger import init_logger
 
+from ..loading.context import current_context
 from ..prepare.cpu_fit import CpuFitter
 from ..sources.byte_source import Content
+from ..sources.tracks import TrackError
 from .base import VideoTargetMetadata, check_frame_pixel_limit, discard_sampled_frames
 from .containers.describe import HAS_PYAV_19
 from .containers.opening import decoder_options, is_animated_webp
@@ -26,8 +28,8 @@ from .errors import IndexMismatchError
 from .job import Job, Sampler, make_sampler
 from .limits import check_decode_work
 from .outlines.outline import Outline
-from .outlines.shared_index import scanned_index, source_index
-from .planning.index import VideoIndex, try_index
+from .outlines.shared_index import index_of, scanned_index
+from .planning.index import VideoIndex
 from .planning.plan import Run
 from .result import DecodedVideo
 
@@ -53,9 +55,12 @@ def decode_on_cpu(
 ) -> DecodedVideo:
     """Decode by plan, or from the start if the file does not bear its index out."""
     discard_sampled_frames()
+    tracks = current_context().tracks
     if is_animated_webp(data):
+        if tracks:
+            raise TrackError("An animated WebP has no tracks to choose from.")
         return cpu_threads().run(lambda d, _: decode_webp(bytes(d), sampler), [data])[0]
-    index = index or source_index(data) or try_index(data)
+    index = index or index_of(data)
     if isinstance(index, Outline):
         with suppress(IndexMismatchError):
             return _decode_groups(index, sampler)
@@ -73,7 +78,7 @@ def decode_on_cpu(
         cause = str(mismatch)
     logger.info_once("Decoding a video from its start, as %s.", cause)
     discard_sampled_frames()
-    return decode_sequentially(data, sampler)
+    return decode_sequentially(data, sampler, tracks)
 
 
 def _decode_groups(outline: Outline, sampler: Sampler) -> DecodedVideo:
@@ -159,8 +164,11 @@ def _decode_run(
                 check_decode_work(job.work, frame.width, frame.height, len(index.data))
             if doubts_entry and frame.pts == run.labels[0] and not frame.key_frame:
                 raise IndexMismatchError("its keyframes are marked wrongly")
-            if is_strict and frame.is_corrupt and (frame.pts or 0) >= run.expected[0]:
-                raise IndexMismatchError("a picture is damaged")
+            if frame.is_corrupt and (frame.pts or 0) >= run.expected[0]:
+                if is_strict:
+                    raise IndexMismatchError("a picture is damaged")
+                later = (n for at, n in run.wanted.items() if at >= (frame.pts or 0))
+                job.concealed.update(later)
             yield frame.pts, frame
 
     fitter = CpuFitter(index.format, job.output, frames)

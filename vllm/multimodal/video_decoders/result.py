@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..loading.fallbacks import BackendRefusal, Fallback, FallbackReason
+from ..loading.video_report import VideoReport
 from .base import VideoSourceMetadata
 
 __all__ = ["BackendRefusal", "DecodedVideo", "Fallback", "FallbackReason"]
@@ -32,6 +33,7 @@ class DecodedVideo(Sequence[Any]):
     fell_back: Fallback | None = None
     start: float | None = None
     """With a time range, the time of its first frame, from which frames are counted."""
+    report: VideoReport | None = None
 
     def __len__(self) -> int:
         return 4

@@ -8,10 +8,11 @@ import random
 import numpy as np
 import pytest
 
+from vllm.multimodal.sources.demuxing import demux
 from vllm.multimodal.video_decoders.bitstreams.base import BitstreamError
 from vllm.multimodal.video_decoders.containers.describe import HAS_PYAV_19, format_of
 from vllm.multimodal.video_decoders.containers.mp4_table import read_sample_table
-from vllm.multimodal.video_decoders.containers.opening import demux, open_video
+from vllm.multimodal.video_decoders.containers.opening import open_video
 from vllm.multimodal.video_decoders.planning import packets as packets_module
 from vllm.multimodal.video_decoders.planning.index import BITSTREAMS, build_index
 

@@ -3,7 +3,6 @@
 """Every backend reads a file as its index says, and within the limits."""
 
 import http.server
-import logging
 import random
 import threading
 
@@ -11,7 +10,6 @@ import numpy as np
 import pytest
 
 from vllm.multimodal.video import VideoBackend
-from vllm.multimodal.video_decoders.planning import index as index_module
 
 from ..backends import BACKENDS, CPU_BACKENDS
 from ..clips import decode_all, encode, load, side_by_side
@@ -69,23 +67,18 @@ def test_pictures_are_turned_upright(backend, matrix, turn):
 
 @every_backend
 @pytest.mark.parametrize("container", ["matroska", "mp4"])
-def test_a_cut_file_gives_its_frames_and_a_warning(backend, container, caplog):
+def test_a_cut_file_gives_its_frames_and_a_warning(backend, container):
     whole = encode(container=container, bf=0)
     if container == "mp4":
         whole = encode(bf=0, g=5, movflags="frag_keyframe+empty_moov")
-    index_module.logger.addHandler(caplog.handler)
-    try:
-        with caplog.at_level(logging.WARNING):
-            frames, metadata = VideoBackend.load_bytes(
-                whole[: len(whole) // 2], backend=backend
-            )
-    finally:
-        index_module.logger.removeHandler(caplog.handler)
+    frames, metadata = VideoBackend.load_bytes(
+        whole[: len(whole) // 2], backend=backend
+    )
     count = metadata["total_num_frames"]
     assert 5 < count < 30
     assert metadata["duration"] == pytest.approx(count / 25)
     np.testing.assert_array_equal(frames, decode_all(whole)[:count])
-    assert "cut short" in caplog.text
+    assert [warning.kind for warning in metadata.report.warnings] == ["cut_short"]
 
 
 @every_backend

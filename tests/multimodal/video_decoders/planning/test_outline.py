@@ -185,7 +185,7 @@ def test_ranges_of_one_file_share_its_index(monkeypatch):
     data, pictures = long_clip()
     built = []
     monkeypatch.setattr(
-        shared_index, "try_outline", lambda s: built.append(1) or try_outline(s)
+        shared_index, "try_outline", lambda *a: built.append(1) or try_outline(*a)
     )
     context = MediaContext(indexes=IndexCache())
 

@@ -12,10 +12,11 @@ import pytest
 import regex as re
 
 from vllm.multimodal.prepare.stream_format import Orientation
+from vllm.multimodal.sources.demuxing import HEADER_CODECS
 from vllm.multimodal.video_decoders.bitstreams.base import BitstreamError
 from vllm.multimodal.video_decoders.containers import describe, rotation
 from vllm.multimodal.video_decoders.containers.describe import HAS_PYAV_19
-from vllm.multimodal.video_decoders.containers.opening import HEADER_CODECS, open_video
+from vllm.multimodal.video_decoders.containers.opening import open_video
 from vllm.multimodal.video_decoders.nvdec.colours import with_picture_colours
 from vllm.multimodal.video_decoders.planning import picture_format
 from vllm.multimodal.video_decoders.planning.index import build_index

@@ -68,6 +68,9 @@ class Bitstream:
     preferred_transfer: int | None = None
     """What a message says in place of the header's transfer, as HLG broadcasts do."""
 
+    needs_dolby_vision = False
+    """Whether its keyframes carry the metadata of Dolby Vision's profile 5."""
+
     def __init__(self, extradata: bytes) -> None:
         self.extradata = extradata
         """What a decoder needs beside the output of `payload`."""

@@ -4,6 +4,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import regex as re
@@ -28,6 +29,7 @@ _START_CODE = b"\x00\x00\x00\x01"
 _find_start_code = re.compile(b"\x00\x00\x01").search
 _MAX_GROUPED_UNITS = 10
 _ALTERNATIVE_TRANSFER = 147
+_DOLBY_VISION_UNIT = 62
 # Far above what real streams have. These bound the memory that crafted ones take.
 _MAX_UNITS_PER_PACKET = 4096
 _MAX_HEADERS = 1_000_000
@@ -284,6 +286,20 @@ class H264Bitstream(_NalBitstream):
         return bits.read_golomb() % 5 == 2
 
 
+def _is_profile_5(metadata: bytes) -> bool:
+    """By the header of Dolby Vision's metadata (RPU), as FFmpeg tells it."""
+    bits = Bits(metadata)
+    with suppress(BitstreamError):
+        prefix, kind, _, profile, _, has_sequence, _, is_float = map(
+            bits.read, (8, 6, 11, 4, 4, 1, 1, 2)
+        )
+        if (prefix, kind, profile, has_sequence) == (25, 2, 0, 1):
+            if not is_float:
+                bits.read_golomb()
+            return bool(bits.read(3) & 1)  # Whether the pictures have full range.
+    return False
+
+
 class HevcBitstream(_NalBitstream):
     def __init__(self, extradata: bytes) -> None:
         self._top_temporal_id = 0
@@ -323,6 +339,8 @@ class HevcBitstream(_NalBitstream):
                 keep = True
             elif kind == 39 and is_keyframe:
                 self._read_messages(unit[2:])
+            elif kind == _DOLBY_VISION_UNIT and is_keyframe:
+                self.needs_dolby_vision |= _is_profile_5(unescaped(bytes(unit[2:24])))
             elif kind < 32 and flags == NO_PICTURE:
                 flags = _HEVC_PICTURE_FLAGS.get(kind, 0)
                 # Even types up to 14 may still be referred to by higher sub-layers.

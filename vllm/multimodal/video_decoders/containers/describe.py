@@ -10,8 +10,9 @@ import av
 
 from vllm.multimodal.prepare.stream_format import NO_MARGINS, Orientation, StreamFormat
 from vllm.multimodal.sources.byte_source import Content
+from vllm.multimodal.sources.demuxing import demux
 
-from .opening import demux, open_video, quick_options
+from .opening import open_video, quick_options
 from .rotation import stated_matrix
 from .track_headers import stated_margins
 
@@ -35,12 +36,12 @@ def _orientation(stream: Any, data: Content | None) -> Orientation:
         raise TypeError("With PyAV 18, a stream's format needs the file's bytes.")
     if stated := stated_matrix(data, stream):
         return Orientation.nearest(*stated)
-    return Orientation.from_display_matrix(_first_pictures_matrix(data))
+    return Orientation.from_display_matrix(_first_pictures_matrix(data, stream.index))
 
 
-def _first_pictures_matrix(data: Content) -> bytes | None:
+def _first_pictures_matrix(data: Content, number: int) -> bytes | None:
     """FFmpeg copies the container's matrix to each picture."""
-    with open_video(data) as fresh:
+    with open_video(data, tracks=(str(number),)) as fresh:
         fresh.codec_context.thread_count = 1
         fresh.codec_context.options = quick_options()
         for packet in chain(islice(demux(fresh), 300), [None]):

@@ -1,28 +1,24 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Open a video file, and read the packets of its video stream."""
+"""Open the video stream of a file, or say why it cannot be shown."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import av
-from av.stream import Disposition
 
 from vllm import envs
 from vllm.multimodal.sources.byte_source import Content, as_file
+from vllm.multimodal.sources.demuxing import HEADER_CODECS, open_container
 from vllm.multimodal.sources.file_faults import why_not_media, why_unopenable
 from vllm.multimodal.sources.mp4_boxes import has_encrypted_track, headers_of
-from vllm.multimodal.sources.resync import resynced_packets
+from vllm.multimodal.sources.tracks import choose_video
 
 from ..base import check_frame_pixel_limit
-from ..errors import InvalidVideoError
+from ..errors import DolbyVisionError, InvalidVideoError
+from .track_headers import needs_dolby_vision
 
-HEADER_CODECS = ("av1", "h264", "hevc", "vp9")
-"""The codecs whose format `picture_format` reads without decoding."""
-# FFmpeg's decoders for those. It opens no decoder that is missing from a whitelist.
-_HEADER_DECODERS = {*HEADER_CODECS, "libaom-av1", "libdav1d", "libvpx-vp9"}
-_OTHER_DECODERS = ",".join(av.codecs_available - _HEADER_DECODERS)
 _ENCRYPTED = "it is encrypted"
 
 
@@ -41,16 +37,6 @@ def quick_options() -> dict[str, Any]:
     return {**decoder_options(), "skip_loop_filter": "all", "skip_idct": "all"}
 
 
-def _main_video(container: Any) -> Any:
-    """Never a cover. A clip before a still, then the default, then the first."""
-    videos = container.streams.video
-    return min(
-        (s for s in videos if not s.disposition & Disposition.attached_pic),
-        key=lambda s: (s.frames == 1, not s.disposition & Disposition.default),
-        default=None,
-    )
-
-
 def is_animated_webp(data: Content) -> bool:
     """By the flag in its extended header (RFC 9649, 2.7)."""
     is_extended = data[:4] == b"RIFF" and data[8:16] == b"WEBPVP8X"
@@ -59,15 +45,9 @@ def is_animated_webp(data: Content) -> bool:
 
 @contextmanager
 def _open_container(data: Content, probe: bool) -> Iterator[Any]:
-    # Playlists and concat lists name other files; none may be opened.
-    options = {"protocol_whitelist": "none"}
-    if not probe:
-        options["codec_whitelist"] = _OTHER_DECODERS
     with as_file(data) as file:
         try:
-            container = av.open(
-                file, "r", options=quick_options(), container_options=options
-            )
+            container = open_container(file, probe, quick_options())
         except (av.FFmpegError, OSError, ValueError) as error:
             cause = why_unopenable(data, getattr(error, "strerror", None))
             raise InvalidVideoError(cause) from None
@@ -76,18 +56,19 @@ def _open_container(data: Content, probe: bool) -> Iterator[Any]:
 
 
 @contextmanager
-def open_video(data: Content, probe: bool = True) -> Iterator[Any]:
-    """Yield the video stream that a player would show.
+def open_video(
+    data: Content, probe: bool = True, tracks: tuple[str, ...] = ()
+) -> Iterator[Any]:
+    """Yield the video stream that `tracks` name, or else the one that FFmpeg shows.
 
-    FFmpeg decodes a keyframe to learn a stream's format. Without `probe` it does not
-    for `HEADER_CODECS`, whose stream then has only what the container states.
+    `probe` is as for `open_container`.
     """
     if cause := why_not_media(data):
         raise InvalidVideoError(cause)
-    if has_encrypted_track(headers_of(data), "video"):
+    if has_encrypted_track(headers := headers_of(data), "video"):
         raise InvalidVideoError(_ENCRYPTED)
     with _open_container(data, probe) as container:
-        stream = _main_video(container)
+        stream = choose_video(container, data, tracks)
         if stream is None:
             raise InvalidVideoError("it has no video stream")
         if "enc_key_id" in stream.metadata:  # As FFmpeg marks it in Matroska.
@@ -95,18 +76,10 @@ def open_video(data: Content, probe: bool = True) -> Iterator[Any]:
         context = stream.codec_context
         if context is None:
             raise InvalidVideoError("there is no decoder for its codec")
+        if needs_dolby_vision(headers, stream):
+            raise DolbyVisionError
         check_frame_pixel_limit(context.width, context.height)
         is_probed = probe or context.codec.canonical_name not in HEADER_CODECS
         if is_probed and not (context.width and context.height and context.pix_fmt):
             raise InvalidVideoError("no frame of it can be decoded")
         yield stream
-
-
-def demux(stream: Any) -> Iterator[Any]:
-    """The stream's packets, up to the end of the file or to damage that ends it."""
-    try:
-        for packet in resynced_packets(stream):
-            if packet.size:
-                yield packet
-    except (av.FFmpegError, OSError, IndexError):
-        return

@@ -11,6 +11,7 @@ from typing import Any
 
 from vllm.multimodal.prepare.stream_format import NO_MARGINS, Margins
 from vllm.multimodal.sources.byte_source import Content
+from vllm.multimodal.sources.ebml import SEGMENT, element_at
 from vllm.multimodal.sources.mp4_boxes import DESCRIPTIONS, find_box, headers_of
 
 from .mp4_table import find_track
@@ -20,10 +21,12 @@ UNREADABLE = (ArithmeticError, IndexError, StopIteration, ValueError, struct.err
 
 _MAX_ELEMENTS = 1024
 # Matroska's element ids (RFC 9559, 5.1).
-_SEGMENT, _TRACKS, _TRACK_ENTRY, _VIDEO = 0x18538067, 0x1654AE6B, 0xAE, 0xE0
+_TRACKS, _TRACK_ENTRY, _VIDEO = 0x1654AE6B, 0xAE, 0xE0
+_MAPPING, _MAPPING_TYPE, _MAPPING_DATA = 0x41E4, 0x41E7, 0x41ED
 _CROPS = (0x54CC, 0x54BB, 0x54DD, 0x54AA)
 # The size of a visual sample entry's own fields (ISO/IEC 14496-12, 12.1.3).
 _ENTRY_FIELD_BYTES = 78
+_DOLBY_VISION = (b"dvcC", b"dvvC", b"dvwC")
 
 
 def elements(parent: memoryview, wanted: int) -> Iterator[memoryview]:
@@ -32,24 +35,55 @@ def elements(parent: memoryview, wanted: int) -> Iterator[memoryview]:
     for _ in range(_MAX_ELEMENTS):
         if at >= len(parent):
             return
-        size_at = at + 9 - parent[at].bit_length()
-        length = 9 - parent[size_at].bit_length()
-        kind, start = int.from_bytes(parent[at:size_at]), size_at + length
-        at = start + int.from_bytes(parent[size_at:start]) - (1 << 7 * length)
+        kind, start, stop = element_at(parent, at)
         if kind == wanted:
-            yield parent[start:at]
+            yield parent[start:stop]
+        at = stop or len(parent)
 
 
-def matroska_video(file: memoryview, stream: Any) -> memoryview:
-    tracks = next(elements(next(elements(file, _SEGMENT)), _TRACKS))
-    videos = (v for t in elements(tracks, _TRACK_ENTRY) for v in elements(t, _VIDEO))
+def _matroska_track(file: memoryview, stream: Any) -> memoryview:
+    tracks = elements(
+        next(elements(next(elements(file, SEGMENT)), _TRACKS)), _TRACK_ENTRY
+    )
+    videos = (track for track in tracks if list(elements(track, _VIDEO)))
     number = sum(other.index < stream.index for other in stream.container.streams.video)
     return next(islice(videos, number, None))
 
 
-def _clean_aperture(file: memoryview, stream: Any) -> Margins:
+def matroska_video(file: memoryview, stream: Any) -> memoryview:
+    return next(elements(_matroska_track(file, stream), _VIDEO))
+
+
+def _sample_entry(file: memoryview, stream: Any) -> memoryview:
     entry = find_box(find_track(file, stream.id), DESCRIPTIONS)[8:]
-    entry = entry[8 : int.from_bytes(entry[:4])]
+    return entry[8 : int.from_bytes(entry[:4])]
+
+
+def _dolby_vision_records(file: memoryview, stream: Any) -> Iterator[memoryview]:
+    if (container := stream.container.format.name).startswith("mov"):
+        boxes = _sample_entry(file, stream)[_ENTRY_FIELD_BYTES:]
+        yield from filter(None, (find_box(boxes, kind) for kind in _DOLBY_VISION))
+    elif container.startswith("matroska"):
+        for mapping in elements(_matroska_track(file, stream), _MAPPING):
+            if bytes(next(elements(mapping, _MAPPING_TYPE), b"")) in _DOLBY_VISION:
+                yield from elements(mapping, _MAPPING_DATA)
+
+
+def needs_dolby_vision(file: memoryview, stream: Any) -> bool:
+    """Whether its pictures are in Dolby's own colour space, and no usual one.
+
+    So it is in profile 5, and in the later ones that name no compatible signal.
+    """
+    if stream.codec_context.codec.canonical_name in ("av1", "hevc"):
+        with suppress(*UNREADABLE):
+            for record in _dolby_vision_records(file, stream):
+                profile, compatibility = record[2] >> 1, record[4] >> 4
+                return profile == 5 or (profile in (10, 20) and not compatibility)
+    return False
+
+
+def _clean_aperture(file: memoryview, stream: Any) -> Margins:
+    entry = _sample_entry(file, stream)
     aperture = find_box(entry[_ENTRY_FIELD_BYTES:], b"clap")
     width, height, x, y = (Fraction(*n) for n in struct.iter_unpack(">iI", aperture))
     full_width, full_height = struct.unpack_from(">2H", entry, 24)

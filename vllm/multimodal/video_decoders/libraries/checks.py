@@ -12,6 +12,8 @@ def check_library_can_show(index: VideoIndex) -> None:
     # They would read all of it.
     if isinstance(index.data, ByteSource):
         raise BackendRefusal("a file that is read in parts")
+    if any(part.extent != (0, len(index.data)) for part in index.parts):
+        raise BackendRefusal("a file that is joined from several")
     index.require_one_format()
     # They return 8 bits, which is too few to tone-map.
     if index.format.is_hdr:

@@ -14,16 +14,19 @@ from vllm.multimodal.loading.stages import note_packets, stage
 from vllm.multimodal.loading.waits import stop_if_cancelled
 from vllm.multimodal.prepare.cpu_fit import as_shown
 from vllm.multimodal.sources.byte_source import ByteSource
+from vllm.multimodal.sources.parts import find_parts
 
-from ..base import VideoTargetMetadata
+from ..base import VideoSourceMetadata, VideoTargetMetadata
 from ..containers.describe import format_of
 from ..containers.opening import open_video
 from ..errors import BrokenPacketError
 from ..fallback import decode_or_fall_back
 from ..job import make_sampler
 from ..limits import check_decode_work
-from ..outlines.shared_index import source_index
-from ..planning.index import VideoIndex, try_index
+from ..outlines.shared_index import index_of
+from ..planning.findings import Findings
+from ..planning.index import VideoIndex
+from ..report import make_report
 from ..result import DecodedVideo
 from .checks import check_library_can_show
 from .fitted_capture import FittedCapture
@@ -70,11 +73,25 @@ class _UprightCapture(FittedCapture):
         return super()._fit(ok, as_shown(frame, format_))
 
 
-def _is_shown_as_stored(data: bytes) -> bool:
+def _is_left_to_opencv(data: bytes) -> bool:
+    """Whether it needs nothing of the index, so that OpenCV may skip its damage."""
+    context = current_context()
+    if isinstance(data, ByteSource) or context.time_range or context.tracks:
+        return False
     with open_video(data) as stream:
         format_ = format_of(stream, data)
+        is_alone = len(stream.container.streams.video) == len(find_parts(data)) == 1
     sizes = (format_.upright_size, (format_.height, format_.width))
-    return sorted(sizes[0]) == sorted(sizes[1]) and not format_.is_hdr
+    return is_alone and sorted(sizes[0]) == sorted(sizes[1]) and not format_.is_hdr
+
+
+def with_broken_packets(
+    frames: Any, source: VideoSourceMetadata, sampled: list[int], valid: list[int]
+) -> DecodedVideo:
+    """The result for a file that `decode_opencv_indexed` left to OpenCV."""
+    findings = Findings(damaged=np.array([[0, source.duration]]))
+    report = make_report(findings, source.duration, None, len({*sampled} - {*valid}))
+    return DecodedVideo(frames, source, sampled, valid, "opencv", report=report)
 
 
 def decode_opencv_indexed(
@@ -86,9 +103,8 @@ def decode_opencv_indexed(
     open_capture: Callable[[bytes], Any],
 ) -> DecodedVideo | None:
     """Returns None for a file with broken packets, which OpenCV has a way to skip."""
-    index = source_index(data) or try_index(data)
-    is_whole = not (isinstance(data, ByteSource) or current_context().time_range)
-    if isinstance(index, BrokenPacketError) and is_whole and _is_shown_as_stored(data):
+    index = index_of(data)
+    if isinstance(index, BrokenPacketError) and _is_left_to_opencv(data):
         return None
     sampler = make_sampler(loader_cls, target, sampling_kwargs)
 
@@ -120,6 +136,7 @@ def decode_opencv_indexed(
         if not valid or (len(valid) < len(wanted) and not frame_recovery):
             raise BackendRefusal(f"some frames of codec {format_.codec}")
         note_packets(work, len(index.flags), sample.context)
-        return sample.result(frames, "opencv", valid)
+        lost = wanted - set(valid)
+        return sample.result(frames, "opencv", valid, lost, len(lost))
 
     return decode_or_fall_back("opencv", data, sampler, decode, index=index)

@@ -10,11 +10,13 @@ import numpy as np
 
 from vllm.multimodal.loading.stages import stage
 from vllm.multimodal.sources.byte_source import ByteSource
+from vllm.multimodal.sources.demuxing import HEADER_CODECS
 
 from ..base import check_frame_pixel_limit
 from ..bitstreams.base import ENTRY, Bitstream, BitstreamError, Ints
 from ..containers.describe import format_of
-from ..containers.opening import HEADER_CODECS, is_animated_webp, open_video
+from ..containers.joined import VideoFile
+from ..containers.opening import is_animated_webp, open_video
 from ..errors import IndexMismatchError, InvalidVideoError
 from ..planning.index import BITSTREAMS, VideoIndex, index_packets
 from ..planning.packets import first_configuration
@@ -42,7 +44,9 @@ class Outline(VideoIndex):
     """The bitstream, as the file's first packet leaves it."""
 
 
-def _outline(source: ByteSource, stream: Any, is_probed: bool) -> Outline | None:
+def _outline(
+    source: ByteSource, tracks: tuple[str, ...], stream: Any, is_probed: bool
+) -> Outline | None:
     """None if only FFmpeg's probe can tell the format."""
     format_ = format_of(stream, source)
     configuration, demuxed = first_configuration(stream)
@@ -51,6 +55,8 @@ def _outline(source: ByteSource, stream: Any, is_probed: bool) -> Outline | None
     if read_groups is None or first_packet is None or format_.pix_fmt == "pal8":
         raise OutlineError("it has no tables")
     groups, packets = read_groups(source, stream, first_packet)
+    if (file := VideoFile(source, tracks)).clock:
+        raise OutlineError("its tables cover only the first of its parts")
 
     bitstream = BITSTREAMS.get(format_.codec, Bitstream)(configuration)
     packets.flags[0] = bitstream.scan(0, memoryview(first_packet), True)
@@ -73,7 +79,7 @@ def _outline(source: ByteSource, stream: Any, is_probed: bool) -> Outline | None
             return None
         check_frame_pixel_limit(header.width, header.height)
         format_ = with_header(format_, header)
-    index = index_packets(source, stream, format_, bitstream, packets)
+    index = index_packets(file, stream, format_, bitstream, packets)
     frame_stamps = packets.stamps[index.frame_packets].astype(np.int64)
     is_plain = index.is_ordered and index.extents is not None
     is_trusted = is_plain or stream.codec_context.codec.intra_only
@@ -87,12 +93,12 @@ def _outline(source: ByteSource, stream: Any, is_probed: bool) -> Outline | None
 
 
 @stage("index")
-def try_outline(source: ByteSource) -> Outline | None:
+def try_outline(source: ByteSource, tracks: tuple[str, ...] = ()) -> Outline | None:
     """None if the file has no tables that will do. A scan names what is wrong."""
     for probe in () if is_animated_webp(source) else (False, True):
-        with open_video(source, probe) as stream:
+        with open_video(source, probe, tracks) as stream:
             try:
-                if outline := _outline(source, stream, probe):
+                if outline := _outline(source, tracks, stream, probe):
                     return outline
             except (BitstreamError, IndexMismatchError, InvalidVideoError):
                 return None

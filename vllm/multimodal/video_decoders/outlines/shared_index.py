@@ -28,16 +28,16 @@ def _with_data(index: Any, data: Content) -> Any:
     return replace(index, data=data) if isinstance(index, VideoIndex) else index
 
 
-def _shared(source: ByteSource, build: Callable[[Any], _Index]) -> _Index:
+def _shared(source: ByteSource, build: Callable[..., _Index]) -> _Index:
     context = current_context()
     if context.indexes is None or source.version is None:
-        return build(source)
+        return build(source, context.tracks)
 
     def build_without_data() -> tuple[_Index, int]:
-        index = build(source)
+        index = build(source, context.tracks)
         return _with_data(index, b""), _size(index)
 
-    key = (source.version, repr(context.scope), build)
+    key = (source.version, repr(context.scope), context.tracks, build)
     return _with_data(context.indexes.get(key, build_without_data), source)
 
 
@@ -56,3 +56,8 @@ def source_index(data: Content) -> VideoIndex | IndexMismatchError | None:
     if not isinstance(data, ByteSource):
         return None
     return shared_outline(data) or _shared(data, try_index)
+
+
+def index_of(data: Content) -> VideoIndex | IndexMismatchError:
+    """The index of the track that is wanted, wherever the file lies."""
+    return source_index(data) or try_index(data, current_context().tracks)

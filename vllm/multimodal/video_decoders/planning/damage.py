@@ -7,12 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 import numpy.typing as npt
 
-from vllm.logger import init_logger
-
 from ..bitstreams.base import ENTRY, Bitstream, BitstreamError, Ints
 from ..errors import InvalidVideoError
-
-logger = init_logger(__name__)
 
 
 def flags_if_sound(
@@ -47,8 +43,3 @@ def nearest_sound(frame: int, is_lost: npt.NDArray[np.bool_], allowed: range) ->
     if not sound.size:
         raise InvalidVideoError("all the frames that are wanted are damaged")
     return int(sound[np.abs(sound - frame).argmin()])
-
-
-def warn_if_moved(frames: list[int], wanted: list[int]) -> None:
-    if moved := sum(frame != asked for frame, asked in zip(frames, wanted)):
-        logger.warning("A video is damaged. %d frames give way to sound ones.", moved)

@@ -2,19 +2,20 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Index a video in one pass over its container, without decoding it."""
 
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from vllm.logger import init_logger
 from vllm.multimodal.loading.fallbacks import BackendRefusal
 from vllm.multimodal.loading.stages import stage
 from vllm.multimodal.prepare.stream_format import StreamFormat
 from vllm.multimodal.sources.byte_source import ByteSource, Content
+from vllm.multimodal.sources.demuxing import HEADER_CODECS, demux
+from vllm.multimodal.sources.parts import part_of
 from vllm.multimodal.video_decoders.containers.describe import format_of
 
 from ..base import check_frame_pixel_limit
@@ -31,15 +32,23 @@ from ..bitstreams.mpeg import Mpeg2Bitstream, Mpeg4Bitstream
 from ..bitstreams.nal import H264Bitstream, HevcBitstream
 from ..bitstreams.sequence_header import SequenceHeader
 from ..bitstreams.vpx import Av1Bitstream, Vp8Bitstream, Vp9Bitstream
-from ..containers.opening import HEADER_CODECS, demux, is_animated_webp, open_video
-from ..errors import BrokenPacketError, IndexMismatchError, InvalidVideoError
+from ..containers.joined import VideoFile
+from ..containers.opening import is_animated_webp, open_video
+from ..errors import (
+    BrokenPacketError,
+    DolbyVisionError,
+    IndexMismatchError,
+    InvalidVideoError,
+)
 from .damage import spoilt_packets
 from .display_order import Bools, display_order, in_doubtful_groups
-from .packets import Packets, first_configuration, scan_packets
+from .findings import Findings
+from .packets import Packets
+from .parts import Part, scan_parts
 from .picture_format import read_header, with_header
 from .timeline import Timeline
 
-logger = init_logger(__name__)
+_MAX_BLANK_CHECKS = 64
 
 BITSTREAMS: dict[str, type[Bitstream]] = {
     "av1": Av1Bitstream,
@@ -88,11 +97,11 @@ class VideoIndex:
     ordered_packets: Bools | None = None
     """Those whose order is stated all the same, in whole closed groups."""
 
-    second_fields: frozenset[int] = frozenset()
-    """As in `Packets`."""
+    parts: Sequence[Part] = ()
+    """Several in a joined file. An index that comes from tables lists none."""
 
     places: Ints | None = None
-    """As in `Packets`."""
+    """As in `Packets`, each within its part."""
 
     is_lost: Bools | None = None
     """For each frame, whether it lies behind damage. None if no packet is damaged."""
@@ -128,16 +137,24 @@ class VideoIndex:
             found[number] = memoryview(joined)
         return found
 
+    def open_part(self, part: Part) -> AbstractContextManager[Any]:
+        tracks = self.timeline.findings.chosen_by
+        return open_video(part_of(self.data, part.extent), self.header is None, tracks)
+
     def demux_packets(self, numbers: Collection[int]) -> Iterator[tuple[int, Any]]:
         """For packets without extents. A second field comes with the first's number."""
-        wanted, last, number = set(numbers), max(numbers), -1
-        with open_video(self.data, probe=self.header is None) as stream:
-            for place, packet in enumerate(demux(stream)):
-                number += place not in self.second_fields
-                if number > last:
-                    return
-                if number in wanted:
-                    yield number, packet
+        whole = Part((0, len(self.data)), range(len(self.flags)), frozenset())
+        for part in self.parts or [whole]:
+            if not (wanted := {n for n in map(int, numbers) if n in part.rows}):
+                continue
+            last, number = max(wanted), part.rows.start - 1
+            with self.open_part(part) as stream:
+                for place, packet in enumerate(demux(stream)):
+                    number += place not in part.second_fields
+                    if number > last:
+                        break
+                    if number in wanted:
+                        yield number, packet
 
 
 def _has_false_keyframes(stream: Any, packets: Packets, bitstream: Bitstream) -> bool:
@@ -172,41 +189,59 @@ def _is_decodable(
     return is_decodable
 
 
-def _warn_if_cut(stream: Any, packets: Packets, timeline: Timeline) -> None:
-    container = stream.container
-    count, fps, seconds = timeline.source
-    # A header's duration covers every stream, and may count from time zero.
-    stated = (container.duration or 0) / 1e6 if len(container.streams) == 1 else 0
-    stated -= max(0, (container.start_time or 0) / 1e6)
-    is_short = container.format.name.startswith("mov") and (
-        stream.frames > len(packets.flags) + len(packets.second_fields)
-        and stated > seconds + 1 / fps
-    )
-    if packets.is_cut or is_short or stated > seconds * 1.1 + 0.5:
-        logger.warning("A video is cut short. Using the %d frames it has.", count)
+def _findings(
+    file: VideoFile, stream: Any, packets: Packets, timeline: Timeline, shown: Ints
+) -> Findings:
+    """`shown` has each frame's packet."""
+    is_cut = packets.is_cut or file.is_cut(stream, timeline.source.duration)
+    findings = replace(Findings.of(stream, file.tracks), is_cut=is_cut)
+    damaged = [*packets.damaged, *packets.suspect]
+    if packets.extents is not None:
+        # A packet of zeros parses as one that has no picture.
+        blank = np.flatnonzero(packets.flags & NO_PICTURE)[:_MAX_BLANK_CHECKS]
+        starts = packets.extents[blank, 0].tolist()
+        damaged += [
+            n for n, at in zip(blank, starts) if not any(file.data[at : at + 8])
+        ]
+    if not damaged:
+        return findings
+    frames = np.searchsorted(np.sort(shown), damaged).clip(max=len(shown) - 1)
+    return findings.with_damage(timeline.times[frames])
 
 
-def _scan(
-    data: Content, stream: Any, format_: StreamFormat
-) -> tuple[Bitstream, Packets]:
-    if format_.pix_fmt == "pal8":
-        raise IndexMismatchError("its palette travels outside the packets")
-    try:
-        kind = BITSTREAMS.get(format_.codec, Bitstream)
-        start = first_configuration(stream)
-        bitstream = kind(start[0])
-        return bitstream, scan_packets(data, stream, bitstream, start)
-    except BitstreamError as error:
-        raise BrokenPacketError(str(error)) from error
+def _scan(file: VideoFile, probe: bool) -> VideoIndex | None:
+    """None if only FFmpeg's probe can tell the format, or name the fault."""
+    with file.open(file.extents[0], probe) as (data, stream):
+        format_ = format_of(stream, data)
+        if format_.pix_fmt == "pal8":
+            raise IndexMismatchError("its palette travels outside the packets")
+        kind, header = BITSTREAMS.get(format_.codec, Bitstream), None
+        is_probed = probe or format_.codec not in HEADER_CODECS
+        with suppress(*() if is_probed else (IndexMismatchError, InvalidVideoError)):
+            try:
+                first = data, stream, format_
+                bitstream, packets, parts = scan_parts(file, kind, first, probe)
+            except BitstreamError as error:
+                raise BrokenPacketError(str(error)) from error
+            if not is_probed:
+                if (header := read_header(format_, bitstream)) is None:
+                    return None
+                check_frame_pixel_limit(header.width, header.height)
+                format_ = with_header(format_, header)
+            index = index_packets(file, stream, format_, bitstream, packets)
+            return replace(index, header=header, parts=parts)
+    return None
 
 
 def index_packets(
-    data: Content,
+    file: VideoFile,
     stream: Any,
     format_: StreamFormat,
     bitstream: Bitstream,
     packets: Packets,
 ) -> VideoIndex:
+    if bitstream.needs_dolby_vision:
+        raise DolbyVisionError
     has_false_keyframes = _has_false_keyframes(stream, packets, bitstream)
     is_delayed = format_.reorder_depth > 0 and not bitstream.tells_reordering
     may_reorder = bitstream.may_reorder or is_delayed
@@ -234,13 +269,13 @@ def index_packets(
         is_sparse = np.isnan(stamps).any()
         stamps = np.full_like(stamps, np.nan) if is_sparse else np.sort(stamps)
     timeline = Timeline.of(stream, stamps, last_duration)
-    _warn_if_cut(stream, packets, timeline)
+    findings = _findings(file, stream, packets, timeline, frame_packets)
     is_spoilt = spoilt_packets(packets.flags, ranks, packets.damaged)
     return VideoIndex(
-        data=data,
+        data=file.data,
         format=format_,
         bitstream=bitstream,
-        timeline=timeline,
+        timeline=timeline.with_findings(findings, format_.container, file.splices),
         flags=packets.flags,
         ranks=ranks,
         frame_packets=frame_packets,
@@ -248,15 +283,14 @@ def index_packets(
         has_false_keyframes=has_false_keyframes,
         extents=packets.extents,
         ordered_packets=ordered,
-        second_fields=packets.second_fields,
         places=packets.places,
         is_lost=is_spoilt[frame_packets] if packets.damaged else None,
     )
 
 
 @stage("index")
-def build_index(data: Content) -> VideoIndex:
-    """Index `data`.
+def build_index(data: Content, tracks: tuple[str, ...] = ()) -> VideoIndex:
+    """Index the video in `data` that `tracks` name, or else its main one.
 
     Raises:
         ValueError: If it is not a video, or is over a limit.
@@ -265,26 +299,17 @@ def build_index(data: Content) -> VideoIndex:
     """
     if is_animated_webp(data):
         raise IndexMismatchError("it is an animated WebP")
-    with open_video(data, probe=False) as stream:
-        format_ = format_of(stream, data)
-        if format_.codec not in HEADER_CODECS:
-            return index_packets(data, stream, format_, *_scan(data, stream, format_))
-        with suppress(IndexMismatchError, InvalidVideoError):
-            bitstream, packets = _scan(data, stream, format_)
-            if header := read_header(format_, bitstream):
-                check_frame_pixel_limit(header.width, header.height)
-                format_ = with_header(format_, header)
-                index = index_packets(data, stream, format_, bitstream, packets)
-                return replace(index, header=header)
-    # The headers leave the format open, or there is a fault that a decoder may name.
-    with open_video(data) as stream:
-        format_ = format_of(stream, data)
-        return index_packets(data, stream, format_, *_scan(data, stream, format_))
+    file = VideoFile(data, tracks)
+    index = _scan(file, probe=False) or _scan(file, probe=True)
+    assert index is not None
+    return index
 
 
-def try_index(data: Content) -> VideoIndex | IndexMismatchError:
+def try_index(
+    data: Content, tracks: tuple[str, ...] = ()
+) -> VideoIndex | IndexMismatchError:
     """The index, or why there is none: either is handed on, to index only once."""
     try:
-        return build_index(data)
+        return build_index(data, tracks)
     except IndexMismatchError as mismatch:
         return mismatch.with_traceback(None)

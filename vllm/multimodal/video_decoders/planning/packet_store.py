@@ -10,20 +10,23 @@ from typing import Any
 
 from vllm.multimodal.loading.waits import stop_if_cancelled
 from vllm.multimodal.sources.byte_source import HEAD_BYTES, ByteSource
+from vllm.multimodal.sources.demuxing import demux
 
-from ..containers.opening import demux, open_video
 from .index import VideoIndex
+from .parts import Part
 
 
-def _sought(index: VideoIndex, numbers: list[int]) -> Iterator[tuple[int, Any]]:
+def _sought(
+    index: VideoIndex, part: Part, numbers: list[int]
+) -> Iterator[tuple[int, Any]]:
     """MPEG-TS can be entered anywhere. They end at a packet that the scan did not see.
 
     `numbers` must be in order.
     """
     if (places := index.places) is None or index.format.container != "mpegts":
         return
-    with open_video(index.data, probe=index.header is None) as stream:
-        number, packets = 0, demux(stream)
+    with index.open_part(part) as stream:
+        number, packets = part.rows.start, demux(stream)
         for wanted in numbers:
             if (at := int(places[wanted, 0])) - places[number, 0] > HEAD_BYTES:
                 stream.container.seek(at, unsupported_byte_offset=True)
@@ -38,9 +41,11 @@ def _sought(index: VideoIndex, numbers: list[int]) -> Iterator[tuple[int, Any]]:
 
 def _demuxed(index: VideoIndex, numbers: list[int]) -> Iterator[tuple[int, Any]]:
     left = set(numbers)
-    for number, packet in _sought(index, sorted(left)):
-        left.remove(number)
-        yield number, packet
+    for part in index.parts:
+        if wanted := sorted(n for n in left if n in part.rows):
+            for number, packet in _sought(index, part, wanted):
+                left.remove(number)
+                yield number, packet
     if left:
         yield from index.demux_packets(left)
 

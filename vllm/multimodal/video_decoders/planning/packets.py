@@ -15,10 +15,10 @@ import numpy.typing as npt
 
 from vllm.multimodal.loading.waits import stop_if_cancelled
 from vllm.multimodal.sources.byte_source import ByteSource, Content
+from vllm.multimodal.sources.demuxing import demux
 
 from ..bitstreams.base import DISPOSABLE, SECOND_FIELD, Bitstream, BitstreamError, Ints
 from ..containers.mp4_table import SampleTable, read_sample_table
-from ..containers.opening import demux
 from ..errors import IndexMismatchError, InvalidVideoError
 from ..limits import check_packet_count
 from .damage import flags_if_sound
@@ -48,6 +48,8 @@ class Packets:
     """The position and size that the demuxer reports for each row."""
     damaged: tuple[int, ...] = ()
     """Only a file that is read in parts has any. In another, damage ends the scan."""
+    suspect: tuple[int, ...] = ()
+    """Those of which the demuxer missed a piece. They are decoded all the same."""
 
 
 def first_configuration(stream: Any) -> tuple[bytes, Iterator[Any]]:
@@ -71,9 +73,13 @@ def scan_packets(
     data: Content,
     stream: Any,
     bitstream: Bitstream,
-    start: tuple[bytes, Iterator[Any]] | None = None,
+    start: tuple[bytes, Iterator[Any]],
+    before: int = 0,
 ) -> Packets:
-    """`start` is the stream's `first_configuration`, if that has been taken."""
+    """`start` is the stream's `first_configuration`.
+
+    `bitstream` has scanned `before` packets, of the earlier parts of a joined file.
+    """
     check_packet_count(len(stream.index_entries))
     name, lead = stream.container.format.name.partition(",")[0], None
     in_place = name == "mov" and bitstream.is_parsed
@@ -86,13 +92,12 @@ def scan_packets(
         and not bitstream.may_have_fields
         and (table := read_sample_table(data, stream))
     ):
-        return _scan_table(data, stream, bitstream, table)
-    start = start or first_configuration(stream)
-    return _scan_demuxed(data, *start, bitstream, in_place, lead)
+        return _scan_table(data, stream, bitstream, table, before)
+    return _scan_demuxed(data, *start, bitstream, in_place, lead, before)
 
 
 def _scan_table(
-    data: bytes, stream: Any, bitstream: Bitstream, table: SampleTable
+    data: bytes, stream: Any, bitstream: Bitstream, table: SampleTable, before: int
 ) -> Packets:
     file, extents = memoryview(data), np.stack([table.starts, table.sizes], 1)
     stand_ins = np.arange(len(extents))
@@ -102,7 +107,9 @@ def _scan_table(
     scanned = np.unique(stand_ins)
     for number, (at, size) in zip(scanned.tolist(), extents[scanned].tolist()):
         is_keyframe = bool(table.is_keyframe[number])
-        flags[number] = bitstream.scan(number, file[at : at + size], is_keyframe)
+        flags[number] = bitstream.scan(
+            before + number, file[at : at + size], is_keyframe
+        )
     if len(bitstream.formats) > 1:
         flags &= ~DISPOSABLE  # A stand-in may belong to another sequence.
     return Packets(
@@ -122,20 +129,22 @@ def _scan_demuxed(
     bitstream: Bitstream,
     in_place: bool,
     lead: int | None,
+    before: int,
 ) -> Packets:
     """`lead` is one of `_LEADS`. With it, the place of every packet is checked."""
     fields, stamps, is_cut = array("q"), array("d"), False
-    second_fields, damaged = set(), list[int]()
+    second_fields, damaged, suspect = set(), list[int](), []
     scan: Any = bitstream.scan
     if isinstance(data, ByteSource):
         scan = partial(flags_if_sound, bitstream)
     for number, (packet, following) in enumerate(pairwise(chain(packets, [None]))):
         assert packet is not None
-        if following is None and packet.is_corrupt:
-            is_cut = True
-            break
+        if packet.is_corrupt:
+            if is_cut := following is None:
+                break
+            suspect.append(len(stamps))
         if number % _CHECK_EVERY == 0:
-            check_packet_count(number)
+            check_packet_count(before + number)
             stop_if_cancelled()
         view, is_keyframe = memoryview(packet), packet.is_keyframe
         at = (packet.pos or 0) + (lead or 0)
@@ -144,7 +153,7 @@ def _scan_demuxed(
         # Matroska may lace any packets together, or strip their first bytes.
         if in_place and (is_keyframe or lead is not None):
             in_place = data[at : at + len(view[:64])] == view[:64]
-        if (flags := scan(len(stamps), view, is_keyframe)) is None:
+        if (flags := scan(before + len(stamps), view, is_keyframe)) is None:
             damaged.append(len(stamps))
             flags, is_keyframe = 0, False
         duration = packet.duration or 0
@@ -155,7 +164,7 @@ def _scan_demuxed(
             continue
         fields.extend((flags, duration, is_keyframe, packet.is_discard, at, len(view)))
         stamps.append(nan if packet.pts is None else packet.pts)
-    check_packet_count(len(stamps))
+    check_packet_count(before + len(stamps))
     if not stamps:
         raise InvalidVideoError("it has no frames")
     if 2 * len(damaged) > len(stamps):
@@ -172,4 +181,5 @@ def _scan_demuxed(
         second_fields=frozenset(second_fields),
         places=None if second_fields else table[:, 4:],
         damaged=tuple(damaged),
+        suspect=tuple(suspect),
     )

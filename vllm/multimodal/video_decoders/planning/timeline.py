@@ -2,23 +2,27 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """A video's frames in time: the one source of frame count, rate and duration."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
+from vllm.multimodal.sources.clock import SPLICE_SECONDS
 from vllm.utils.media_fragments import TimeRange
 
 from ..base import VideoSourceMetadata
+from .findings import Findings, Spans
 
 _DEFAULT_FPS = 25.0
 # In a variable-rate stream, the codec's header gives a clock's rate instead.
 _MAX_CODEC_FPS = 480
-# Streams can be spliced, and then their clock jumps. A longer step is a splice.
-_SPLICED_CONTAINERS = ("mpegts", "mpeg")
-_SPLICE_SECONDS = 10.0
+# A step is a gap if it is this long, and nearly all others have the usual length.
+_GAP_SECONDS, _GAP_FRAMES, _STEADY_SHARE = 0.25, 3, 0.9
+# FFmpeg rounds an MP4's edits to whole frames, so one may overlap the next.
+_EDIT_OVERLAP_SECONDS, _LEAST_STEP_SECONDS = 0.3, 0.002
 # Containers and callers both round times to a millisecond.
 _ROUNDING_SECONDS = 0.00075
 # A time that is worked out from a container's rounded ones can be 2 ms further off.
@@ -48,6 +52,8 @@ class Timeline:
     start: float
     """The first frame's own timestamp, in seconds. NaN if it has none."""
 
+    findings: Findings = field(default_factory=Findings, compare=False)
+
     @property
     def is_even(self) -> bool:
         """Whether each frame is within a quarter step of where the rate puts it."""
@@ -68,6 +74,26 @@ class Timeline:
         """A time that is so near to a frame's own, in seconds, names that frame."""
         closest = np.diff(self.times).min(initial=1.0)
         return float(np.clip(0.45 * closest, _ROUNDING_SECONDS, _MOST_ERROR_SECONDS))
+
+    def gaps(self) -> Spans:
+        """Where pictures are missing from a stream that otherwise has one rate."""
+        steps = np.diff(self.times)
+        is_gap = steps > _GAP_SECONDS
+        if is_gap.any():
+            usual = np.median(steps)
+            is_steady = np.mean(abs(steps - usual) < usual / 2) >= _STEADY_SHARE
+            is_gap &= (steps > _GAP_FRAMES * usual) & is_steady
+        return np.column_stack([self.times[:-1][is_gap], self.times[1:][is_gap]])
+
+    def with_findings(
+        self, findings: Findings, container: str, splices: Iterable[float]
+    ) -> "Timeline":
+        """`splices` are timestamps. MP4 lists its frames, so none goes missing."""
+        closed = np.repeat(np.nan_to_num(np.array([*splices]) - self.start), 2)
+        findings = findings.with_gaps(closed)
+        if container != "mov":
+            findings = findings.with_gaps(self.gaps())
+        return replace(self, findings=findings)
 
     def within(self, wanted: TimeRange) -> tuple[int, float, "Timeline"]:
         """The number and time of the range's first frame, and the range as a clip."""
@@ -102,13 +128,20 @@ class Timeline:
         stated = _stated_rates(stream, has_stamps=not np.isnan(stamps).all())
         steps = np.diff(stamps) * tick
         is_sound = steps >= 0
-        if stream.container.format.name in _SPLICED_CONTAINERS:
-            is_sound &= steps <= _SPLICE_SECONDS
+        if has_edits := stream.container.format.name.startswith("mov"):
+            is_sound |= steps > -_EDIT_OVERLAP_SECONDS
+        # A long step that is taken back at once is a damaged timestamp.
+        is_sound[:-1] &= (steps[:-1] <= SPLICE_SECONDS) | is_sound[1:]
         if (moving := steps[is_sound & (steps > 0)]).size:
             usual = float(np.median(moving))
         else:
             usual, is_sound = 1 / (stated or [_DEFAULT_FPS])[0], np.zeros_like(is_sound)
         times = np.concatenate([[0.0], np.cumsum(np.where(is_sound, steps, usual))])
+        if has_edits and (steps < 0).any():
+            # The frames that run over the next edit's start make way for it.
+            spacing = np.arange(len(times)) * _LEAST_STEP_SECONDS
+            times = np.minimum.accumulate((times - spacing)[::-1])[::-1] + spacing
+            times -= times[0]
 
         count = len(times)
         duration = float(times[-1]) + max(last_duration * tick, usual)
