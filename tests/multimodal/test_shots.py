@@ -11,11 +11,12 @@ import torch
 from vllm.multimodal.loading.fallbacks import BackendRefusal
 from vllm.multimodal.shots import find_cuts, find_shots, shot_decoders
 from vllm.multimodal.shots.small_frames import (
-    FramesFromStart,
+    frames_from_start,
     cpu_reader,
     gpu_reader,
     planned_frames,
 )
+from vllm.multimodal.video_decoders.cpu.every_frame import EveryFrame
 from vllm.multimodal.video_decoders.nvdec.clip import DecoderChoice
 from vllm.multimodal.video_decoders.planning.index import build_index
 from vllm.multimodal.video_decoders.pyav import create_decoder, to_packet
@@ -31,6 +32,10 @@ KINDS = [
     {"codec": "hevc", "pix_fmt": "yuv444p", "container": "mpegts"},
     {"codec": "vp9", "container": "webm", "size": (193, 161), "g": 10},
 ]
+
+
+def every_frame(data):
+    return np.concatenate(list(frames_from_start(EveryFrame(data))))
 
 
 def sample(name):
@@ -63,7 +68,7 @@ def test_the_nearest_sound_frame_stands_for_a_damaged_one(packet):
     assert packet not in kept
     nearest = kept[np.abs(kept - np.arange(300)[:, None]).argmin(1)]
     frames = np.concatenate(list(planned_frames(index, cpu_reader(1), 3)))
-    expected = np.concatenate(list(FramesFromStart(sound)))[nearest]
+    expected = every_frame(sound)[nearest]
     np.testing.assert_array_equal(frames, expected)
 
 
@@ -132,7 +137,7 @@ def small_frames(index, read, decoders=3):
 @pytest.mark.parametrize("kind", KINDS, ids=str)
 def test_every_decoder_gives_the_same_small_frames(kind, device):
     index = build_index(data := encode(**kind))
-    expected = np.concatenate(list(FramesFromStart(data)))
+    expected = every_frame(data)
     assert len(np.unique(expected, axis=0)) == kind.get("frames", 40)
     if device == "cuda":
         on_gpu = gpu_reader(index.format, torch.device("cuda", 0), shot_decoders(3))
@@ -175,7 +180,7 @@ def test_kept_decoders_give_each_recording_its_own_frames():
     for kind in [*KINDS, {"size": (640, 360)}, {"size": (360, 640)}, *KINDS]:
         index = build_index(data := encode(**kind))
         read = gpu_reader(index.format, torch.device("cuda", 0), pool)
-        expected = np.concatenate(list(FramesFromStart(data)))
+        expected = every_frame(data)
         np.testing.assert_array_equal(small_frames(index, read), expected)
 
 

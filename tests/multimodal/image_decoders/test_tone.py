@@ -12,7 +12,7 @@ import pillow_heif
 import pytest
 from PIL import Image
 
-from vllm.multimodal.image_decoders.tone import hdr_tags
+from vllm.multimodal.image_decoders.hdr_tags import hdr_tags
 from vllm.multimodal.media import ImageMediaIO
 
 from ..prepare.hdr_signals import hdr_signal

@@ -53,15 +53,14 @@ _MAX_PACKETS_BEFORE_KEYFRAME = 1000
 
 def _first_picture(video: Any) -> float:
     """A capture may begin between keyframes, with packets that cannot be decoded."""
-    start = video.start_time
-    most = _MAX_PACKETS_BEFORE_KEYFRAME if waits_for_keyframe(video) else 0
-    for number, packet in enumerate(islice(demux(video), most)):
-        if packet.is_keyframe:
-            # An edit list may hide the keyframe.
-            if number and packet.pts is not None:
-                start = max(start, packet.pts)
-            break
-    return float(start * video.time_base)
+    packets = islice(demux(video), _MAX_PACKETS_BEFORE_KEYFRAME)
+    if (first := next(packets, None)) is None:
+        return math.inf
+    if waits_for_keyframe(video) and not first.is_keyframe:
+        first = next((packet for packet in packets if packet.is_keyframe), first)
+    # An edit list may hide the keyframe.
+    stamp = video.start_time if first.is_discard or first.pts is None else first.pts
+    return math.inf if stamp is None else float(stamp * video.time_base)
 
 
 class _Head(NamedTuple):
@@ -110,7 +109,7 @@ class Recording:
             if audio and audio.start_time is not None:
                 first_sound = float(audio.start_time * audio.time_base)
                 head = head._replace(first_sound=first_sound)
-            if video and video.start_time is not None:
+            if video:
                 head = head._replace(first_picture=_first_picture(video))
             return head
 

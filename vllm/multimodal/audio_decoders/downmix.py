@@ -10,13 +10,12 @@ from functools import cached_property, lru_cache
 from io import BytesIO
 from pathlib import Path
 
-import av
 import numpy as np
 import numpy.typing as npt
 
 from ..sources.byte_source import ByteSource, Content
 from ..sources.demuxing import opened
-from .probe import as_file, streams_of
+from .probe import av, as_file, streams_of
 from .waveform import Samples, average
 
 _VORBIS_ORDER = ("FL", "FC", "FR", "SL", "SR", "BL", "BR", "BC", "LFE")

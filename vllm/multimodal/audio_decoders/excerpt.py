@@ -12,7 +12,6 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-import av
 import numpy as np
 import regex as re
 
@@ -25,7 +24,7 @@ from . import pyav
 from .clock import Recording, StampedBlock, on_the_clock
 from .downmix import Downmix
 from .formats import _after_tags, states_its_format
-from .probe import as_file
+from .probe import av, as_file
 from .registry import AudioSource
 from .source import UnreadableAudioError, check_format, read_source
 from .waveform import AudioLimits, Block, Samples, at_rate, gather

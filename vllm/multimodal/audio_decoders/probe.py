@@ -5,9 +5,16 @@
 import os
 from typing import IO, Any
 
+from vllm.utils.import_utils import PlaceholderModule
+
 from ..sources import byte_source
 from ..sources.byte_source import ByteSource, Content
 from ..sources.tracks import Chosen, choose_streams
+
+try:
+    import av
+except ImportError:
+    av = PlaceholderModule("av")  # type: ignore[assignment]
 
 
 class _NamedFile(ByteSource):

@@ -16,7 +16,6 @@ from contextlib import contextmanager, suppress
 from itertools import chain, dropwhile, groupby
 from typing import IO, Any
 
-import av
 import numpy as np
 
 from ..sources.byte_source import Content
@@ -24,7 +23,7 @@ from ..sources.clock import restamped
 from ..sources.demuxing import RESYNCING_FORMATS, demux, opened
 from .clock import BLOCK_DRIFT_SECONDS, Recording, StampedBlock, on_the_clock
 from .downmix import Downmix
-from .probe import as_file, streams_of
+from .probe import av, as_file, streams_of
 from .registry import AudioSource
 from .source import (
     NO_STREAM,

@@ -20,7 +20,7 @@ from vllm.multimodal.sources import mp4_boxes
 from vllm.multimodal.video import VideoBackend
 from vllm.multimodal.video_decoders.outlines import shared_index
 from vllm.multimodal.video_decoders.outlines.outline import try_outline
-from vllm.multimodal.video_decoders.planning.index import build_index
+from vllm.multimodal.video_decoders.planning.index import build_index, try_index
 from vllm.utils.media_fragments import TimeRange
 
 from ...sources.recorded import Recorded
@@ -64,7 +64,11 @@ CLIPS = {
 
 @pytest.fixture
 def no_scan(monkeypatch):
-    monkeypatch.setattr(shared_index, "try_index", None)
+    def in_memory_only(data, tracks):
+        assert isinstance(data, bytes)
+        return try_index(data, tracks)
+
+    monkeypatch.setattr(shared_index, "try_index", in_memory_only)
 
 
 def check_every_frame(data):

@@ -123,7 +123,7 @@ def test_the_containers_rotation_is_ffmpegs(container, x, y, is_transposed):
     data = encode(container=container, frames=2, matrix=matrix)
     with open_video(data) as stream:
         stated = rotation.stated_matrix(data, stream)
-    decoded = describe._first_pictures_matrix(data)
+    decoded = describe._first_pictures_matrix(data, 0)
     assert Orientation.nearest(*stated) == Orientation.from_display_matrix(decoded)
     assert Orientation.nearest(*stated) == Orientation.nearest(*matrix)
 
