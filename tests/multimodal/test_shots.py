@@ -11,8 +11,8 @@ import torch
 from vllm.multimodal.loading.fallbacks import BackendRefusal
 from vllm.multimodal.shots import find_cuts, find_shots, shot_decoders
 from vllm.multimodal.shots.small_frames import (
-    frames_from_start,
     cpu_reader,
+    frames_from_start,
     gpu_reader,
     planned_frames,
 )

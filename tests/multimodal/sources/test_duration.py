@@ -8,6 +8,7 @@ from vllm.multimodal.media.duration import DurationMediaIO
 from ..audio_decoders import tracks
 from ..video_decoders.clips import data_url, encode, remux
 from ..video_decoders.planning.test_outline import long_clip
+from .recordings import recording
 from .site import site  # noqa: F401
 
 
@@ -38,3 +39,9 @@ def test_other_files(make, seconds, tmp_path):
 def test_what_is_no_recording_is_named():
     with pytest.raises(ValueError, match="web page"):
         DurationMediaIO().load_bytes(b"<html></html>")
+
+
+@pytest.mark.parametrize("suffix", ["mkv", "mp4", "mka"])
+def test_a_joined_file_lasts_as_long_as_all_its_parts(suffix):
+    data = recording(suffix) * 3
+    assert DurationMediaIO().load_bytes(data) == pytest.approx(6, abs=0.15)

@@ -63,6 +63,11 @@ def test_a_clean_join_is_no_fault(suffix):
     assert warnings(recording(suffix) * 3) == {}
 
 
+def test_a_capture_that_begins_between_keyframes_is_not_cut_short():
+    silent = recording("mkv", 0, 2, sound=0)
+    assert warnings(ffmpeg("mkv", "-ss 0.1 -c copy -copyinkf", silent)) == {}
+
+
 def test_segments_of_one_stream_and_a_variable_rate_are_no_fault():
     offsets = [f"-copyts -muxdelay 0 -output_ts_offset {n + 1}" for n in range(3)]
     assert warnings(b"".join(recording("ts", n, 1, offsets[n]) for n in range(3))) == {}
@@ -74,6 +79,7 @@ def test_segments_of_one_stream_and_a_variable_rate_are_no_fault():
 def test_an_outage_is_reported_whether_or_not_it_is_closed(video):
     found = warnings(recording("ts", 0, 16, outage(2, 14)), **video)
     assert found == {"gap": "Pictures are missing between 1.90 s and 14.00 s."}
+    assert warnings(recording("ts", 0, 16, outage(2, 14)), TimeRange(14), **video) == {}
     found = warnings(recording("ts", 0, 16, outage(2, 14, of_sound=True)), **video)
     assert found["gap"].startswith("Pictures are missing at 2.0")
 

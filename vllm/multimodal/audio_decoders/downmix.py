@@ -15,7 +15,7 @@ import numpy.typing as npt
 
 from ..sources.byte_source import ByteSource, Content
 from ..sources.demuxing import opened
-from .probe import av, as_file, streams_of
+from .probe import as_file, av, streams_of
 from .waveform import Samples, average
 
 _VORBIS_ORDER = ("FL", "FC", "FR", "SL", "SR", "BL", "BR", "BC", "LFE")

@@ -24,7 +24,7 @@ from . import pyav
 from .clock import Recording, StampedBlock, on_the_clock
 from .downmix import Downmix
 from .formats import _after_tags, states_its_format
-from .probe import av, as_file
+from .probe import as_file, av
 from .registry import AudioSource
 from .source import UnreadableAudioError, check_format, read_source
 from .waveform import AudioLimits, Block, Samples, at_rate, gather

@@ -23,7 +23,7 @@ from ..sources.clock import restamped
 from ..sources.demuxing import RESYNCING_FORMATS, demux, opened
 from .clock import BLOCK_DRIFT_SECONDS, Recording, StampedBlock, on_the_clock
 from .downmix import Downmix
-from .probe import av, as_file, streams_of
+from .probe import as_file, av, streams_of
 from .registry import AudioSource
 from .source import (
     NO_STREAM,

@@ -2,17 +2,13 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Tone-map a PQ or HLG photo as video is. Pillow would take its signal for sRGB."""
 
-import struct
-from collections.abc import Iterator
-from contextlib import suppress
 from io import BytesIO
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from ..prepare.colour_tags import HLG, PQ
 from ..prepare.cpu_tone import signal_to_bgr
 from ..prepare.tone import STEPS, ToneMap
 from ..sources.mp4_boxes import find_box

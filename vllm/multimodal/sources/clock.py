@@ -278,7 +278,8 @@ def restamped(stream: Any, shifts: Floats) -> Iterator[Any]:
         yield packet
 
 
-def _may_restart(data: Content) -> bool:
+def may_restart(data: Content) -> bool:
+    """Whether it is in one of `RESTARTING_FORMATS`."""
     is_program_stream = data[:4] == b"\0\0\1\xba"
     return is_program_stream or data[:4] == FLV_MAGIC or is_transport_stream(data)
 
@@ -287,12 +288,12 @@ def clock_of(
     data: Content, tracks: tuple[str, ...], seconds: float = math.inf
 ) -> Clock | None:
     """The clock of at least the first `seconds`. None if timestamps cannot jump."""
-    may_restart, size = _may_restart(data), len(data)
-    if seconds < math.inf and (may_restart or needs_search(data)):
+    is_stream, size = may_restart(data), len(data)
+    if seconds < math.inf and (is_stream or needs_search(data)):
         size = min(size, _FIRST_READ_BYTES)
     while True:
         extents = find_parts(head := part_of(data, (0, size)), tracks)
-        if size == len(data) and len(extents) == 1 and not may_restart:
+        if size == len(data) and len(extents) == 1 and not is_stream:
             return None
         clock = read_clock(head, extents, tracks)
         share = (clock.end - clock.start) / (seconds + SPLICE_SECONDS)

@@ -8,7 +8,7 @@ from vllm.utils.mem_constants import MiB_bytes
 
 from . import ebml
 from .byte_source import Content
-from .mp4_boxes import MAX_BOXES, top_boxes
+from .mp4_boxes import MAX_TOP_BOXES, top_boxes
 
 _CLUSTER = b"\x1f\x43\xb6\x75"
 # A cluster begins with its time, or with a checksum.
@@ -23,7 +23,7 @@ def _mp4(data: Content) -> bool:
         return False
     kinds, (last, end) = {kind for kind, _ in boxes}, boxes[-1]
     # FFmpeg reads no fragment behind a damaged one.
-    is_broken = b"moof" in kinds and len(boxes) < MAX_BOXES and end != len(data)
+    is_broken = b"moof" in kinds and len(boxes) < MAX_TOP_BOXES and end != len(data)
     return is_broken or (last == b"mdat" and end > len(data))
 
 

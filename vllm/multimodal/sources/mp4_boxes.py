@@ -9,7 +9,10 @@ from .byte_source import HEAD_BYTES, ByteSource, Content
 DESCRIPTIONS = b"mdia/minf/stbl/stsd"
 """The path from a track to its sample descriptions."""
 
-MAX_BOXES = 1024
+MAX_TOP_BOXES = 100_000
+"""A fragmented file has two for every few seconds."""
+
+_MAX_BOXES = 1024
 _MAX_MOVIE_BYTES = 256 << 20
 _TO_TABLES = b"moov/trak/mdia/minf/stbl".split(b"/")
 _FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"free", b"skip", b"wide", b"pnot")
@@ -18,10 +21,10 @@ _ENCRYPTED = {"video": (b"encv", b"drmi"), "audio": (b"enca", b"drms")}
 
 
 def _boxes(
-    data: memoryview | ByteSource, at: int, stop: int
+    data: memoryview | ByteSource, at: int, stop: int, most: int = _MAX_BOXES
 ) -> Iterator[tuple[bytes, int, int]]:
     """The kind of each box between two places, and where its content lies."""
-    for _ in range(MAX_BOXES):
+    for _ in range(most):
         head = bytes(data[at : min(at + 16, stop)])
         size, start = int.from_bytes(head[:4]), at + 8
         if size == 1:
@@ -52,7 +55,8 @@ def find_box(parent: memoryview, path: bytes) -> memoryview:
 def top_boxes(data: Content, at: int = 0) -> Iterator[tuple[bytes, int]]:
     """The kind and the stated end of a file's boxes, which may lie past its own."""
     view = data if isinstance(data, ByteSource) else memoryview(data)
-    boxes = _boxes(view, at, 1 << 62) if data[at + 4 : at + 8] in _FIRST_BOXES else ()
+    is_mp4 = data[at + 4 : at + 8] in _FIRST_BOXES
+    boxes = _boxes(view, at, 1 << 62, MAX_TOP_BOXES * is_mp4)
     return ((kind, stop) for kind, _, stop in boxes)
 
 

@@ -14,7 +14,9 @@ logger = init_logger(__name__)
 
 
 def _where(spans: Spans, wanted: TimeRange) -> str | None:
-    spans = spans[(spans[:, 1] >= wanted.start) & (spans[:, 0] < wanted.end)]
+    starts, ends = spans.T.round(3)
+    is_reached = (ends > wanted.start) | (starts >= wanted.start)
+    spans = spans[is_reached & (starts < wanted.end)]
     if not spans.size:
         return None
     first, last = f"{spans.min():.2f} s", f"{spans.max():.2f} s"

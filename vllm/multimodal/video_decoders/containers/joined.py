@@ -58,12 +58,14 @@ class VideoFile:
     def splices(self) -> list[float]:
         return self.clock.splices if self.clock else []
 
-    def is_cut(self, stream: Any, seconds: float) -> bool:
-        """`stream` is the first part's, and `seconds` how long the pictures last."""
+    def is_cut(self, stream: Any, start: float, seconds: float) -> bool:
+        """`stream` is the first part's. The pictures last `seconds` from `start`."""
         container, name = stream.container, format_name(stream.container)
         parts = (part_of(self.data, extent) for extent in self.extents)
         if self._has_unread_part or any(is_cut_short(part, name) for part in parts):
             return True
+        # What lies before the first keyframe gives no pictures, but is not missing.
+        seconds += max(0, start - max(0, container.start_time or 0) / 1e6)
         if name == "avi" and stream.duration:
             stated = float(stream.duration * stream.time_base)
             return stated > seconds + _SLACK_SECONDS

@@ -11,6 +11,7 @@ import numpy as np
 from vllm.multimodal.loading.stages import stage
 from vllm.multimodal.sources.byte_source import ByteSource
 from vllm.multimodal.sources.demuxing import HEADER_CODECS
+from vllm.multimodal.sources.parts import find_parts
 
 from ..base import check_frame_pixel_limit
 from ..bitstreams.base import ENTRY, Bitstream, BitstreamError, Ints
@@ -55,7 +56,7 @@ def _outline(
     if read_groups is None or first_packet is None or format_.pix_fmt == "pal8":
         raise OutlineError("it has no tables")
     groups, packets = read_groups(source, stream, first_packet)
-    if (file := VideoFile(source, tracks)).clock:
+    if len(find_parts(source)) > 1:
         raise OutlineError("its tables cover only the first of its parts")
 
     bitstream = BITSTREAMS.get(format_.codec, Bitstream)(configuration)
@@ -79,6 +80,7 @@ def _outline(
             return None
         check_frame_pixel_limit(header.width, header.height)
         format_ = with_header(format_, header)
+    file = VideoFile(source, tracks)
     index = index_packets(file, stream, format_, bitstream, packets)
     frame_stamps = packets.stamps[index.frame_packets].astype(np.int64)
     is_plain = index.is_ordered and index.extents is not None

@@ -193,7 +193,9 @@ def _findings(
     file: VideoFile, stream: Any, packets: Packets, timeline: Timeline, shown: Ints
 ) -> Findings:
     """`shown` has each frame's packet."""
-    is_cut = packets.is_cut or file.is_cut(stream, timeline.source.duration)
+    is_cut = packets.is_cut or file.is_cut(
+        stream, timeline.start, timeline.source.duration
+    )
     findings = replace(Findings.of(stream, file.tracks), is_cut=is_cut)
     damaged = [*packets.damaged, *packets.suspect]
     if packets.extents is not None:
