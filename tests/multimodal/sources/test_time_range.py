@@ -52,7 +52,7 @@ def test_the_rule_samples_within_the_range(backend, container):
     np.testing.assert_array_equal(frames, decode_all(data)[[15, 18, 21, 24]])
     assert describe_video(metadata).timestamps == [0.6, 0.72, 0.84, 0.96]
     # The model is given a clip of its own.
-    told = on_even_clock(metadata)
+    _, told = on_even_clock(frames, metadata)
     assert (told["frames_indices"], told["total_num_frames"]) == ([0, 3, 6, 9], 10)
     assert (told["fps"], told["duration"]) == (25, 0.4)
 

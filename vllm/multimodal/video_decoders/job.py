@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..loading.context import MediaContext, current_context
+from ..loading.frame_times import frames_on_show
 from ..loading.stages import note_backend, note_packets, stage
 from ..loading.waits import stop_if_cancelled
 from ..prepare.fit import FrameOutput
@@ -103,6 +104,11 @@ Sampler = Callable[[Timeline, list[int]], Sample]
 """Chooses frames, given a clip's timeline and its keyframes."""
 
 
+def has_one_pace(loader_cls: Any) -> bool:
+    """Whether the loader's models are told a clip's pace, and no frame's own time."""
+    return getattr(loader_cls, "has_one_pace", False)
+
+
 def make_sampler(
     loader_cls: Any,
     target: VideoTargetMetadata,
@@ -121,9 +127,12 @@ def make_sampler(
             clip = replace(clip, times=np.arange(2) / (2 * clip.fps), fps=2 * clip.fps)
         total = len(clip.times)
         source = loader_cls._prepare_source(clip.source)
+        # A model that is told one pace samples the clip as a player would show it.
+        is_paced = has_one_pace(loader_cls) and not clip.is_even
+        shown = clip.at_constant_rate() if is_paced else source
         try:
             chosen = loader_cls.compute_frames_index_to_sample(
-                source=source, target=target, **sampling_kwargs
+                source=shown, target=target, **sampling_kwargs
             )
         except ArithmeticError as error:
             raise ValueError(
@@ -132,6 +141,8 @@ def make_sampler(
             ) from error
         # Some rules choose nothing from a clip shorter than their interval.
         frames = [int(frame) for frame in chosen] or [0]
+        if is_paced:
+            frames = frames_on_show(clip.times, np.divide(frames, shown.original_fps))
         if not 0 <= min(frames) <= max(frames) < total:
             raise ValueError(f"The sampler chose a frame outside 0 to {total - 1}.")
         if keyframe_sampling:

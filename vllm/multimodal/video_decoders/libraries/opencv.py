@@ -21,7 +21,7 @@ from ..containers.describe import format_of
 from ..containers.opening import open_video
 from ..errors import BrokenPacketError
 from ..fallback import decode_or_fall_back
-from ..job import make_sampler
+from ..job import has_one_pace, make_sampler
 from ..limits import check_decode_work
 from ..outlines.shared_index import index_of
 from ..planning.findings import Findings
@@ -119,6 +119,9 @@ def decode_opencv_indexed(
         if sample.is_held:
             raise BackendRefusal("a time range that shows one frame")
         wanted, total = set(sample.frames), sample.source.total_frames_num
+        # OpenCV gives each frame once, which would change the pace.
+        if has_one_pace(loader_cls) and len(wanted) < len(sample.frames):
+            raise BackendRefusal("a frame that stays for several samples")
         work = int(np.max(index.frame_packets[list(wanted)])) + 1
         check_decode_work(work, format_.width, format_.height, len(data))
         output = sample.reserve(format_, len(wanted))

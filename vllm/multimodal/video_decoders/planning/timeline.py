@@ -17,6 +17,7 @@ from ..base import VideoSourceMetadata
 from .findings import Findings, Spans
 
 _DEFAULT_FPS = 25.0
+_USUAL_FPS = 30
 # In a variable-rate stream, the codec's header gives a clock's rate instead.
 _MAX_CODEC_FPS = 480
 # A step is a gap if it is this long, and nearly all others have the usual length.
@@ -64,6 +65,13 @@ class Timeline:
     def source(self) -> VideoSourceMetadata:
         count = len(self.times)
         return VideoSourceMetadata(count, self.fps, count / self.fps)
+
+    def at_constant_rate(self) -> VideoSourceMetadata:
+        """The clip at a rate that misses none of its frames, within a usual rate."""
+        closest = max(np.diff(self.times).min(initial=1.0), 1 / _USUAL_FPS)
+        duration = self.source.duration
+        count = max(len(self.times), round(duration / closest))
+        return VideoSourceMetadata(count, count / duration, duration)
 
     @property
     def is_one_held_frame(self) -> bool:
