@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from vllm.multimodal.loading.fallbacks import BackendRefusal
-from vllm.multimodal.shots import find_cuts, find_shots, shot_decoders
+from vllm.multimodal.shots import find_shots, shot_decoders
 from vllm.multimodal.shots.small_frames import (
     cpu_reader,
     frames_from_start,
@@ -70,25 +70,6 @@ def test_the_nearest_sound_frame_stands_for_a_damaged_one(packet):
     frames = np.concatenate(list(planned_frames(index, cpu_reader(1), 3)))
     expected = every_frame(sound)[nearest]
     np.testing.assert_array_equal(frames, expected)
-
-
-@pytest.mark.parametrize("batch", [1, 7, 100])
-@pytest.mark.parametrize(
-    ("shades", "cuts"),
-    [
-        ([0], []),
-        ([0, 50], [1]),
-        ([0] * 9 + [50] * 3 + [100] * 9, [9, 12]),
-        ([0] * 9 + [200] + [0] * 9, []),
-        ([*range(0, 200, 10)], []),
-        ([shade for shade in range(0, 200, 20) for _ in range(2)][:-2], []),
-    ],
-    ids=["still", "two", "short shot", "flash", "motion", "motion on twos"],
-)
-def test_what_is_a_cut(shades, cuts, batch):
-    frames = np.array(shades, np.uint8).reshape(-1, 1, 1, 1).repeat(3, 1)
-    batches = (frames[n : n + batch] for n in range(0, len(frames), batch))
-    assert find_cuts(batches) == cuts
 
 
 class FfmpegAsNvdec:

@@ -38,6 +38,7 @@ class EveryFrame:
         with file.open(file.extents[0], True) as (part, stream):
             self.format = format_of(stream, part)
             self._tick = float(stream.time_base or 1)
+            self.stated_fps = float(stream.guessed_rate or 25)
             self.packets = 0
             for _ in demux(stream) if file.clock is None else ():
                 self.packets += 1
