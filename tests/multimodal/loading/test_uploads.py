@@ -12,6 +12,7 @@ import pytest
 from fastapi import FastAPI, Request
 
 from vllm import envs
+from vllm.entrypoints.serve.middleware import large_bodies
 from vllm.entrypoints.serve.middleware.large_bodies import LargeBodyMiddleware
 from vllm.multimodal.loading.byte_budget import ByteBudget, Claim
 from vllm.multimodal.loading.front_end import MediaFrontEnd
@@ -45,6 +46,7 @@ def post(budget):
     renderer = SimpleNamespace(media_front_end=front_end)
     app.state.online_renderer = SimpleNamespace(renderer=renderer)
     app.state.args = SimpleNamespace(log_error_stack=False)
+    app.state.generating = asyncio.Barrier(1)
 
     @app.post(CHAT)
     @app.post("/v1/responses")
@@ -54,6 +56,7 @@ def post(budget):
             url, held = part["video_url"]["url"], budget.used_bytes
             _, metadata = await connector.fetch_video_async(url)
             answers.append([describe_video(metadata).timestamps, len(url), held])
+        await app.state.generating.wait()
         return answers
 
     async def post(body, path=CHAT, is_stated=True, pause=0, sent=None):
@@ -70,6 +73,7 @@ def post(budget):
             url = f"http://127.0.0.1{path}"
             return await client.post(url, content=chunks(), headers=headers)
 
+    post.app = app
     return post
 
 
@@ -137,3 +141,29 @@ async def test_a_body_that_stalls_loses_its_room(post, budget, monkeypatch):
     monkeypatch.setitem(timeouts, "VLLM_VIDEO_FETCH_TIMEOUT", lambda: 0.01)
     assert (await post(b" " * (2 << 20), pause=30)).status_code == 408
     assert budget.used_bytes == 0
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize("total", [1 << 30, 8 << 20], ids=["roomy", "tight"])
+@pytest.mark.parametrize("is_stated", [True, False])
+async def test_uploads_do_not_wait_for_each_others_answers(
+    post, budget, monkeypatch, total, is_stated
+):
+    """Nor, with a budget that holds only one of them, for each other's bytes."""
+    monkeypatch.setattr(large_bodies, "_STEP_BYTES", 1 << 18)
+    budget.__init__(total)
+    post.app.state.generating = asyncio.Barrier(4)
+    body = body_of(data_url(padded(2 << 20)))
+    replies = asyncio.gather(*(post(body, CHAT, is_stated) for _ in range(4)))
+    assert [r.status_code for r in await asyncio.wait_for(replies, 30)] == [200] * 4
+    assert budget.used_bytes == 0
+
+
+@pytest.mark.asyncio
+async def test_a_slow_body_of_unstated_length_holds_up_no_other(post, monkeypatch):
+    monkeypatch.setattr(large_bodies, "_STEP_BYTES", 1 << 17)
+    slow = asyncio.create_task(post(b" " * (2 << 20), CHAT, False, pause=60))
+    await asyncio.sleep(0.05)
+    other = post(body_of(data_url(padded(2 << 20))), CHAT, False)
+    assert (await asyncio.wait_for(other, 30)).status_code == 200
+    slow.cancel()

@@ -23,7 +23,7 @@ KEY, SECRET = "dummy-key", "dummy-secret"
 
 
 def environment(endpoint):
-    """With these, the storage library knows of no address but `endpoint`."""
+    """With these, the storage libraries know of no address but `endpoint`."""
     host = endpoint.removeprefix("http://")
     return {
         "AWS_ACCESS_KEY_ID": KEY,
@@ -33,16 +33,22 @@ def environment(endpoint):
         "AWS_ALLOW_HTTP": "true",
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_METADATA_ENDPOINT": endpoint,
+        "AWS_EC2_METADATA_SERVICE_ENDPOINT": endpoint,
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "GOOGLE_BASE_URL": endpoint,
         "GOOGLE_SKIP_SIGNATURE": "true",
         "GOOGLE_ALLOW_HTTP": "true",
         "GCE_METADATA_HOST": host,
         "GCE_METADATA_IP": host,
+        "GCE_METADATA_ROOT": host,
         "AZURE_STORAGE_ACCOUNT_NAME": "dummy",
         "AZURE_STORAGE_ACCOUNT_KEY": "ZHVtbXk=",
         "AZURE_STORAGE_ENDPOINT": endpoint,
         "AZURE_ALLOW_HTTP": "true",
         "AZURE_MSI_ENDPOINT": endpoint,
+        "AZURE_POD_IDENTITY_AUTHORITY_HOST": endpoint,
+        "AZURE_AUTHORITY_HOST": f"https://{host}",
         "NO_PROXY": "127.0.0.1",
         "no_proxy": "127.0.0.1",
     }

@@ -28,7 +28,11 @@ class Handler(BaseHTTPRequestHandler):
             fault = site.faults.pop(0) if site.faults else site.always
             site.data = fault.get("data", site.data)
         time.sleep(fault.get("delay", 0))
-        data, status = site.data, fault.get("status", 200)
+        # A path in `files` has other bytes, or redirects to another path.
+        data = site.files.get(self.path.partition("?")[0], site.data)
+        if isinstance(data := data() if callable(data) else data, str):
+            data, fault = b"", {"status": 302, "headers": {"Location": data}}
+        status = fault.get("status", 200)
         headers = site.validators(data) | fault.get("headers", {})
         asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
         if status == 200 and asked and fault.get("has_ranges", True):
@@ -52,6 +56,11 @@ class Handler(BaseHTTPRequestHandler):
                 self.wfile.write(piece)
                 time.sleep(fault.get("trickle", 0))
 
+    def do_HEAD(self):
+        self.send_response(404)
+        self.send_header("Content-Length", 0)
+        self.end_headers()
+
     def log_message(self, *_):
         pass
 
@@ -62,7 +71,7 @@ class Site(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/a.mp4"
-        self.data, self.faults, self.always = b"", [], {}
+        self.data, self.faults, self.always, self.files = b"", [], {}, {}
         self.requests, self.sent, self.lock = [], 0, threading.Lock()
         self.validators = lambda data: {"ETag": f'"{zlib.crc32(data)}"'}
 

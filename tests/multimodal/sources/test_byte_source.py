@@ -5,7 +5,6 @@
 import io
 import os
 import tarfile
-import time
 
 import pytest
 
@@ -16,7 +15,7 @@ from vllm.multimodal.sources.file_faults import why_not_media, why_unopenable
 from ..video_decoders.clips import encode
 
 
-@pytest.mark.parametrize("change", ["rewritten", "shortened", "replaced"])
+@pytest.mark.parametrize("change", ["rewritten", "shortened", "replaced", "cp -p"])
 def test_a_file_that_changes_is_an_error(tmp_path, change):
     (path := tmp_path / "a.mp4").write_bytes(encode())
     os.utime(path, (0, 0))
@@ -26,8 +25,20 @@ def test_a_file_that_changes_is_an_error(tmp_path, change):
         source.release()
         path.unlink()
     path.write_bytes(bytes(size if change != "shortened" else 9))
+    if change == "cp -p":
+        os.utime(path, (0, 0))
     with pytest.raises(SourceChangedError):
         source[:100]
+
+
+def test_an_open_file_outlives_its_name(tmp_path):
+    (path := tmp_path / "a").write_bytes(b"old")
+    source = FileSource(path)
+    path.unlink()
+    assert bytes(source) == b"old"
+    source.release()
+    with pytest.raises(SourceChangedError):
+        bytes(source)
 
 
 def test_a_member_of_a_tar_file(tmp_path):
@@ -36,7 +47,6 @@ def test_a_member_of_a_tar_file(tmp_path):
         for clip in clips:
             (member := tarfile.TarInfo("a.mp4")).size = len(clip)
             archive.addfile(member, io.BytesIO(clip))
-    time.sleep(0.05)
     with tarfile.open(path) as archive:
         parts = [(m.offset_data, m.offset_data + m.size) for m in archive]
     first, second = (FileSource(path, part) for part in parts)

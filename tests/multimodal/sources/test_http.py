@@ -3,7 +3,9 @@
 """Videos and sounds over HTTP, by ranges."""
 
 import asyncio
+import errno
 import gzip
+import tempfile
 import time
 
 import numpy as np
@@ -17,7 +19,7 @@ from vllm.multimodal.loading.video_info import describe_video
 from vllm.multimodal.media import MediaConnector, source_loader
 from vllm.multimodal.media import video as video_io
 from vllm.multimodal.media.soundtrack import load_soundtrack
-from vllm.multimodal.sources import remote
+from vllm.multimodal.sources import remote, spool
 from vllm.multimodal.sources.byte_source import SourceChangedError, SourceError
 from vllm.multimodal.sources.ranges import merged, missing
 
@@ -95,7 +97,7 @@ def test_a_source_that_cannot_be_had_in_parts_is_spooled(site, fetch, kind):
     else:
         site.always = {"has_ranges": False, "has_length": kind != "no length"}
     check(video := fetch(site.url))
-    assert video.data._spool._rolled and video.original_bytes == long_clip()[0]
+    assert video.data._spool._file._rolled and video.original_bytes == long_clip()[0]
     assert len(site.requests) <= 2
 
 
@@ -109,9 +111,79 @@ def test_a_server_may_ignore_a_later_range(site, fetch):
 def test_an_object_that_changes_is_an_error(site, fetch, validator, request_number):
     if validator == "date":
         site.validators = lambda data: {"Last-Modified": f"Mon, {data[-1]} Jan 2024"}
-    other = site.data[:-1] + bytes([site.data[-1] ^ 1])
+    other = site.data[:9] + b"?" + site.data[10:-1] + bytes([site.data[-1] ^ 1])
     site.faults = [{}] * request_number + [{"data": other}]
     with pytest.raises(SourceChangedError):
+        fetch(site.url)
+
+
+@pytest.mark.parametrize("in_parts", [True, False])
+@pytest.mark.parametrize("header", ["ETag", "Last-Modified"])
+def test_a_file_whose_validator_varies_is_fetched_whole(
+    site, fetch, monkeypatch, header, in_parts
+):
+    if not in_parts:
+        monkeypatch.setattr(video_io, "SMALL_FILE_BYTES", 2**25)
+    site.validators = lambda _: {header: f'"{len(site.requests)}"'}
+    budget = MediaRequestDownloadBudget()
+    with reusing_decoded_media(DecodedMediaCache(2**26, "blake3"), None):
+        check(video := fetch(site.url, download_budget=budget))
+    assert budget.used == len(site.data) and bool(video.digest) != in_parts
+
+
+@pytest.fixture
+def open_spools(monkeypatch):
+    """Counts them, after waiting for them to be closed."""
+    files = []
+
+    def make(size):
+        files.append(tempfile.SpooledTemporaryFile(size))  # noqa: SIM115
+        return files[-1]
+
+    def count(seconds=10):
+        due = time.monotonic() + seconds
+        while not all(file.closed for file in files) and time.monotonic() < due:
+            time.sleep(0.01)
+        assert files
+        return sum(not file.closed for file in files)
+
+    monkeypatch.setattr(spool, "SpooledTemporaryFile", make)
+    return count
+
+
+@pytest.mark.parametrize("fault", ["too large", "cut", "no video"])
+def test_a_failure_leaves_no_spool(site, fetch, monkeypatch, open_spools, fault):
+    monkeypatch.setenv("VLLM_MEDIA_FETCH_MAX_RETRIES", "1")
+    monkeypatch.setenv("VLLM_MAX_MEDIA_DOWNLOAD_SIZE_MB", "3")
+    site.always = {"has_ranges": False, "has_length": fault != "too large"}
+    if fault != "too large":
+        site.data = bytes(2**21)
+    if fault == "cut":
+        site.always["cut"] = 2**20
+    with pytest.raises((ValueError, VLLMUnprocessableEntityError)):
+        fetch(site.url)
+    assert not open_spools(seconds=0)
+
+
+def test_a_whole_file_is_kept_only_for_a_while(site, fetch, monkeypatch, open_spools):
+    monkeypatch.setattr(remote, "_KEPT_SECONDS", 0)
+    site.always, site.validators = {"has_ranges": False}, lambda _: {}
+    video = fetch(site.url)
+    assert not open_spools()
+    assert video.original_bytes == site.data
+    video.data.release()
+    assert not open_spools()
+    site.data = site.data[:-1] + b"?"
+    with pytest.raises(SourceChangedError):
+        _ = video.original_bytes
+
+
+def test_a_full_disk_is_a_passing_fault(site, fetch, monkeypatch):
+    def write(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(tempfile.SpooledTemporaryFile, "write", write)
+    with pytest.raises(spool.SpoolFullError, match="TMPDIR"):
         fetch(site.url)
 
 
@@ -254,16 +326,19 @@ def test_a_connection_of_another_class_downloads_in_its_own_way():
     assert video.original_bytes == encode()
 
 
-def test_a_cancelled_request_stops_fetching(site):
-    site.faults, site.always = [{}], {"trickle": 0.01}
+@pytest.mark.parametrize("has_ranges", [True, False])
+def test_a_cancelled_request_stops_fetching(site, open_spools, has_ranges):
+    site.always = {"trickle": 0.01, "has_ranges": has_ranges}
+    site.faults = [{}] * has_ranges
 
     async def give_up():
         load = asyncio.create_task(MediaConnector().fetch_video_async(site.url))
-        while len(site.requests) < 2:
+        while len(site.requests) < 1 + has_ranges or site.sent < 20:
             await asyncio.sleep(0.01)
         load.cancel()
 
     asyncio.run(give_up())
+    assert not open_spools(seconds=0)
     for _ in range(50):
         sent = site.sent
         time.sleep(0.3)

@@ -8,6 +8,7 @@ import shutil
 
 import numpy as np
 import pytest
+from obstore.store import from_url
 from PIL import Image
 
 from vllm.connections import MediaRequestDownloadBudget
@@ -108,6 +109,17 @@ def test_a_failing_storage_is_not_the_requests_fault(site, fetch, monkeypatch):
     assert site.requests[0][0] == "/clips/a?sig=secret"
     assert create_error_response(caught.value).error.code == 502
     assert "400" in lines[0] and "secret" not in f"{lines} {caught.value}"
+
+
+@pytest.mark.parametrize(("status", "code"), [(429, 503), (503, 503), (500, 502)])
+def test_a_busy_storage_is_told_from_a_broken_one(site, fetch, status, code):
+    site.always = {"status": status}
+    with storage_at(site.url.removesuffix("/a.mp4")):
+        impatient = from_url("s3://clips", retry_config={"max_retries": 0})
+        storage._store("s3", "clips").store = impatient
+        with pytest.raises(storage_remote.StorageError) as caught:
+            fetch("s3://clips/a", **EVERYWHERE)
+    assert caught.value.http_status == code
 
 
 def test_a_server_reads_only_what_its_operator_allows(bucket, tmp_path):

@@ -13,7 +13,7 @@ from vllm import envs
 
 from .metrics import media_metrics
 from .stages import stage
-from .waits import MediaBusyError
+from .waits import MediaBusyError, MediaCancelledError
 
 _RESOURCE = "media_memory"
 
@@ -24,11 +24,17 @@ class _Share:
     used: int = 0
     waiting: deque[tuple["Claim", int, Future[None]]] = field(default_factory=deque)
 
+    def _admits(self, size: int) -> bool:
+        """If all who hold bytes wait for more, the first goes beyond the share."""
+        if self.used + size <= self.size:
+            return True
+        return self.used == sum(claim.held for claim, *_ in self.waiting)
+
     def grant(self) -> None:
-        while self.waiting and self.used + self.waiting[0][1] <= self.size:
+        while self.waiting and self._admits(self.waiting[0][1]):
             claim, size, granted = self.waiting.popleft()
             if granted.set_running_or_notify_cancel():
-                self.used, claim.held = self.used + size, size
+                self.used, claim.held = self.used + size, claim.held + size
                 granted.set_result(None)
 
 
@@ -58,18 +64,32 @@ class Claim:
     def __init__(self, budget: ByteBudget | None) -> None:
         self._budget = budget
         self._share: _Share | None = None
-        self._granted: Future[None] = Future()
+        self._is_over = False
         self.held = 0
 
     async def take(self, size: int) -> None:
-        """Call it once. Two that held some while waiting for more would deadlock."""
+        """Call it once, for an item whose size is known."""
+        await self._hold(size, counts_as=size)
+
+    async def grow(self, size: int) -> None:
+        """Hold `size` in all, for a large item whose size shows only as it arrives."""
+        await self._hold(size, counts_as=sys.maxsize)
+
+    async def _hold(self, size: int, counts_as: int) -> None:
         if self._budget is None:
             return
+        granted: Future[None] = Future()
         with self._budget.lock:
-            self._share = share = self._budget.share_for(size)
-            share.waiting.append((self, min(size, share.size), self._granted))
+            if self._is_over:  # Its owner, on another loop, has left.
+                raise MediaCancelledError
+            self._share = share = self._budget.share_for(counts_as)
+            if (more := min(size, share.size) - self.held) <= 0:
+                return
+            # One that has begun goes first, so that it ends and makes room.
+            join = share.waiting.appendleft if self.held else share.waiting.append
+            join((self, more, granted))
             share.grant()
-        if self._granted.done():
+        if granted.done():
             return
         timeout = envs.VLLM_MEDIA_WAIT_TIMEOUT
         try:
@@ -77,24 +97,32 @@ class Claim:
                 stage("wait"),
                 media_metrics().waiters.labels(_RESOURCE).track_inprogress(),
             ):
-                granted = asyncio.wrap_future(self._granted)
-                await asyncio.wait_for(granted, timeout if timeout > 0 else None)
+                turn = asyncio.wrap_future(granted)
+                await asyncio.wait_for(turn, timeout if timeout > 0 else None)
         except TimeoutError:
             raise MediaBusyError(_RESOURCE) from None
 
     def give_back(self, size: int) -> None:
+        """A small remainder leaves the large share, as an item may need all of that."""
         if self._budget is None:
             return
         with self._budget.lock:
             if (share := self._share) is not None:
                 size = min(max(size, 0), self.held)
                 share.used, self.held = share.used - size, self.held - size
-                share.waiting = deque(w for w in share.waiting if w[0] is not self)
+                for waiter in [w for w in share.waiting if w[0] is self]:
+                    share.waiting.remove(waiter)
+                    waiter[2].cancel()
+                fitting = self._budget.share_for(self.held)
+                if fitting is not share and fitting.used + self.held <= fitting.size:
+                    share.used -= self.held
+                    fitting.used += self.held
+                    self._share = fitting
                 share.grant()
 
     def __enter__(self) -> "Claim":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._granted.cancel()  # A later `take`, on another loop, then gets nothing.
+        self._is_over = True
         self.give_back(sys.maxsize)

@@ -11,6 +11,7 @@ import numpy.typing as npt
 from ..loading.metrics import measuring
 from ..loading.time_ranges import within
 from ..loading.waits import run_cancellably
+from ..sources.byte_source import ByteSource
 from .audio import AudioMediaIO
 from .base import MediaWithBytes
 from .connector import MediaConnector, global_thread_pool
@@ -34,8 +35,9 @@ def _decoder(connector: Any, method: str, video: object) -> Callable[[], Audio] 
         return partial(audio_io.load_bytes, video.original_bytes)
 
     def decode() -> Audio:
+        load = partial(audio_io.load_bytes, data := video.data)
         with within(video.time_range):
-            return audio_io.load_bytes(video.data)
+            return data.by_version(load) if isinstance(data, ByteSource) else load()
 
     return decode
 

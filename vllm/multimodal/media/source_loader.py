@@ -3,8 +3,9 @@
 """Load a media item from a source of byte ranges, for a `MediaConnector`."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -58,6 +59,16 @@ def byte_range_of(url: str) -> Range | None:
     if not (first.isdecimal() and last.isdecimal() and int(first) <= int(last)):
         raise ValueError("A byte range is #bytes=FIRST-LAST, as in #bytes=512-1023.")
     return int(first), int(last) + 1
+
+
+@contextmanager
+def _closed_on_failure(source: ByteSource) -> Iterator[None]:
+    """The traceback would keep its spool until a garbage collection."""
+    try:
+        yield
+    except BaseException:
+        source.close()
+        raise
 
 
 class SourceLoader:
@@ -124,17 +135,19 @@ class SourceLoader:
         size = self._part[1] - self._part[0] if self._part else reply.size
         return size if self._is_read_whole(size) else _FIRST_REQUEST_BYTES
 
-    async def _open_remote(self, remote: Remote, claim: Claim) -> ByteSource:
-        if self._is_cached:
-            data = await asyncio.to_thread(self._connector._get_cached_bytes, self._url)
-            if data is not None:
-                return MemorySource(data)
+    def _remote_source(self, is_async: bool, claim: Claim) -> RemoteSource:
         limits = FetchLimits(
             self._timeout,
             self._connector.download_budget,
             lambda reply: claim.take(self._bytes_held(reply)),
         )
-        source = RemoteSource(remote, limits, self._explain)
+        return RemoteSource(self._remote(is_async), limits, self._explain)
+
+    async def _open_remote(self, source: RemoteSource) -> ByteSource:
+        if self._is_cached:
+            data = await asyncio.to_thread(self._connector._get_cached_bytes, self._url)
+            if data is not None:
+                return MemorySource(data)
         head_bytes = (
             _FIRST_REQUEST_BYTES if self._is_read_whole(HEAD_BYTES + 1) else HEAD_BYTES
         )
@@ -149,15 +162,16 @@ class SourceLoader:
     def open(self) -> ByteSource:
         if self._spec.scheme != "file":
             # A caller that blocks loads one item at a time, and needs no budget.
-            opening = self._open_remote(self._remote(False), Claim(None))
-            return wait_for(start_fetching(opening))
+            with _closed_on_failure(source := self._remote_source(False, Claim(None))):
+                return wait_for(start_fetching(self._open_remote(source)))
         with reading(path := self._connector._allowed_path(self._spec)):
             return FileSource(path, self._part)
 
     def _load(self, source: ByteSource) -> Any:
-        with releasing(source):
-            if not self._is_read_whole(len(source)):
-                return self._io.load_bytes(source)  # type: ignore[arg-type]
+        if not self._is_read_whole(len(source)):
+            with releasing(source), _closed_on_failure(source):
+                return source.by_version(lambda: self._io.load_bytes(source))  # type: ignore[arg-type]
+        with closing(source):
             self._check_size(len(source))
             data = bytes(source)
         if isinstance(source, RemoteSource):
@@ -175,13 +189,15 @@ class SourceLoader:
 
     async def load_async(self, threads: Executor, large_threads: Executor) -> Any:
         """No thread waits for a small download."""
-        with Claim(current_context().byte_budget) as claim:
+        with Claim(current_context().byte_budget) as claim, ExitStack() as stack:
             if self._spec.scheme == "file":
                 assert self._part is not None
                 size, load = self._part[1] - self._part[0], self.load
                 await claim.take(size if self._is_read_whole(size) else 0)
             else:
-                opening = start_fetching(self._open_remote(self._remote(True), claim))
+                remote = self._remote_source(True, claim)
+                stack.enter_context(_closed_on_failure(remote))
+                opening = start_fetching(self._open_remote(remote))
                 source = await asyncio.wrap_future(opening)
                 size, load = len(source), partial(self._load, source)
             return await run_cancellably(

@@ -4,12 +4,14 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import IO, Any, cast
+from typing import IO, Any, TypeVar, cast
 
 from vllm.exceptions import VLLMUnprocessableEntityError
 from vllm.utils.mem_constants import KiB_bytes, MiB_bytes
+
+_Result = TypeVar("_Result")
 
 Range = tuple[int, int]
 """The first byte, and the one after the last."""
@@ -67,6 +69,14 @@ class ByteSource(ABC):
 
     def release(self) -> None:  # noqa: B027
         """Give back open files and disk space. A later read takes them again."""
+
+    def close(self) -> None:
+        """Give them back at once. Nothing may be read afterwards."""
+        self.release()
+
+    def by_version(self, read: Callable[[], _Result]) -> _Result:
+        """Call `read`, which may look things up by `version`, anew if that is lost."""
+        return read()
 
     def __len__(self) -> int:
         return self.size

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from .byte_source import ByteSource, Range, SourceChangedError
 
+_TICK_SECONDS = 0.02
+
 
 def _identity(status: os.stat_result) -> tuple[int, ...]:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
@@ -16,8 +18,8 @@ def _identity(status: os.stat_result) -> tuple[int, ...]:
 
 def _is_settled(status: os.stat_result) -> bool:
     """A write in the same tick of the file system's clock would leave no trace."""
-    tick_ns = 20_000_000 if status.st_ctime_ns % 10**9 else 2 * 10**9
-    return abs(time.time_ns() - status.st_ctime_ns) > tick_ns
+    tick = _TICK_SECONDS if status.st_ctime_ns % 10**9 else 2
+    return abs(time.time() - status.st_ctime) > tick
 
 
 class FileSource(ByteSource):
@@ -27,21 +29,35 @@ class FileSource(ByteSource):
         """For a member of a tar file, `part` is `(offset_data, offset_data + size)`."""
         self._path = path.absolute()
         self._file = FileIO(path)
-        status = os.fstat(self._file.fileno())
-        self._identity, self.size = _identity(status), status.st_size
+        if not _is_settled(status := os.fstat(self._file.fileno())):
+            time.sleep(_TICK_SECONDS)
+            status = os.fstat(self._file.fileno())
+        self._status, self.size = status, status.st_size
         if _is_settled(status):
-            self.version = f"{self._path!r} {self._identity} {status.st_ctime_ns}"
+            self.version = f"{self._path!r} {_identity(status)} {status.st_ctime_ns}"
         self._narrow(part)
+
+    def _is_unchanged(self, status: os.stat_result) -> bool:
+        """`cp -p` sets the modification time back, but nothing can so set `st_ctime`.
+
+        That also moves when an open file is deleted, which leaves its content alone.
+        """
+        is_untouched = status.st_ctime_ns == self._status.st_ctime_ns
+        is_same = _identity(status) == _identity(self._status)
+        return is_same and (is_untouched or not status.st_nlink)
 
     def _read(self, start: int, stop: int) -> bytes:
         if (file := self._file).closed:
-            file = self._file = FileIO(self._path)
+            try:
+                file = self._file = FileIO(self._path)
+            except FileNotFoundError:
+                raise SourceChangedError from None
         pieces = []
         # One call gives at most 2 GiB.
         while start < stop and (piece := os.pread(file.fileno(), stop - start, start)):
             pieces.append(piece)
             start += len(piece)
-        if start < stop or _identity(os.fstat(file.fileno())) != self._identity:
+        if start < stop or not self._is_unchanged(os.fstat(file.fileno())):
             raise SourceChangedError
         return b"".join(pieces)
 

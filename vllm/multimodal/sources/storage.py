@@ -1,11 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Name an object in S3, Google Cloud Storage or Azure Blob Storage.
+"""Name an object in S3, Google Cloud Storage or Azure Blob Storage."""
 
-obstore takes credentials and endpoints from the environment variables that each
-cloud's own tools read, and else from the identity of the machine.
-"""
-
+import asyncio
+import threading
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,6 +17,8 @@ if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
 STORAGE_SCHEMES = ("s3", "gs", "az")
+# For so long after a bucket is opened, failures do not have it opened anew.
+_TRUSTED_SECONDS = 30
 
 _URL = re.compile(r"(?i)(s3|gs|az)://([a-z0-9][a-z0-9._-]*)(?:/([^?#]*))?(?:#.*)?")
 
@@ -30,12 +31,30 @@ def _is_scheme(prefix: str) -> bool:
     return len(prefix) == len("s3://") and is_storage_url(prefix)
 
 
-@lru_cache(maxsize=64)
-def _store(bucket_url: str) -> "ObjectStore":
-    """It is kept for its connections and its credentials."""
-    from obstore.store import from_url
+class _KeptStore:
+    """One bucket's store, which is kept for its connections and its credentials."""
 
-    return from_url(bucket_url)
+    def __init__(self, scheme: str, bucket: str) -> None:
+        self._names = scheme, bucket
+        self._lock = threading.Lock()
+        self._opened_at = 0.0
+        self.store: ObjectStore | None = None
+
+    def open(self) -> "ObjectStore":
+        from .credentials import open_bucket
+
+        with self._lock:
+            if (store := self.store) is None:
+                store = open_bucket(*self._names)
+                self._opened_at, self.store = time.monotonic(), store
+            return store
+
+    def doubt(self) -> None:
+        if time.monotonic() - self._opened_at > _TRUSTED_SECONDS:
+            self.store = None
+
+
+_store = lru_cache(maxsize=256)(_KeptStore)
 
 
 @dataclass(frozen=True)
@@ -65,8 +84,16 @@ class StorageUrl:
 
     @property
     def store(self) -> "ObjectStore":
-        """The whole bucket."""
-        return _store(f"{self.scheme}://{self.bucket}")
+        """The whole bucket. The first use finds credentials, and may take seconds."""
+        return _store(self.scheme, self.bucket).open()
+
+    async def store_async(self) -> "ObjectStore":
+        kept = _store(self.scheme, self.bucket)
+        return kept.store or await asyncio.to_thread(kept.open)
+
+    def doubt_credentials(self) -> None:
+        """After a failure. There may be new keys, or an identity that was missed."""
+        _store(self.scheme, self.bucket).doubt()
 
     def is_under(self, prefix: str) -> bool:
         """By whole names, so `s3://b/a` does not cover `s3://b/ab`.

@@ -204,6 +204,30 @@ def test_ranges_of_one_file_share_its_index(monkeypatch):
     assert len(built) == 5
 
 
+def test_no_index_is_too_large_to_be_kept():
+    cache, built = IndexCache(), []
+
+    def use(key, megabytes):
+        cache.get(key, lambda: (built.append(key), megabytes << 20))
+
+    for window in range(3):
+        use("ten hours", 200)
+        use("nine hours", 120)
+        use(f"short {window}", 1)
+    assert len(built) == 5
+    for number in range(1000):
+        use(number, 1)
+    assert cache._bytes <= 128 << 20
+
+
+def test_an_index_counts_for_what_it_holds():
+    outline = replace(try_outline(Recorded(long_clip()[0])), data=b"")
+    size = shared_index._size(outline, set())
+    assert 40 * len(outline.flags) < size < 200 * len(outline.flags)
+    grown = replace(outline, places=np.zeros(10**6, np.uint8)[:5])
+    assert shared_index._size(grown, set()) > size + 10**6
+
+
 def damaged(data, first, last, fill=b"\0"):
     """From the middle of one packet to the middle of another."""
     with av.open(io.BytesIO(data)) as container:

@@ -3,7 +3,6 @@
 """Read large JSON bodies within the process's budget for encoded media."""
 
 import asyncio
-import sys
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -25,8 +24,8 @@ from vllm.utils.mem_constants import MiB_bytes
 from ..exception_handling.handlers.exception import exception_handler
 
 _LARGE_BYTES = MiB_bytes
-# A body of unstated length that passes this is taken to be as large as any.
-_UNCLAIMED_BYTES = 16 * MiB_bytes
+# A body of unstated length is claimed in such steps, once it has passed the first.
+_STEP_BYTES = 16 * MiB_bytes
 # A body is held beside what is parsed or decoded from it.
 _COPIES = 2
 # These load each video once, and neither store nor return the messages.
@@ -43,16 +42,17 @@ async def _discard(receive: Receive) -> None:
 
 async def _read(receive: Receive, length: int | None, claim: Claim) -> bytearray | None:
     """None if the client has left. A trickle would keep others from the budget."""
-    body, is_claimed = bytearray(), False
+    body, claimed = bytearray(), 0
     began = time.monotonic()
     while True:
-        if not is_claimed and (length or len(body) > _UNCLAIMED_BYTES):
+        if (length or len(body)) > max(claimed, 0 if length else _STEP_BYTES):
+            claimed, asked = length or len(body) + _STEP_BYTES, time.monotonic()
             try:
-                await claim.take(_COPIES * length if length else sys.maxsize)
+                await (claim.take if length else claim.grow)(_COPIES * claimed)
             except MediaBusyError:
                 await _discard(receive)
                 raise
-            is_claimed, began = True, time.monotonic()
+            began += time.monotonic() - asked
         seconds = (
             2 * envs.VLLM_VIDEO_FETCH_TIMEOUT + len(body) / SLOWEST_BYTES_PER_SECOND
         )
@@ -66,7 +66,7 @@ async def _read(receive: Receive, length: int | None, claim: Claim) -> bytearray
             return None
         body += message.get("body", b"")
         if not message.get("more_body"):
-            if not is_claimed and len(body) >= _LARGE_BYTES:
+            if not claimed and len(body) >= _LARGE_BYTES:
                 await claim.take(_COPIES * len(body))
             return body
 

@@ -2,9 +2,13 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The index of a file that is read in parts. All its time ranges share one."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
+from copy import copy
 from dataclasses import replace
 from typing import Any, TypeVar
+
+import numpy as np
 
 from vllm.multimodal.loading.context import current_context
 from vllm.multimodal.sources.byte_source import ByteSource, Content
@@ -16,16 +20,25 @@ from .outline import Outline, try_outline
 
 _Index = TypeVar("_Index")
 
-_BYTES_PER_PACKET = 80
 
-
-def _size(index: object) -> int:
-    packets = len(index.flags) if isinstance(index, VideoIndex) else 0
-    return 16 * KiB_bytes + _BYTES_PER_PACKET * packets
+def _size(value: object, seen: set[int]) -> int:
+    """The bytes of all that `value` holds, whatever fields an index has."""
+    if id(value) in seen or isinstance(value, type):
+        return 0
+    seen.add(id(value))
+    parts: Iterable[object] = getattr(value, "__dict__", {}).values()
+    if isinstance(value, np.ndarray):
+        parts = [value.base]
+    elif isinstance(value, dict):
+        parts = [*value, *value.values()]
+    elif isinstance(value, list | tuple | set | frozenset):
+        parts = value
+    return sys.getsizeof(value) + sum(_size(part, seen) for part in parts)
 
 
 def _with_data(index: Any, data: Content) -> Any:
-    return replace(index, data=data) if isinstance(index, VideoIndex) else index
+    """An error is copied, as its causes and tracebacks would hold on to a source."""
+    return replace(index, data=data) if isinstance(index, VideoIndex) else copy(index)
 
 
 def _shared(source: ByteSource, build: Callable[[Any], _Index]) -> _Index:
@@ -34,8 +47,8 @@ def _shared(source: ByteSource, build: Callable[[Any], _Index]) -> _Index:
         return build(source)
 
     def build_without_data() -> tuple[_Index, int]:
-        index = build(source)
-        return _with_data(index, b""), _size(index)
+        index = _with_data(build(source), b"")
+        return index, 16 * KiB_bytes + _size(index, set())
 
     key = (source.version, repr(context.scope), build)
     return _with_data(context.indexes.get(key, build_without_data), source)
