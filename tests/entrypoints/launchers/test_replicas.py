@@ -5,13 +5,16 @@ import os
 import signal
 import socket
 import subprocess
+import time
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
-from vllm.entrypoints.launchers import replicas
+from vllm.entrypoints.launchers import replica_health, replicas
 from vllm.entrypoints.launchers.replica_plan import by_locality, plan_replicas
 from vllm.entrypoints.launchers.replicas import Replica
 from vllm.entrypoints.launchers.video_defaults import Machine
@@ -80,11 +83,51 @@ def test_a_frozen_replica_is_replaced(monkeypatch):
         server.start()
         until(lambda: replica.tend() and replica.has_served)
         frozen = events("options")[0]["pid"]
-        monkeypatch.setattr(replicas, "_FROZEN_SECONDS", 0.5)
+        monkeypatch.setattr(replica_health, "_FROZEN_SECONDS", 0.5)
         monkeypatch.setattr(replicas, "_STOP_SECONDS", 0.5)
         os.kill(frozen, signal.SIGSTOP)
         until(lambda: replica.tend() and len(events("options")) == 2)
         assert not alive([frozen])
+
+
+def scrape(port, name):
+    page = urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics").read().decode()
+    (family,) = (f for f in text_string_to_metric_families(page) if f.name == name)
+    return family
+
+
+def test_the_metrics_are_those_of_all_replicas():
+    with two_replicas() as (_, port):
+        for text in numbered("clip", 5):
+            ask(port, text.encode())
+        done = scrape(port, "vllm:request_success")
+        assert done.type == "counter"
+        labels = [{"model_name": 'a "b', "replica": number} for number in "01"]
+        assert [sample.labels for sample in done.samples] == labels
+        assert sum(sample.value for sample in done.samples) == 5
+        Path("loading").touch()
+        os.kill(events("options")[0]["pid"], signal.SIGKILL)
+        up = scrape(port, "vllm:replica_up").samples
+        assert sorted(sample.value for sample in up) == [0, 1]
+        assert len(scrape(port, "vllm:request_success").samples) == 1
+
+
+def test_only_an_engine_without_progress_is_restarted(monkeypatch):
+    monkeypatch.setenv("VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS", "1")
+    with two_replicas() as (_, port), ThreadPoolExecutor() as pool:
+        # One is idle. The other is busy, and then paused with its request.
+        reply = pool.submit(ask, port, b"held")
+        time.sleep(2.5)
+        Path("asleep").touch()
+        time.sleep(2.5)
+        Path("go").touch()
+        assert reply.result().status == 200 and len(events("options")) == 2
+        Path("asleep").unlink()
+        for starts, kind in enumerate(["hangs", "spins"], 3):
+            Path("hung").unlink(missing_ok=True)
+            assert f"Hi {kind}" in ask(port, kind.encode()).read().decode()
+            until(lambda n=starts: Path("log").read_text().count("is ready") == n)
+    assert Path("log").read_text().count("makes no progress") == 2
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,7 @@ http {{
             proxy_set_header Connection $connection_header;
             {on_failure}
         }}
+        location /metrics {{ proxy_pass {metrics}; }}
         {hand_over}
     }}
     map $http_upgrade $connection_header {{
@@ -93,12 +94,17 @@ def _quoted(text: object) -> str:
 
 
 def nginx_config(
-    address: str, sockets: Sequence[Path], pid_file: Path, retrier: Path | None = None
+    address: str,
+    sockets: Sequence[Path],
+    pid_file: Path,
+    metrics: Path,
+    retrier: Path | None = None,
 ) -> str:
     """The configuration. `pid_file` appears once it listens, beside its other files.
 
-    A request that a replica fails goes to the socket `retrier`. Without that, nginx
-    tries one other replica, and only if the connection failed.
+    The socket `metrics` answers `/metrics`. A request that a replica fails goes to the
+    socket `retrier`. Without that, nginx tries one other replica, and only if the
+    connection failed.
     """
     hand_over = _HAND_OVER.format(
         retrier=_quoted(f"http://unix:{retrier}:"), header=TRIED_HEADER
@@ -123,6 +129,7 @@ def nginx_config(
         body_mb=largest * 4 // 3 + 16 if largest > 0 else 0,
         replicas_header=REPLICAS_HEADER,
         replicas=len(sockets),
+        metrics=_quoted(f"http://unix:{metrics}:"),
         on_failure=_ON_FAILURE if retrier else _RETRY_ONCE,
         hand_over=hand_over if retrier else "",
     )

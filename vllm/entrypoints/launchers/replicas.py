@@ -1,29 +1,33 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Run one server per GPU behind nginx, and restart those that die."""
+"""Run one server per GPU behind nginx, and restart those that die or hang."""
 
 import asyncio
-import http.client
 import os
 import shutil
-import socket
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
+from vllm import envs
 from vllm.logger import init_logger
 
 from .clip_transport import with_clip_transport
 from .nginx import find_nginx, nginx_config
 from .presets import choose_preset
 from .private_server import PrivateServer, make_socket_folder
+from .replica_health import Progress, is_healthy
+from .replica_metrics import metrics_app
 from .replica_plan import Share, by_locality, plan_replicas
-from .retries import retrying
+from .retries import retries_app
 from .utils.mps import cuda_mps
 from .utils.signals import run_interruptibly
 from .utils.tethered import TetheredProcess
+from .utils.unix_http import serving
 from .video_defaults import (
     Machine,
     ServeOptions,
@@ -36,13 +40,32 @@ logger = init_logger(__name__)
 
 _POLL_SECONDS = 0.5
 _FAILED_RESTARTS = 3
-# For one health check. A server that is only short of CPU time takes far less.
-_FROZEN_SECONDS = 120
 _STOP_SECONDS = 10
+_CHECKED_PATHS = "/health,/health_generate,/metrics"
 
 
 class LaunchError(Exception):
     """The replicas cannot serve. The text is for the user."""
+
+
+class _Check:
+    """A check that is made over and over in a thread, so that it holds up no other."""
+
+    def __init__(self, check: Callable[[], bool], pause: float) -> None:
+        self._check, self._pause = check, pause
+        self._thread = ThreadPoolExecutor(1)
+        self._running: Future[bool] | None = None
+        self._due = 0.0
+
+    def outcome(self) -> bool | None:
+        """None while there is no new one."""
+        if self._running is None and time.monotonic() >= self._due:
+            self._running = self._thread.submit(self._check)
+        if self._running is None or not wait([self._running], timeout=0.05).done:
+            return None
+        done, self._running = self._running, None
+        self._due = time.monotonic() + self._pause
+        return done.result()
 
 
 class Replica:
@@ -56,38 +79,45 @@ class Replica:
         if share.machine.gpus:
             env["CUDA_VISIBLE_DEVICES"] = ",".join(share.machine.gpus)
         options = with_video_defaults(given, share.machine)
-        options.setdefault("disable_access_log_for_endpoints", "/health")
+        options.setdefault("disable_access_log_for_endpoints", _CHECKED_PATHS)
+        if folder := os.getenv("PROMETHEUS_MULTIPROC_DIR"):
+            # In one folder, each would report the sum of all.
+            (own := Path(folder, f"replica-{number}")).mkdir(
+                parents=True, exist_ok=True
+            )
+            env["PROMETHEUS_MULTIPROC_DIR"] = str(own)
         self.server = PrivateServer(options, env, cores=share.cores)
         self.has_served = self._is_serving = False
         self._failed_restarts = 0
-        self._checker = ThreadPoolExecutor(1)
-        self._check: Future[bool] | None = None
+        self._begin_checks()
+
+    def _begin_checks(self) -> None:
+        socket, seconds = self.server.socket, envs.VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS
+        self._health = _Check(partial(is_healthy, socket), pause=0)
+        # It has an idle engine run the model, so it is made less often.
+        self._stall = _Check(Progress(socket, seconds).has_stopped, pause=seconds / 20)
         self._kill_at: float | None = None
 
-    def _health(self) -> bool | None:
-        """The outcome of a health check, or None while that is under way."""
-        if self._check is None:
-            self._check = self._checker.submit(_is_healthy, self.server.socket)
-        if not wait([self._check], timeout=0.05).done:
-            return None
-        check, self._check = self._check, None
-        return check.result()
+    def _stop(self, why: str) -> None:
+        logger.warning("Replica %d %s.", self.number, why)
+        # nginx passes over a replica that it cannot connect to.
+        self.server.socket.unlink(missing_ok=True)
+        self.server.terminate()
+        self._kill_at = time.monotonic() + _STOP_SECONDS
 
     def _watch(self) -> None:
-        """Stop a server that has outlived its engine, as it fails each request."""
+        """Stop a server whose engine is dead or hung, as it fails each request."""
         if self._kill_at is not None:
             if time.monotonic() > self._kill_at:
                 self.server.kill()
-        elif (is_healthy := self._health()) and not self._is_serving:
+        elif (has_passed := self._health.outcome()) and not self._is_serving:
             logger.info("Replica %d is ready.", self.number)
             self.has_served = self._is_serving = True
             self._failed_restarts = 0
-        elif is_healthy is False and self._is_serving:
-            logger.warning("Replica %d fails its health check.", self.number)
-            # nginx passes over a replica that it cannot connect to.
-            self.server.socket.unlink(missing_ok=True)
-            self.server.terminate()
-            self._kill_at = time.monotonic() + _STOP_SECONDS
+        elif has_passed is False and self._is_serving:
+            self._stop("fails its health check")
+        elif self._is_serving and self._stall.outcome():
+            self._stop("makes no progress. See VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS")
 
     def tend(self) -> bool:
         """Restart it if it has died or is unhealthy. False once it is given up."""
@@ -99,7 +129,8 @@ class Replica:
         if not self.has_served:
             raise LaunchError(f"Replica {self.number} did not start; see above")
         self._failed_restarts += not self._is_serving
-        self._is_serving, self._check, self._kill_at = False, None, None
+        self._is_serving = False
+        self._begin_checks()
         if self._failed_restarts == _FAILED_RESTARTS:
             logger.error("Replica %d does not restart. Giving it up.", self.number)
             self.server.close()
@@ -109,28 +140,18 @@ class Replica:
         return True
 
 
-def _is_healthy(path: Path) -> bool:
-    with closing(http.client.HTTPConnection("localhost")) as connection:
-        connection.sock = socket.socket(socket.AF_UNIX)
-        connection.sock.settimeout(_FROZEN_SECONDS)
-        try:
-            connection.sock.connect(str(path))
-            connection.request("GET", "/health")
-            return connection.getresponse().status == http.client.OK
-        except (OSError, http.client.HTTPException):
-            return False
-
-
 def _start_nginx(
     nginx: str, address: str, sockets: list[Path], stack: ExitStack
 ) -> TetheredProcess:
     folder = make_socket_folder()
     stack.callback(shutil.rmtree, folder, ignore_errors=True)
     config, pid_file = folder / "nginx.conf", folder / "nginx.pid"
-    retrier = None
+    metrics, retrier = folder / "metrics.sock", None
+    stack.enter_context(serving(metrics, partial(metrics_app, sockets)))
     if len(sockets) > 1:
-        stack.enter_context(retrying(retrier := folder / "retries.sock", sockets))
-    config.write_text(nginx_config(address, sockets, pid_file, retrier))
+        retrier = folder / "retries.sock"
+        stack.enter_context(serving(retrier, partial(retries_app, sockets)))
+    config.write_text(nginx_config(address, sockets, pid_file, metrics, retrier))
     command = [nginx, "-p", str(folder), "-c", str(config)]
     process = TetheredProcess(command, folder=folder)
     stack.callback(process.stop)

@@ -10,9 +10,8 @@ replica out of service for one request's error.
 
 import asyncio
 import io
-import threading
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from pathlib import Path
@@ -157,7 +156,9 @@ class _Retrier:
         return answer
 
 
-async def _start(socket: Path, replicas: Sequence[Path]) -> web.AppRunner:
+def retries_app(replicas: Sequence[Path]) -> web.Application:
+    """Takes the failed requests from nginx. `replicas` are sockets."""
+
     def session(replica: Path) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
             "http://localhost",
@@ -177,29 +178,4 @@ async def _start(socket: Path, replicas: Sequence[Path]) -> web.AppRunner:
     app = web.Application(client_max_size=0)
     app.router.add_route("*", "/{path:.*}", _Retrier(targets).handle)
     app.on_cleanup.append(close)
-    runner = web.AppRunner(
-        app,
-        access_log=None,
-        handler_cancellation=True,
-        shutdown_timeout=0.1,
-        auto_decompress=False,
-    )
-    await runner.setup()
-    await web.UnixSite(runner, socket, backlog=4096).start()
-    return runner
-
-
-@contextmanager
-def retrying(socket: Path, replicas: Sequence[Path]) -> Iterator[None]:
-    """Take failed requests at `socket`, in a thread. `replicas` are sockets too."""
-    loop = asyncio.new_event_loop()
-    runner = loop.run_until_complete(_start(socket, replicas))
-    thread = threading.Thread(target=loop.run_forever, name="retries", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.run_until_complete(runner.cleanup())
-        loop.close()
+    return app

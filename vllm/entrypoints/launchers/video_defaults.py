@@ -4,6 +4,7 @@
 
 import math
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,13 +15,40 @@ _GPU_MODEL = "Qwen/Qwen3-VL-2B-Instruct"
 _CPU_MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 
 
+def _gpu(number: int, name: str) -> tuple[str, int]:
+    """The UUID and the memory of a visible GPU, which the user has called `name`.
+
+    vLLM's platform would tell those of a MIG instance's whole card.
+    """
+    from vllm.platforms import current_platform as platform
+    from vllm.platforms.cuda import pynvml as nvml
+
+    nvml.nvmlInit()
+    try:
+        if name.startswith("MIG-"):
+            handle = nvml.nvmlDeviceGetHandleByUUID(name)
+            return name, nvml.nvmlDeviceGetMemoryInfo(handle).total
+        card = nvml.nvmlDeviceGetHandleByUUID(uuid := platform.get_device_uuid(number))
+        # A card that is split stands for its first instance, as in a container.
+        with suppress(nvml.NVMLError):
+            is_split = nvml.nvmlDeviceGetMigMode(card)[0] == nvml.NVML_DEVICE_MIG_ENABLE
+            for at in range(is_split and nvml.nvmlDeviceGetMaxMigDeviceCount(card)):
+                with suppress(nvml.NVMLError):
+                    handle = nvml.nvmlDeviceGetMigDeviceHandleByIndex(card, at)
+                    size = nvml.nvmlDeviceGetMemoryInfo(handle).total
+                    return nvml.nvmlDeviceGetUUID(handle), size
+        return uuid, platform.get_device_total_memory(number)
+    finally:
+        nvml.nvmlShutdown()
+
+
 @dataclass(frozen=True)
 class Machine:
     """What one server may use."""
 
     cores: int
     gpus: tuple[str, ...] = ()
-    """NVIDIA GPUs, by UUID."""
+    """NVIDIA GPUs or their MIG instances, by UUID."""
 
     gpu_bytes: int = 0
     is_cpu: bool = True
@@ -37,14 +65,16 @@ class Machine:
         cores = available_cpu_count()
         if not platform.is_cuda():
             return cls(cores, is_cpu=platform.is_cpu() or platform.is_unspecified())
-        numbers = range(platform.device_count())
+        names = os.getenv("CUDA_VISIBLE_DEVICES", "").split(",")
+        # CUDA may count only the first of several MIG instances.
+        is_mig = all(name.startswith("MIG-") for name in names)
+        numbers = range(len(names) if is_mig else platform.device_count())
         if not numbers:
             return cls(cores)
-        gpus = tuple(map(platform.get_device_uuid, numbers))
-        gpu_bytes = min(map(platform.get_device_total_memory, numbers))
+        gpus, sizes = zip(*(_gpu(n, "".join(names[n : n + 1])) for n in numbers))
         found = map(platform.get_device_capability, numbers)
         capability = min(each.to_int() if each else 0 for each in found)
-        return cls(cores, gpus, gpu_bytes, False, capability)
+        return cls(cores, gpus, min(sizes), False, capability)
 
     @property
     def env(self) -> dict[str, str]:

@@ -26,6 +26,7 @@ from aiohttp import web
 
 FOLDER = Path(os.environ["FAKE_FOLDER"])
 asked, in_flight, deaths = Counter(), [], []
+STARTED = time.time()
 DEAD = "The engine is dead."
 REMOTE = "mock://"
 
@@ -137,6 +138,9 @@ async def answer(request, body, clip, prompt):
         return response
     if kind == "held":
         await wait_for("go")
+    elif kind in ("hangs", "spins") and not (FOLDER / "hung").exists():
+        (FOLDER / "hung").write_text(f"{kind} {os.getpid()}")
+        await wait_for("never")
     elif kind == "slow":
         await asyncio.sleep(0.1)
     elif kind == "crash":
@@ -217,7 +221,34 @@ def main(argument):
     async def health(request):
         return web.Response(status=503 if deaths else 200)
 
+    def has_trouble(kind):
+        file = FOLDER / "hung"
+        return file.exists() and file.read_text() == f"{kind} {os.getpid()}"
+
+    async def health_generate(request):
+        if has_trouble("hangs"):
+            await asyncio.sleep(float(request.query["timeout_s"]))
+            return web.json_response({"reason": "probe_timeout"}, status=503)
+        if (FOLDER / "asleep").exists():
+            return web.json_response({"reason": "sleeping"}, status=503)
+        return web.Response()
+
+    async def metrics(request):
+        """A hung engine reports nothing, so its gauges stay as they were."""
+        is_held = has_trouble("spins") or (FOLDER / "asleep").exists()
+        tokens = time.time() - STARTED if in_flight and not is_held else 0
+        return web.Response(
+            text="# TYPE vllm:request_success_total counter\n"
+            f'vllm:request_success_total{{model_name="a \\"b"}} {asked.total()}\n'
+            "# TYPE vllm:generation_tokens_total counter\n"
+            f"vllm:generation_tokens_total {tokens}\n"
+            "# TYPE vllm:num_requests_running gauge\n"
+            f"vllm:num_requests_running {len(in_flight) - has_trouble('hangs')}\n"
+        )
+
     app = web.Application(client_max_size=1 << 30)
+    app.router.add_get("/health_generate", health_generate)
+    app.router.add_get("/metrics", metrics)
     handler = only_wait if os.getenv("FAKE_SECONDS") else chat
     app.router.add_post("/v1/chat/completions", handler)
     app.router.add_get("/v1/models", models)
