@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 import gzip
 import io
 import threading
@@ -14,8 +15,8 @@ from tests.multimodal.sources.s3_server import bucket, s3_server  # noqa: F401
 from vllm.multimodal.sources import storage
 
 from ..samples import BIKES
+from ..web import write_shard
 from .harness import OUT, caption, captioned
-from .test_webdataset import write_shard
 
 # ruff: noqa: F811
 

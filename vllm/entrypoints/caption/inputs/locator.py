@@ -4,14 +4,15 @@
 
 import os
 import posixpath
-import re
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote
 
+import regex as re
+
 from ..job.paths import clip_path, is_url
-from ..storage.buckets import escaped, in_bucket
+from ..storage.bucket_paths import escaped, in_bucket
 
 # Without these, a name on a line of its own can be read in only one way.
 _ODD_CHARACTERS = '\\\0"\t\r'
