@@ -2,14 +2,14 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The README's command, with real weights, through the `openai` client."""
 
-import pybase64 as base64
 import json
-import regex as re
 import subprocess
 
 import demo
 import openai
+import pybase64 as base64
 import pytest
+import regex as re
 from servers import VLLM
 
 

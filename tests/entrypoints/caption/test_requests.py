@@ -56,12 +56,17 @@ def test_an_upload_holds_only_the_member_and_its_range():
     clip = Clip("a", "s.tar/a.mp4", stored_in=("s.tar", 2, 4), start=1, end=2.5)
 
     async def sent():
-        return b"".join([part async for part in request_body(JOB, clip, "m", False)])
+        return b"".join([part async for part in upload])
 
-    video, text = json.loads(asyncio.run(sent()))["messages"][0]["content"]
+    upload = request_body(JOB, clip, "m", False)
+    assert len(body := asyncio.run(sent())) == len(upload)
+    video, text = json.loads(body)["messages"][0]["content"]
     data = base64.b64encode(b"2345").decode()
     assert video["video_url"]["url"] == f"data:video/mp4;base64,{data}#t=1,2.5"
     assert text["text"] == "Why?"
+    Path("s.tar").write_bytes(b"012")
+    with pytest.raises(OSError, match="shrank"):
+        asyncio.run(sent())
 
 
 def test_a_reply_that_was_cut_off_is_no_caption():

@@ -14,14 +14,19 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import obstore.store
 import requests
-from obstore.store import AzureStore, GCSStore, ObjectStore, S3Store
 
 from vllm.logger import init_logger
 from vllm.utils.url_secrets import without_secrets
 
 logger = init_logger(__name__)
 
+VARIABLE_PREFIXES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}
+_CLIENT_OPTIONS = (
+    *("allow_http", "allow_invalid_certificates", "connect_timeout", "timeout"),
+    *("proxy_url", "proxy_ca_certificate", "proxy_excludes", "user_agent"),
+)
 # obstore renews five minutes early, so it asks each minute. botocore knows the expiry.
 _AWS_LIFETIME = timedelta(minutes=6)
 _GOOGLE_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
@@ -62,14 +67,6 @@ def _unsigned(url: str) -> dict[str, Any]:
     return {"skip_signature": True}
 
 
-def _for_endpoint(endpoint: str | None, cloud: str) -> dict[str, Any]:
-    """The clouds' tools need no leave to use an `http://` endpoint."""
-    is_plain = (endpoint or "").startswith("http://")
-    if is_plain and not os.getenv(f"{cloud}_ALLOW_HTTP"):
-        return {"client_options": {"allow_http": True}}
-    return {}
-
-
 def _region_of(bucket_url: str) -> str | None:
     """S3 names it in every reply, even in the refusal of an unsigned request."""
     with suppress(requests.RequestException):
@@ -77,7 +74,7 @@ def _region_of(bucket_url: str) -> str | None:
     return None
 
 
-def _open_s3(bucket: str) -> ObjectStore:
+def _s3_options(bucket: str) -> dict[str, Any]:
     import botocore.session
     from botocore.config import Config
     from obstore.auth.boto3 import Boto3CredentialProvider
@@ -109,7 +106,7 @@ def _open_s3(bucket: str) -> ObjectStore:
     usual = ("https://s3.amazonaws.com", f"https://s3.{region}.amazonaws.com")
     if endpoint not in usual:
         options["endpoint"] = endpoint
-    return S3Store(bucket, region=region, **options, **_for_endpoint(endpoint, "AWS"))
+    return options | {"region": region}
 
 
 def google_credentials_file() -> Path | None:
@@ -121,7 +118,7 @@ def google_credentials_file() -> Path | None:
     return file if os.path.isfile(file) else None
 
 
-def _google_identity(bucket: str) -> dict[str, Any]:
+def _google_options(bucket: str) -> dict[str, Any]:
     if _is_on("GOOGLE_SKIP_SIGNATURE") or _variable(*_GOOGLE_CHOICES):
         return {}
     file = google_credentials_file()
@@ -144,11 +141,6 @@ def _google_identity(bucket: str) -> dict[str, Any]:
     scoped = with_scopes_if_required(found, _GOOGLE_SCOPES)
     (provider := GoogleCredentialProvider(scoped))()
     return {"credential_provider": provider}
-
-
-def _open_gcs(bucket: str) -> ObjectStore:
-    transport = _for_endpoint(os.getenv("GOOGLE_BASE_URL"), "GOOGLE")
-    return GCSStore(bucket, **_google_identity(bucket), **transport)
 
 
 def _from_connection_string(text: str) -> dict[str, Any]:
@@ -195,7 +187,7 @@ def _azure_identity(container: str) -> dict[str, Any]:
     return {"credential_provider": provider}
 
 
-def _open_azure(container: str) -> ObjectStore:
+def _azure_options(container: str) -> dict[str, Any]:
     if text := os.getenv("AZURE_STORAGE_CONNECTION_STRING"):
         options = _from_connection_string(text)
     else:
@@ -216,14 +208,35 @@ def _open_azure(container: str) -> ObjectStore:
         if "account_name" not in options:
             raise ValueError("Name the account in AZURE_STORAGE_ACCOUNT.")
         options |= _azure_identity(container)
-    transport = _for_endpoint(options.get("endpoint"), "AZURE")
-    return AzureStore(container, **options, **transport)
+    return options
 
 
-def open_bucket(scheme: str, bucket: str) -> ObjectStore:
-    """It may wait for the cloud's token and metadata services."""
+def _client_options(scheme: str, endpoint: str, timeout: timedelta | None) -> Any:
+    """Options that are given replace all those of the environment."""
+    prefix = VARIABLE_PREFIXES[scheme]
+    given = {name: os.getenv(prefix + name.upper()) for name in _CLIENT_OPTIONS}
+    options: dict[str, Any] = {"timeout": timeout} if timeout else {}
+    # The clouds' tools need no leave to use such an endpoint.
+    if endpoint.startswith("http://") and not given["allow_http"]:
+        options["allow_http"] = True
+    return {n: v for n, v in given.items() if v} | options if options else None
+
+
+def open_bucket(
+    scheme: str, bucket: str, timeout: timedelta | None = None
+) -> "obstore.store.ObjectStore":
+    """It may wait for the cloud's token and metadata services.
+
+    `timeout` is for each request to the bucket.
+    """
+    find = {"s3": _s3_options, "gs": _google_options, "az": _azure_options}[scheme]
     try:
-        return {"s3": _open_s3, "gs": _open_gcs, "az": _open_azure}[scheme](bucket)
+        options = find(bucket)
+        endpoint = (
+            _variable("GOOGLE_BASE_URL") if scheme == "gs" else options.get("endpoint")
+        )
+        options["client_options"] = _client_options(scheme, endpoint or "", timeout)
+        return obstore.store.from_url(f"{scheme}://{bucket}", **options)
     except Exception as error:  # Four libraries, whose errors have no common base.
         cause = without_secrets(str(error).partition("\n")[0])
         message = f"The credentials for {scheme}://{bucket} do not work: {cause}"

@@ -10,6 +10,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import boto3
 import psutil
 
 from tests.entrypoints.launchers.harness import (
@@ -24,8 +25,10 @@ from tests.entrypoints.launchers.harness import (
     told_mps,
     until,
 )
+from tests.multimodal.sources.s3_server import environment, s3_server, storage_at  # noqa: F401
 from vllm.entrypoints.launchers.clip_transport import WHERE_USEFUL
 from vllm.entrypoints.launchers.utils.tethered import TetheredProcess
+from vllm.multimodal.sources.storage import store_and_key
 
 from .harness import OUT, captioned
 
@@ -77,8 +80,22 @@ def assert_an_outage_is_waited_out(address):
     assert sorted(line["id"] for line in read_lines("far")) == sorted(urls)
 
 
+def assert_engines_get_the_commands_keys(address, endpoint):
+    """The cluster was started with wrong ones."""
+    with storage_at(endpoint):
+        boto3.Session().client("s3").create_bucket(Bucket="for-ray")
+        store, key = store_and_key("s3://for-ray/a.mp4")
+        store.put(key, b"quick")
+        options = ("-o", "stored", "--ray", address)
+        with running("caption", "s3://for-ray/a.mp4", *options) as driver:
+            assert driver.wait(240) == 0
+    assert read_lines("stored")[0]["caption"].endswith("quick")
+
+
 def test_killed_drivers_workers_and_nodes_lose_no_clip_and_leave_nothing(
-    monkeypatch, tmp_path
+    monkeypatch,
+    tmp_path,
+    s3_server,  # noqa: F811
 ):
     texts = numbered("quick", 20) + numbered("held", 40)
     make_clips(*texts, "bad 1")
@@ -92,6 +109,8 @@ def test_killed_drivers_workers_and_nodes_lose_no_clip_and_leave_nothing(
         started, stopped = (told_mps().count(f"{w} GPU-0") for w in ("start", "quit"))
         return started == stopped >= 2 and not alive(engine_pids())
 
+    for name, value in environment(s3_server).items():
+        monkeypatch.setenv(name, "wrong" if name.endswith("ACCESS_KEY") else value)
     with cluster(monkeypatch, tmp_path) as (address, node):
         command = ("caption", "clips", "-o", OUT, "--ray", address, "--max-inflight=4")
         with running(*command):
@@ -115,6 +134,7 @@ def test_killed_drivers_workers_and_nodes_lose_no_clip_and_leave_nothing(
             assert driver.wait(240) == 1
         until(nothing_is_left, 60)
         assert_an_outage_is_waited_out(address)
+        assert_engines_get_the_commands_keys(address, s3_server)
 
     assert {e["options"]["mm_tensor_ipc"] for e in events("options")} == {WHERE_USEFUL}
     assert OUT.read_bytes().startswith(kept)

@@ -83,6 +83,8 @@ async def from_afar(host, name):
 
 
 async def chat(request):
+    if request.content_length is None:
+        return error(411, "State the length.")
     body = await request.json()
     if deaths:
         return error(500, DEAD)

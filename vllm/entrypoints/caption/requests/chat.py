@@ -10,11 +10,12 @@ import sys
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pybase64
 
 from vllm import envs
+from vllm.utils.math_utils import cdiv
 from vllm.utils.url_secrets import without_secrets
 
 from ..job.clip import Clip
@@ -116,29 +117,45 @@ def shown_request(job: CaptionJob, clip: Clip, send_path: bool) -> Any:
     return json.loads(_body(job, clip, job.model, url))
 
 
+class Upload:
+    """A body that holds a local clip, which is read as it is sent.
+
+    Its length tells the server how much of its memory to set aside.
+    """
+
+    def __init__(self, head: bytes, clip: Clip, tail: bytes) -> None:
+        self._head, self._tail = head, tail
+        self._path, self._offset, most = clip.stored_in or (clip.path, 0, sys.maxsize)
+        there = file_size(cast(Path, local_file(self._path))) - self._offset
+        self._size = max(0, min(most, there))
+
+    def __len__(self) -> int:
+        return len(self._head) + 4 * cdiv(self._size, 3) + len(self._tail)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        yield self._head
+        with open_file(self._path) as source:
+            source.seek(self._offset)
+            for done in range(0, self._size, _CHUNK_BYTES):
+                wanted = min(self._size - done, _CHUNK_BYTES)
+                if len(chunk := await asyncio.to_thread(source.read, wanted)) < wanted:
+                    raise OSError("The file shrank while it was being sent")
+                yield pybase64.b64encode(chunk)
+        yield self._tail
+
+
 def request_body(
     job: CaptionJob, clip: Clip, served_name: str, send_path: bool
-) -> bytes | AsyncIterator[bytes]:
+) -> bytes | Upload:
     if url := _url(clip, send_path):
         return _body(job, clip, served_name, url)
     start = _upload_start(job, clip)
     # No text in JSON has a bare quote, so a prompt cannot hold this.
     marker = f'"url": "{start}'.encode()
     head, _, tail = _body(job, clip, served_name, start).partition(marker)
-    return _upload(head + marker, clip, tail)
+    return Upload(head + marker, clip, tail)
 
 
 def request_without_clip(job: CaptionJob, clip: Clip, served_name: str) -> bytes:
     """The job's request with nothing of the clip's own, to see which is at fault."""
     return _body(job, replace(clip, prompt="Hello."), served_name, None)
-
-
-async def _upload(head: bytes, clip: Clip, tail: bytes) -> AsyncIterator[bytes]:
-    yield head
-    path, offset, left = clip.stored_in or (clip.path, 0, sys.maxsize)
-    with open_file(path) as source:
-        source.seek(offset)
-        while chunk := await asyncio.to_thread(source.read, min(left, _CHUNK_BYTES)):
-            left -= len(chunk)
-            yield pybase64.b64encode(chunk)
-    yield tail

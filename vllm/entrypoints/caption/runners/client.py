@@ -5,7 +5,7 @@
 import asyncio
 import resource
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sized
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from typing import Any
@@ -239,12 +239,15 @@ class Client:
                 raise ClipError("The server stopped each time it was given this clip")
 
     async def _post(
-        self, body: object, session: aiohttp.ClientSession
+        self, body: Sized, session: aiohttp.ClientSession
     ) -> tuple[aiohttp.ClientResponse, bytes]:
         async with session.post(
             f"{self._endpoint.url}/v1/chat/completions",
             data=body,
-            headers={"Content-Type": "application/json"},
+            headers={
+                "Content-Type": "application/json",
+                "Content-Length": str(len(body)),
+            },
         ) as reply:
             return reply, await reply.read()
 

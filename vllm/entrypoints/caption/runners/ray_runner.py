@@ -33,7 +33,9 @@ from ..job.progress import say
 from ..job.record import Record
 from ..job.spec import CaptionJob
 from ..requests.questions import by_clip
+from ..storage.bucket_paths import in_bucket
 from .client import Client, Write
+from .cloud_access import CloudAccess
 from .engines import has_fp8_cache, model_name, own_engine, temporary_log
 from .in_flight import InFlight
 
@@ -56,7 +58,14 @@ def _own_share() -> Machine:
 
 
 class _Captioner:
-    def __init__(self, given: ServeOptions, job: CaptionJob, limits: InFlight) -> None:
+    def __init__(
+        self,
+        given: ServeOptions,
+        job: CaptionJob,
+        limits: InFlight,
+        access: CloudAccess,
+    ) -> None:
+        access.take_on()
         self._given, self._job, self._limits = given, job, limits
         self._engine = AsyncExitStack()
         self._client: asyncio.Task[Client] | None = None
@@ -183,17 +192,24 @@ class RayRunner:
 
     def _plan(self, job: CaptionJob, work: Iterator[_Task]) -> Any:
         tables: list[Any] = []
-        count = 0
-        while rows := list(map(msgspec.json.encode, islice(work, _CLIPS_PER_TABLE))):
+        count, schemes = 0, set[str]()
+        while some := list(islice(work, _CLIPS_PER_TABLE)):
+            clips = (questions[0] for questions, _ in some)
+            paths = (
+                clip.stored_in[0] if clip.stored_in else clip.path for clip in clips
+            )
+            schemes.update(path[:2].lower() for path in paths if in_bucket(path))
+            rows = list(map(msgspec.json.encode, some))
             tables.append(ray.put(pyarrow.table({"clip": rows})))
             count += len(rows)
+        access = CloudAccess.of_this_process(schemes) if schemes else CloudAccess()
         per_task, tasks = _queue_shape(self._given, job, self._limits, not self._gpus)
         return (
             ray.data.from_arrow_refs(tables)
             .repartition(target_num_rows_per_block=per_task)
             .map_batches(
                 _Captioner,
-                fn_constructor_args=(self._given, job, self._limits),
+                fn_constructor_args=(self._given, job, self._limits, access),
                 batch_size=per_task,
                 batch_format="pyarrow",
                 compute=ray.data.ActorPoolStrategy(

@@ -2,9 +2,8 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Tell an object from a folder, and list a folder's objects."""
 
-import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from ..job import CaptionError
 from ..job.file_version import FileVersion
@@ -71,14 +70,14 @@ def _with_odd_keys(bucket: Bucket, after: str) -> Iterator[_Object]:
     import botocore.session
 
     options: dict[str, Any] = {"retries": {"mode": "standard", "max_attempts": 50}}
-    # These variables are obstore's, and botocore does not know them.
-    if os.getenv("AWS_SKIP_SIGNATURE", "").lower() in ("1", "true"):
+    found = cast(Any, bucket.store).config
+    if found.get("skip_signature"):
         options["signature_version"] = botocore.UNSIGNED
     try:
         client = botocore.session.Session().create_client(
             "s3",
-            region_name=os.getenv("AWS_REGION"),
-            endpoint_url=os.getenv("AWS_ENDPOINT"),
+            region_name=found["region"],
+            endpoint_url=found.get("endpoint"),
             config=botocore.config.Config(**options),
         )
         for page in client.get_paginator("list_objects_v2").paginate(

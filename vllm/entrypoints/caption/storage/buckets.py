@@ -2,13 +2,12 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Make requests to a bucket, and wait for it while it is down."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import regex as re
 
@@ -31,11 +30,6 @@ _PASSING_STATUSES = (408, 409, 429, *range(500, 600))
 # obstore gives any request 30 s. More than this may need longer.
 _QUICK_BYTES = 8 << 20
 _SLOWEST_BYTES_PER_SECOND = 256 << 10
-_VARIABLE_PREFIXES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}
-_CLIENT_OPTIONS = (
-    *("allow_http", "allow_invalid_certificates", "connect_timeout", "user_agent"),
-    *("proxy_url", "proxy_ca_certificate", "proxy_excludes"),
-)
 
 
 class Missing(CaptionError):
@@ -146,13 +140,13 @@ class Bucket:
 
     def store_for(self, size: int) -> "ObjectStore":
         """A store that gives one request the time to send so many bytes."""
-        from obstore.store import from_url
+        from vllm.multimodal.sources.credentials import CredentialsError, open_bucket
 
         if size <= _QUICK_BYTES:
             return self.store
-        # Options that are given replace all those of the environment.
-        prefix = _VARIABLE_PREFIXES[self.url[:2].lower()]
-        given = {name: os.getenv(prefix + name.upper()) for name in _CLIENT_OPTIONS}
-        options: Any = {name: value for name, value in given.items() if value}
-        options["timeout"] = timedelta(seconds=30 + size / _SLOWEST_BYTES_PER_SECOND)
-        return from_url(host_of(self.url), client_options=options)
+        scheme, _, name = host_of(self.url).partition("://")
+        timeout = timedelta(seconds=30 + size / _SLOWEST_BYTES_PER_SECOND)
+        try:
+            return open_bucket(scheme, name, timeout)
+        except CredentialsError as error:
+            raise CaptionError(f"Cannot {self._verb} {self.url}: {error}") from None
