@@ -12,8 +12,8 @@ from urllib.parse import unquote, urlsplit
 import demo
 import pytest
 from markdown_it import MarkdownIt
-from tests.entrypoints.caption.harness import FAKE_ENGINE
 
+from tests.entrypoints.launchers.harness import FAKE_ENGINE
 from vllm.multimodal.audio import AUDIO_LOADER_REGISTRY
 
 ROOT = Path(__file__).parents[1]
