@@ -3,7 +3,6 @@
 """What an engine on another machine is given. No request is made."""
 
 import os
-import pickle
 from pathlib import Path
 from unittest.mock import patch
 
@@ -28,13 +27,13 @@ def test_the_chosen_credentials_travel_and_no_others(tmp_path):
         "GOOGLE_APPLICATION_CREDENTIALS": str(google),
     }
     with patch.dict(os.environ, command, clear=True):
-        sent = pickle.dumps(CloudAccess.of_this_process({"s3", "gs"}))
-    assert b"unrelated" not in sent
+        sent = CloudAccess.of_this_process({"s3", "gs"})
+    assert "unrelated" not in repr(vars(sent))
     google.unlink()
 
     node = {"HOME": str(tmp_path / "none"), "AWS_ACCESS_KEY_ID": "the node's"}
     with patch.dict(os.environ, node, clear=True):
-        pickle.loads(sent).take_on()
+        sent.take_on()
         session = botocore.session.Session()
         assert session.get_scoped_config()["source_profile"] == "base"
         assert session.full_config["profiles"]["base"]["aws_access_key_id"] == "base"

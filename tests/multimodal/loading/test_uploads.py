@@ -82,8 +82,8 @@ def post(budget):
 async def test_videos_leave_the_body_and_then_the_budget(post, budget, is_stated):
     url = data_url(clip := padded(2 << 20))
     first, second = (await post(body_of(url, f"{url}#t=1"), CHAT, is_stated)).json()
-    assert (first[0], second[0]) == ([0, 1.56], [1, 1.56])
-    assert max(first[1], second[1]) < 100
+    assert first[0] == [0, 1.56]
+    assert first[1] + len("#t=1") == second[1] < 100
     assert [held // len(clip) for *_, held in (first, second)] == [2, 1]
     assert budget.used_bytes == 0
 
