@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy.typing as npt
 
+from ..audio_decoders.excerpt import soundtrack_range
 from ..loading.metrics import measuring
 from ..loading.time_ranges import within
 from ..loading.waits import run_cancellably
-from ..sources.byte_source import ByteSource
+from ..sources.byte_source import ByteSource, releasing
 from .audio import AudioMediaIO
 from .base import MediaWithBytes
 from .connector import MediaConnector, global_thread_pool
@@ -31,15 +32,19 @@ def _decoder(connector: Any, method: str, video: object) -> Callable[[], Audio] 
         decoded_budget=connector.decoded_budget,
         **connector.media_io_kwargs.get("audio", {}),
     )
-    if not isinstance(video, VideoPart):
-        return partial(audio_io.load_bytes, video.original_bytes)
+    if isinstance(video, VideoPart):
+        data, time_range, tracks = video.data, video.time_range, video.tracks
+    else:
+        data, time_range, tracks = video.original_bytes, None, ()
 
     def decode() -> Audio:
-        load = partial(audio_io.load_bytes, data := video.data)
-        with within(video.time_range):
-            return data.by_version(load) if isinstance(data, ByteSource) else load()
+        with (
+            releasing(data),
+            within(soundtrack_range(data, time_range, tracks), tracks),
+        ):
+            return audio_io.load_bytes(data)
 
-    return decode
+    return partial(data.by_version, decode) if isinstance(data, ByteSource) else decode
 
 
 def load_soundtrack(connector: MediaConnector, url: str, video: object) -> Audio:
