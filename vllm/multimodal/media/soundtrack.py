@@ -3,6 +3,7 @@
 """Load a video's audio from the bytes that were fetched for its frames."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy.typing as npt
@@ -11,7 +12,7 @@ from ..audio_decoders.excerpt import soundtrack_range
 from ..loading.metrics import measuring
 from ..loading.time_ranges import within
 from ..loading.waits import run_cancellably
-from ..sources.byte_source import releasing
+from ..sources.byte_source import ByteSource, releasing
 from .audio import AudioMediaIO
 from .base import MediaWithBytes
 from .connector import MediaConnector, global_thread_pool
@@ -43,7 +44,7 @@ def _decoder(connector: Any, method: str, video: object) -> Callable[[], Audio] 
         ):
             return audio_io.load_bytes(data)
 
-    return decode
+    return partial(data.by_version, decode) if isinstance(data, ByteSource) else decode
 
 
 def load_soundtrack(connector: MediaConnector, url: str, video: object) -> Audio:
