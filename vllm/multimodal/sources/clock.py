@@ -61,6 +61,8 @@ class Clock:
     start: float
     """The time of the first picture, or of the first sound if there is none."""
     end: float
+    sound_end: float
+    """It lies before `start` if there is no sound."""
     splices: list[float]
     """The times at which a long step was closed."""
     is_plain: bool
@@ -266,7 +268,14 @@ def read_clock(data: Content, extents: list[Range], tracks: tuple[str, ...]) -> 
     start = next((t for t in (first_picture, first_sound) if t is not None), 0.0)
     end = max(layout.video_end, layout.audio_end, start)
     is_plain = len(parts) == 1 and layout.pieces <= 1
-    return Clock(parts, float(start), float(end), layout.splices, is_plain)
+    return Clock(
+        parts,
+        float(start),
+        float(end),
+        float(layout.audio_end),
+        layout.splices,
+        is_plain,
+    )
 
 
 def restamped(stream: Any, shifts: Floats) -> Iterator[Any]:

@@ -22,7 +22,7 @@ from .tracks import choose_streams
 FLV_MAGIC = b"FLV\1"
 
 _MAX_PARTS = 10_000
-_SEARCHED_BYTES = 4 * MiB_bytes
+_SEARCHED_BYTES = MiB_bytes
 
 
 class _Part(ByteSource):

@@ -23,7 +23,7 @@ _PACKET_BYTES = 188
 # Blu-ray adds a time to each packet, and some receivers a checksum.
 _SYNC = re.compile(rb"(?s)(G.{187}){4}G|(G.{191}){4}G|(G.{203}){4}G")
 _SNIFFED_BYTES = 16 << 10
-_MAX_CHUNK_BYTES = 4 << 20
+_MAX_CHUNK_BYTES = 1 << 20
 # As far as FFmpeg looks for the tables.
 _PROBED_BYTES = 5_000_000
 _ASSOCIATION, _MAP = 0, 2

@@ -82,8 +82,8 @@ def duration_of(source: ByteSource, media: str, tracks: tuple[str, ...] = ()) ->
         with within(None, tracks):
             return _of_video(source, tracks)
     recording = Recording(source, tracks)
-    if (clock := recording.clock) and any(part.audio.size for part in clock.parts):
-        return clock.end - clock.start
+    if (clock := recording.clock) and clock.sound_end > clock.start:
+        return clock.sound_end - clock.start
     for measure in (_by_its_last_packets, _by_all_packets):
         with opened(as_file(source)) as container:
             if container is None:
