@@ -10,6 +10,7 @@ import regex as re
 
 from vllm.entrypoints.caption.job.clip import Clip
 from vllm.entrypoints.caption.job.spec import make_job
+from vllm.entrypoints.caption.job.time_ranges import with_range
 from vllm.entrypoints.caption.requests.chat import request_body
 from vllm.entrypoints.caption.requests.questions import (
     parse_questions,
@@ -72,3 +73,19 @@ def test_a_reply_that_was_cut_off_is_no_caption():
     assert read_reply(JOB, reply("length"))["caption"] == "Half"
     with pytest.raises(ConnectionError):
         read_reply(JOB, reply("abort"))
+
+
+@pytest.mark.parametrize(
+    ("url", "sent"),
+    [
+        ("s3://b/a.mp4#t=1,2&track=rear", "s3://b/a.mp4#track=rear&t=1,2"),
+        ("file:///a.mp4#track=0&track=A/B", "file:///a.mp4#track=0&track=A/B"),
+        (
+            "http://h/a.tar#track=1&bytes=5-9&t=1",
+            "http://h/a.tar#bytes=5-9&track=1&t=1",
+        ),
+    ],
+)
+def test_a_urls_tracks_reach_the_server(url, sent):
+    body = json.loads(request_body(JOB, with_range(Clip(url, url)), "m", True))
+    assert body["messages"][0]["content"][0]["video_url"]["url"] == sent

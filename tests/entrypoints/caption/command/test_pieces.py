@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.entrypoints.launchers.harness import events, read_lines
+from tests.multimodal.sources.recordings import combined, recording
 from vllm import envs
 from vllm.entrypoints.caption.pieces import shot_finder
 from vllm.entrypoints.cli.caption import CaptionSubcommand
@@ -39,6 +40,35 @@ def test_windows_resume_one_by_one_and_a_mended_file_loses_its_error(server, cap
     assert len(events("clip")) == 5
     assert caption(*run, "--stride=2") == 2
     assert "holds results of windows of 4 s every 4 s" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flags", [[], ["--send-paths"]])
+def test_each_track_is_split_by_its_own_length(server, flags, capsys):
+    cameras = recording("mp4", 0, 2, sound=0), recording("mp4", 0, 4, sound=0)
+    Path("a.mp4").write_bytes(
+        combined("mp4", *cameras, options="-metadata:s:1 title=rear")
+    )
+    rear = f"{Path('a.mp4').absolute().as_uri()}#track=rear"
+    run = ("a.mp4", rear, server, "--window=2", "--report=r.html", *flags)
+    for _ in range(2):
+        assert caption(*run) == 0
+    asked = sorted((event["track"], event["times"]) for event in events("track"))
+    assert asked == [("", "0,2"), ("rear", "0,2"), ("rear", "2,4")]
+    lines = {line["id"]: line for line in read_lines()}
+    assert not lines[f"{os.path.abspath('a.mp4')}#t=0,2"].keys() & {
+        "warnings",
+        "other_tracks",
+    }
+    last = lines[f"{rear}#t=2,4"]
+    assert (last["path"], last["other_tracks"]) == (rear, [{"number": 0}])
+    assert last["warnings"] == [{"kind": "cut_short", "message": "It is cut short."}]
+    page = Path("r.html").read_text()
+    assert "It is cut short." in page and "No thumbnails" not in page
+
+    OUT.unlink()
+    Path("old").touch()
+    assert caption(rear, server, *flags) == 2
+    assert "ignored #track=" in capsys.readouterr().err
 
 
 def test_recordings_at_urls_are_split_and_no_signature_is_kept(server, capsys):

@@ -97,6 +97,8 @@ async def chat(request):
     url, _, times = video[part]["url"].replace("&t=", "#t=").partition("#t=")
     if times and not (FOLDER / "old").exists():
         request["times"] = [float(time) for time in times.split(",")]
+    url, _, track = url.partition("#track=")
+    request["track"] = None if (FOLDER / "old").exists() else track
     if url.startswith(REMOTE):
         return await from_afar(*url.removeprefix(REMOTE).split(".test/"))
     data = await fetch(url)
@@ -118,6 +120,7 @@ async def chat(request):
         about=clip,
         part=part,
         times=times,
+        track=track,
     )
     try:
         return await answer(request, body, clip, text["text"])
@@ -177,7 +180,7 @@ async def answer(request, body, clip, prompt):
         content = json.dumps({"clip": clip})
         if len(content) > body["max_tokens"]:
             content, reason = content[: body["max_tokens"]], "length"
-    return completion(content, reason, request.get("times"))
+    return completion(content, reason, request.get("times"), request["track"])
 
 
 async def only_wait(request):
@@ -188,12 +191,15 @@ async def only_wait(request):
     return completion("A caption of five words. " * 25, "length")
 
 
-def completion(content, reason, stretch=None):
+def completion(content, reason, stretch=None, track=None):
     """A whole clip lasts 2 s, and one that has a range an hour and a half."""
     times, seconds = [0, 1.5], 2
     if stretch:
         times, seconds = stretch[:1], min([*stretch[1:], 5400]) - stretch[0]
     video = {"decoder": "fake", "duration": seconds, "timestamps": times}
+    if track:
+        video |= {"track": 1, "other_tracks": [{"number": 0}]}
+        video["warnings"] = [{"kind": "cut_short", "message": "It is cut short."}]
     return web.json_response(
         {
             "choices": [{"message": {"content": content}, "finish_reason": reason}],

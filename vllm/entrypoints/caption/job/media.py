@@ -31,6 +31,6 @@ def default_prompt(kinds: Sequence[str]) -> str:
 
 def media_of(path: str, kinds: Sequence[str]) -> str:
     """The one of `kinds` that the name tells, or else the first."""
-    name = path.partition("?")[0] if "://" in path else path
+    name = path.partition("?")[0].partition("#")[0] if "://" in path else path
     suffix = os.path.splitext(name)[1].lower()
     return next((kind for kind in kinds if suffix in SUFFIXES[kind]), kinds[0])

@@ -8,11 +8,13 @@ from urllib.parse import unquote_to_bytes
 
 import regex as re
 
+from vllm.utils.media_fragments import tracks_of
+
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _HOST = re.compile(r"([^/]+://)(?:[^/?#]*@)?([^/?#]*)")
 
 
-_PART = re.compile(r"#(?:[^#]*&)?(?:t|bytes)=[^#/]*$")
+_PART = re.compile(r"#(?:[^#]*&)?(?:(?:t|bytes)=[^#/]*|track=[^#]*)$")
 
 
 def is_url(text: str) -> bool:
@@ -20,8 +22,20 @@ def is_url(text: str) -> bool:
 
 
 def names_a_part(url: str) -> bool:
-    """Whether it ends in a range of time or of bytes."""
+    """Whether it ends in a range of time or of bytes, or in a track."""
     return "#" in url and _PART.search(url) is not None
+
+
+def split_part(path: str) -> tuple[str, str]:
+    """Where the file lies, and any fragment that names a part of it."""
+    if not (names_a_part(path) and is_url(path)):
+        return path, ""
+    place, _, fragment = path.partition("#")
+    return place, fragment
+
+
+def tracks_in(path: str) -> tuple[str, ...]:
+    return tracks_of(f"#{split_part(path)[1]}")
 
 
 def is_unicode(text: str) -> bool:
@@ -39,7 +53,7 @@ def local_file(path: str) -> Path | None:
         return Path(path)
     if path[:7].lower() != "file://":
         return None
-    quoted = re.sub("^localhost/", "/", path[7:])
+    quoted = re.sub("^localhost/", "/", split_part(path)[0][7:])
     return Path(os.fsdecode(unquote_to_bytes(os.fsencode(quoted))))
 
 

@@ -72,6 +72,8 @@ class Record:
     end: float | None = None
     asked_range: list[float | None] | None = None
     split: str | None = None
+    warnings: list[dict[str, str]] | None = None
+    other_tracks: list[dict[str, Any]] | None = None
     file_version: str | None = None
     columns: dict[str, Any] | None = None
 

@@ -22,7 +22,7 @@ _TIME = re.compile(
 )
 # As pandas, NumPy and R write a cell that has no value.
 _NO_TIME = ("", "nan", "nat", "na")
-_BYTES = re.compile(r"(?as)([^#]*)#bytes=(\d+)-(\d+)")
+_BYTES = re.compile(r"(?as)([^#]*)#(?:.*&)?bytes=(\d+)-(\d+)(?:&.*)?")
 
 
 def seconds_in(cell: object) -> float | None:

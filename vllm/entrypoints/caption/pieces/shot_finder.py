@@ -18,6 +18,7 @@ from typing import BinaryIO
 import msgspec
 
 from ..job.clip import Clip
+from ..job.paths import tracks_in
 from ..storage.files import open_clip, why_unreadable
 
 # Importing vLLM may print, so the answers get a descriptor of their own before that.
@@ -101,7 +102,7 @@ def serve(answers: BinaryIO) -> None:
             clip = msgspec.json.decode(line, type=Clip)
             try:
                 with open_clip(clip) as source:
-                    shots = find_shots(source, kept=kept)
+                    shots = find_shots(source, kept=kept, tracks=tracks_in(clip.path))
                 answer = float(shots.timeline.source.duration), shots.times
             except (OSError, ValueError) as error:
                 answer = why_unreadable(error)

@@ -20,6 +20,7 @@ from ..job.credentials import without_credentials
 from ..job.file_version import FileVersion
 from ..job.limits import roomy_limits
 from ..job.media import media_of
+from ..job.paths import tracks_in
 from ..job.progress import say
 from ..job.time_ranges import narrowed, piece_id
 from ..storage.files import open_clip, why_unreadable
@@ -39,7 +40,7 @@ def measure(clip: Clip, kinds: tuple[str, ...]) -> Survey:
     from .durations import duration_of
 
     with open_clip(clip) as source:
-        return duration_of(source, media_of(clip.path, kinds)), []
+        return duration_of(source, media_of(clip.path, kinds), tracks_in(clip.path)), []
 
 
 def _pieces(clip: Clip, splitting: Splitting, survey: Survey) -> Iterator[Clip]:

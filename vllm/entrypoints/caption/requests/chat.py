@@ -19,7 +19,7 @@ from vllm.utils.url_secrets import without_secrets
 
 from ..job.clip import Clip
 from ..job.media import UPLOAD_TYPES, media_of
-from ..job.paths import is_unicode, local_file
+from ..job.paths import is_unicode, local_file, split_part
 from ..job.spec import CaptionJob
 from ..job.time_ranges import fragment
 from ..storage.files import open_file
@@ -85,7 +85,10 @@ def _body(job: CaptionJob, clip: Clip, served_name: str, url: str | None) -> byt
     if url is not None:
         # The clip comes first, so that all its questions share a cached prefix.
         part = f"{media_of(clip.path, job.media)}_url"
-        url += fragment(clip).replace("#", "&") if "#" in url else fragment(clip)
+        for pair in [*split_part(clip.path)[1].split("&"), fragment(clip)[1:]]:
+            # An upload is the member itself, and a member's URL has its bytes already.
+            if pair and not pair.startswith("bytes="):
+                url += f"{'&' if '#' in url else '#'}{pair}"
         content.insert(0, {"type": part, part: {"url": url}})
     messages: list[dict[str, Any]] = [{"role": "user", "content": content}]
     if job.system_prompt is not None:
@@ -95,7 +98,7 @@ def _body(job: CaptionJob, clip: Clip, served_name: str, url: str | None) -> byt
 
 def _url(clip: Clip, send_path: bool) -> str | None:
     """Where the server can fetch the clip, unless it must be uploaded."""
-    path, part = clip.path, ""
+    path, part = split_part(clip.path)[0], ""
     if clip.stored_in is not None:
         path, offset, size = clip.stored_in
         part = f"#bytes={offset}-{offset + size - 1}"

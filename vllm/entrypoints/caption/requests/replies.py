@@ -8,6 +8,7 @@ from typing import Any
 
 from ..job import CaptionError
 from ..job.clip import Clip
+from ..job.paths import tracks_in
 from ..job.spec import CaptionJob
 from ..job.time_ranges import fragment
 
@@ -22,12 +23,15 @@ def error_message(status: int, reply: bytes) -> str:
 
 
 def check_range(clip: Clip, reply: bytes) -> None:
-    """End the run if the server has described the whole file, and not the range."""
-    if clip.start is None:
+    """End the run if the server has described another part of the file."""
+    tracks = tracks_in(clip.path)
+    if clip.start is None and not tracks:
         return
     videos = json.loads(reply).get("video_info")
+    if tracks and (videos is None or any(v.get("track") is None for v in videos)):
+        raise CaptionError("The server ignored #track=. It needs a newer vLLM")
     times = [time for video in videos or () for time in video.get("timestamps") or ()]
-    first, last = clip.start - _ROUNDING, (clip.end or math.inf) + _ROUNDING
+    first, last = (clip.start or 0) - _ROUNDING, (clip.end or math.inf) + _ROUNDING
     if videos is None or not all(first <= time <= last for time in times):
         raise CaptionError(
             f"The server ignored the time range {fragment(clip)}. It needs a newer vLLM"
@@ -45,6 +49,7 @@ def read_reply(job: CaptionJob, reply: bytes) -> dict[str, Any]:
         outcome = {
             "finish_reason": reason,
             **{key: video.get(key) for key in ("timestamps", "duration", "decoder")},
+            **{key: video.get(key) or None for key in ("warnings", "other_tracks")},
             **{key: usage.get(key) for key in ("prompt_tokens", "completion_tokens")},
         }
     except (ValueError, LookupError, TypeError, AttributeError):

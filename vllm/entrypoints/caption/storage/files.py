@@ -15,7 +15,7 @@ from vllm.exceptions import GracefulHTTPError, VLLMClientError
 
 from ..job import CaptionError
 from ..job.clip import Clip
-from ..job.paths import local_file
+from ..job.paths import local_file, split_part
 from .bucket_paths import BucketPath, Target, in_bucket
 from .buckets import Bucket
 
@@ -47,7 +47,7 @@ def _source(path: str, part: tuple[int, int] | None) -> "ByteSource":
 @contextmanager
 def open_clip(clip: Clip) -> Iterator["ByteSource"]:
     """Its bytes, which are read as they are asked for. Raises `OSError`."""
-    path, part = clip.path, None
+    path, part = split_part(clip.path)[0], None
     if clip.stored_in is not None:
         path, offset, size = clip.stored_in
         part = offset, offset + size

@@ -21,7 +21,7 @@ from vllm import envs
 from ..job import CaptionError
 from ..job.clip import Clip
 from ..job.file_version import FileVersion, short_digest
-from ..job.paths import host_of, local_file
+from ..job.paths import host_of, local_file, split_part
 from .bucket_paths import in_bucket
 from .buckets import Bucket, BucketDown
 from .files import why_unreadable
@@ -43,7 +43,7 @@ _DOWN = (
 
 
 def _place(clip: Clip) -> str:
-    return clip.stored_in[0] if clip.stored_in else clip.path
+    return clip.stored_in[0] if clip.stored_in else split_part(clip.path)[0]
 
 
 def is_local(clip: Clip) -> bool:

@@ -23,6 +23,7 @@ from vllm.utils.url_secrets import without_secrets
 
 from ...job.clip import Clip
 from ...job.limits import LARGEST_FILE_MB
+from ...job.paths import tracks_in
 from ...job.record import Record
 from ...storage.files import open_clip, why_unreadable
 
@@ -78,7 +79,9 @@ def _sample(record: Record, most: int, timeline: Timeline, _: list[int]) -> Samp
 
 def _of_video(source: ByteSource, record: Record, most: int) -> Thumbnails:
     fit = FrameLoad(FrameFit(_small, "pillow_bicubic"))
-    with using(replace(current_context(), frame_load=fit)):
+    with using(
+        replace(current_context(), frame_load=fit, tracks=tracks_in(record.path))
+    ):
         video = decode_on_cpu(source, partial(_sample, record, most))
     pictures = tuple(
         (video.times[number], _encoded(Image.fromarray(frame)))

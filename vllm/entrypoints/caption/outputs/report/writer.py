@@ -83,6 +83,7 @@ def _facts(record: Record) -> str:
         record.prompt_tokens
         and f"{record.prompt_tokens} tokens in, {record.completion_tokens} out",
         record.finish_reason == "length" and "cut short by --max-tokens",
+        *(warning.get("message") for warning in record.warnings or ()),
     )
     return " · ".join(str(fact) for fact in facts if fact)
 
