@@ -110,10 +110,10 @@ def test_a_turn_covers_indexing_but_no_cpu_decoding_and_no_error(pool, monkeypat
 
         monkeypatch.setattr(fallback, name, watched)
 
-    watch("try_index")
+    watch("index_of")
     watch("decode_on_cpu")
     load(encode("vp8", "webm"), [3], backend="pynvvideocodec")
-    assert turns == {"try_index": 1, "decode_on_cpu": 0}
+    assert turns == {"index_of": 1, "decode_on_cpu": 0}
     with pytest.raises(ValueError, match="Invalid or unsupported video"):
         load(b"not a video", [3], backend="pynvvideocodec")
     assert not pool._next_up
