@@ -66,7 +66,7 @@ def _listed(streams: list[Any]) -> str:
 
 
 def _named(streams: list[Any], tracks: tuple[str, ...]) -> Chosen:
-    named = {}
+    named: dict[str, Any] = {}
     for name in tracks:
         found = [s for s in streams if str(s.index) == name]
         found = found or [s for s in streams if name in _titles(s)]

@@ -51,11 +51,12 @@ def _on_the_clock(
     # A piece that begins between keyframes lacks the pictures that it refers to.
     moves = np.diff(shifts, prepend=shifts[0] if not extent[0] else np.nan) != 0
     orphans = np.flatnonzero(moves & (packets.flags & ENTRY == 0)).tolist()
+    offset = np.array([extent[0], 0], np.int64)
     return replace(
         packets,
         stamps=np.rint((packets.stamps * own_tick + shifts) / tick),
         durations=np.rint(packets.durations * own_tick / tick).astype(np.int64),
-        extents=None if packets.extents is None else packets.extents + [extent[0], 0],
+        extents=None if packets.extents is None else packets.extents + offset,
         suspect=(*packets.suspect, *orphans),
     )
 
