@@ -4,6 +4,7 @@ import os
 import threading
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from vllm.entrypoints.caption.inputs.finder import ClipFinder
@@ -20,7 +21,8 @@ def touch(*names):
 
 def find(*inputs):
     finder = ClipFinder(Path("out.jsonl"))
-    return list(dict.fromkeys(c for given in inputs for c in finder.find(given)))
+    clips = (clip for given in inputs for clip in finder.find(given))
+    return list({c.id: msgspec.structs.replace(c, row=None) for c in clips}.values())
 
 
 def names(*inputs):

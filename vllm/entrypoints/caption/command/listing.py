@@ -77,8 +77,8 @@ def beside_output(args: argparse.Namespace, suffix: str) -> Path:
 def _listed(
     label: str, clips: Iterable[Clip], stack: ExitStack, inputs: Ledger | None = None
 ) -> Ledger:
-    with progress_bar(label, " clips", items=clips) as counted:
-        return stack.enter_context(closing(Ledger(counted, inputs)))
+    with progress_bar(label, " clips") as bar:
+        return stack.enter_context(closing(Ledger(clips, inputs, bar.update)))
 
 
 def list_inputs(args: argparse.Namespace, job: CaptionJob, stack: ExitStack) -> Ledger:

@@ -221,7 +221,7 @@ class Layout:
             ids = [id_.removesuffix(f"#q={question}") for id_, question in asked]
         rows = zip(ids, paths, _texts(block, self._prompt, "prompt"), block.numbers)
         clips = [
-            Clip(id_ or path, path, prompt or None, row=first_row + number)
+            Clip(id_ or path, path, prompt or None, first_row + number)
             for id_, path, prompt, number in rows
         ]
         if self._kept:

@@ -16,7 +16,6 @@ from ..storage.bucket_paths import escaped, in_bucket
 
 # Without these, a name on a line of its own can be read in only one way.
 _ODD_CHARACTERS = '\\\0"\t\r'
-_ODD_IN_PATHS = ("//", "/.", "/\n", "\n.", "\n~", "\n\n")
 _URL_STARTS = ("https://", "http://", "s3://", "gs://", "az://")
 
 
@@ -55,10 +54,16 @@ class Locator:
             return None
         if ":" in text and all(name.startswith(_URL_STARTS) for name in names):
             return names
-        if any(odd in text for odd in _ODD_IN_PATHS):
+        is_absolute = text.startswith("\n/")
+        if is_absolute and text.count("\n/") != len(names):
             return None
-        if absolute := text.count("\n/"):
-            return names if absolute == len(names) else None
+        # No part of any name may be empty, or begin with a dot.
+        parts = text.replace("\n/", "/") if is_absolute else text
+        parts = parts.replace("\n", "/")
+        if "//" in parts or "/." in parts or ("~" in text and "\n~" in text):
+            return None
+        if is_absolute:
+            return names
         tops = {name.partition("/")[0] for name in names if self._names_here}
         if not self._names_here.isdisjoint(tops):
             beside = (os.path.lexists(self._root + top) for top in tops)
@@ -66,8 +71,8 @@ class Locator:
                 return None
             paths = [self._here + name for name in names]
         elif self._goes_up:
-            parts = (name.rpartition("/") for name in names)
-            paths = [self._prefix(inner) + rest for inner, _, rest in parts]
+            halves = (name.rpartition("/") for name in names)
+            paths = [self._prefix(inner) + rest for inner, _, rest in halves]
         else:
             paths = [self._root + name for name in names]
         # In a folder whose name is not UTF-8, a path is stored as a `file:` URL.

@@ -6,10 +6,10 @@ import json
 import tarfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from typing import IO, Any, cast
 
 import regex as re
+from msgspec.structs import replace
 
 from ..job import CaptionError
 from ..job.clip import Clip
@@ -102,7 +102,10 @@ def read_shard(
             )
             inner, held = member_path(path, name), files[name]
             clip = Clip(
-                inner if id_ is None else str(id_), inner, None, fault, columns or None
+                inner if id_ is None else str(id_),
+                inner,
+                fault=fault,
+                columns=columns or None,
             )
             clip = as_member(clip, path, held.offset_data, held.size, version)
             try:

@@ -2,16 +2,16 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The record that passes from stage to stage."""
 
-from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 BATCH = 256
 """Rows to work on at once. More would wake the garbage collector, which is slow."""
 
 
-# Only its maker changes it, but a frozen class takes five times as long to make.
-@dataclass(slots=True, unsafe_hash=True)
-class Clip:
+# A dataclass takes several times as long to make and to store.
+class Clip(msgspec.Struct, array_like=True, gc=False):
     """A file, or a stretch of one, that is to get one line of the output."""
 
     id: str
@@ -21,10 +21,13 @@ class Clip:
     prompt: str | None = None
     """Its row's prompt, which replaces the job's."""
 
+    row: int | None = None
+    """Where it stands in the manifests, as `ManifestReader` counts."""
+
     fault: str | None = None
     """What is wrong with its row, if nothing can be asked about it."""
 
-    columns: dict[str, Any] | None = field(default=None, hash=False)
+    columns: dict[str, Any] | None = None
     """The cells of its row that are wanted."""
 
     question: str | None = None
@@ -40,8 +43,5 @@ class Clip:
     end: float | None = None
     """Seconds on the file's clock. With only `start`, it goes on to the file's end."""
 
-    version: str | None = field(default=None, compare=False)
+    version: str | None = None
     """Its file's `FileVersion`, if a listing or the splitting has told it."""
-
-    row: int | None = field(default=None, compare=False)
-    """Where it stands in the manifests, as `ManifestReader` counts."""

@@ -55,3 +55,8 @@ class FileVersion(NamedTuple):
         return not (
             self.differs_in_size(other) or is_known and self.stamp != other.stamp
         )
+
+
+def size_and_stamp(version: str) -> str:
+    """The part of a stored `FileVersion` that a listing tells."""
+    return version.rsplit(":", 2)[0]

@@ -136,6 +136,8 @@ class Record:
         for name in ("id", "path", "model", "prompt", "prompt_source", outcome):
             if not isinstance(values.get(name), str):
                 raise ValueError(f"it has no {name}")
+        if not isinstance(values.get("file_version"), str | None):
+            raise ValueError("its file_version is not text")
         return cls(**{name: values[name] for name in _FIELDS if name in values})
 
 

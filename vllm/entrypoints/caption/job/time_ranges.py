@@ -4,10 +4,10 @@
 
 import datetime
 import math
-from dataclasses import replace
 from decimal import Decimal
 
 import regex as re
+from msgspec.structs import replace
 
 from vllm.utils.media_fragments import time_range_of
 

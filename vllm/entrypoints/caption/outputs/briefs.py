@@ -54,13 +54,13 @@ def count_lines(block: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
 
 
-def read_briefs(block: bytes) -> list[Brief] | None:
-    """One for each line, or None if any needs `Record.from_line` to judge it."""
+def read_briefs(block: bytes, count: int) -> list[Brief] | None:
+    """One for each of `count` lines, or None if any needs `Record.from_line`."""
     try:
         lines = _read_briefs(block)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
     if any(line.caption is None and line.error is None for line in lines):
         return None
-    is_whole = block.endswith(b"\n") and len(lines) == count_lines(block)
+    is_whole = block.endswith(b"\n") and len(lines) == count
     return lines if is_whole else None

@@ -175,12 +175,12 @@ class BucketOutput(Output):
                 self._stored.replace(self._real)
             self._whole, self._is_ours, self._was_cut = self._size(), True, False
 
-    def remove(self, numbers: Container[int]) -> None:
+    def remove(self, unwanted: Container[int]) -> None:
         with self._sending:
             # Or after a crash, the lines would come back from the parts.
             self._join()
             self._is_ours = False
-            super().remove(numbers)
+            super().remove(unwanted)
             self._whole = 0
             self._stored.replace(self._real)
             self._whole, self._is_ours = self._size(), True

@@ -18,7 +18,7 @@ from ..job.progress import progress_bar
 from ..job.record import LINE_START, Record
 from .briefs import Brief, count_lines, read_briefs
 
-_BLOCK_BYTES = 1 << 18
+_BLOCK_BYTES = 1 << 19
 
 
 class OutputReader:
@@ -27,8 +27,8 @@ class OutputReader:
     def __init__(self, path: Path | str, file: BinaryIO) -> None:
         self.path, self._file = path, file
 
-    def _blocks(self) -> Iterator[tuple[int, bytes]]:
-        """The file in blocks of whole lines, each after its first line's number."""
+    def _blocks(self) -> Iterator[tuple[range, bytes]]:
+        """The file in blocks of whole lines, each after its ended lines' numbers."""
         size = os.fstat(self._file.fileno()).st_size
         with (
             open(self._file.fileno(), "rb", closefd=False) as file,
@@ -38,8 +38,8 @@ class OutputReader:
             first = 1
             while block := file.read(_BLOCK_BYTES) + file.readline():
                 bar.update(len(block))
-                yield first, block
-                first += count_lines(block)
+                yield (numbers := range(first, first + count_lines(block))), block
+                first = numbers.stop
 
     def _records_in(self, block: bytes, first: int) -> dict[int, Record]:
         """By line number. Blank lines and a torn last one are left out."""
@@ -55,29 +55,31 @@ class OutputReader:
         return None
 
     def records(self) -> Iterator[Record]:
-        for first, block in self._blocks():
-            yield from self._records_in(block, first).values()
+        for numbers, block in self._blocks():
+            yield from self._records_in(block, numbers.start).values()
 
     def count_lines(self) -> int:
-        return sum(count_lines(block) for _, block in self._blocks())
+        return sum(len(numbers) for numbers, _ in self._blocks())
 
     def lines(self) -> Iterator[tuple[Brief, bytes]]:
         """Each line, read and as it is stored."""
-        for first, block in self._blocks():
+        for numbers, block in self._blocks():
             stored = io.BytesIO(block).readlines()
-            for number, line in zip(*self._briefs_in(block, first)):
-                yield line, stored[number - first].rstrip(b"\n") + b"\n"
+            for number, line in zip(*self._briefs_in(block, numbers)):
+                yield line, stored[number - numbers.start].rstrip(b"\n") + b"\n"
 
-    def _briefs_in(self, block: bytes, first: int) -> tuple[Sequence[int], list[Brief]]:
-        if lines := read_briefs(block):
-            return range(first, first + len(lines)), lines
-        records = self._records_in(block, first)
+    def _briefs_in(
+        self, block: bytes, numbers: range
+    ) -> tuple[Sequence[int], list[Brief]]:
+        if lines := read_briefs(block, len(numbers)):
+            return numbers, lines
+        records = self._records_in(block, numbers.start)
         return list(records), list(map(Brief.of, records.values()))
 
     def briefs(self) -> Iterator[tuple[Sequence[int], list[Brief]]]:
         """The lines, many at a time, and their numbers."""
-        for first, block in self._blocks():
-            yield self._briefs_in(block, first)
+        for numbers, block in self._blocks():
+            yield self._briefs_in(block, numbers)
 
 
 class Output(OutputReader):
@@ -139,9 +141,9 @@ class Output(OutputReader):
             end = self._file.seek(0, os.SEEK_END)
             if not end or os.pread(self._file.fileno(), 1, end - 1) == b"\n":
                 return
-            ((first, block),) = deque(self._blocks(), maxlen=1)
+            ((numbers, block),) = deque(self._blocks(), maxlen=1)
             last = block.rpartition(b"\n")[2]
-            if self._parse(first + count_lines(block), last) is None:
+            if self._parse(numbers.stop, last) is None:
                 self._file.truncate(end - len(last))
             else:
                 self._file.write(b"\n")
@@ -160,7 +162,7 @@ class Output(OutputReader):
                     self._file.truncate(end)
                 raise
 
-    def remove(self, numbers: Container[int]) -> None:
+    def remove(self, unwanted: Container[int]) -> None:
         """Drop these lines in one step, so that a crash leaves all of them or none."""
         copy = self._real.with_name(f".{self._real.name[:50]}.rewrite")
         with self._explaining():
@@ -168,9 +170,9 @@ class Output(OutputReader):
             try:
                 new.truncate(0)
                 with open(new.fileno(), "ab", closefd=False) as buffered:
-                    for first, block in self._blocks():
-                        lines = enumerate(io.BytesIO(block), first)
-                        buffered.writelines(x for n, x in lines if n not in numbers)
+                    for numbers, block in self._blocks():
+                        lines = enumerate(io.BytesIO(block), numbers.start)
+                        buffered.writelines(x for n, x in lines if n not in unwanted)
                 os.fsync(new.fileno())
                 shutil.copymode(self._real, copy)
                 copy.replace(self._real)

@@ -8,11 +8,11 @@ import os
 import stat
 import sys
 from collections.abc import AsyncIterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pybase64
+from msgspec.structs import replace
 
 from vllm import envs
 from vllm.utils.url_secrets import without_secrets

@@ -4,13 +4,13 @@
 
 import json
 from collections.abc import Collection, Hashable, Iterable, Iterator
-from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import regex as re
 import yaml
+from msgspec.structs import replace
 
 from ..job.clip import Clip
 from ..job.spec import CaptionJob, Questions

@@ -6,8 +6,6 @@ import os
 import tempfile
 from array import array
 from collections.abc import Iterator, Sequence
-from dataclasses import fields
-from operator import attrgetter
 
 import msgspec
 import numpy as np
@@ -17,7 +15,8 @@ from ..job import CaptionError
 from ..job.clip import Clip
 
 Rows = npt.NDArray[np.int64]
-_VALUES = attrgetter(*(field.name for field in fields(Clip)))
+_SLOT_BITS = 18
+_read_clip = msgspec.json.Decoder(Clip).decode
 
 
 def _no_room(error: OSError) -> CaptionError:
@@ -36,7 +35,7 @@ class ClipList:
             raise _no_room(error) from None
         self._encoder = msgspec.json.Encoder(enc_hook=str)
         self._starts, self._hashes = array("q", [0]), array("q")
-        self._sorted = self._order = np.empty(0, np.int64)
+        self._sorted = self._order = self._firsts = np.empty(0, np.int64)
 
     def close(self) -> None:
         self._file.close()
@@ -46,7 +45,7 @@ class ClipList:
 
     def extend(self, clips: Sequence[Clip]) -> None:
         try:
-            lines = self._encoder.encode_lines(map(_VALUES, clips))
+            lines = self._encoder.encode_lines(clips)
         except UnicodeEncodeError as error:
             raise CaptionError(f"{error.object!a} is not Unicode text") from None
         ends = np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n"))
@@ -61,13 +60,15 @@ class ClipList:
     def __getitem__(self, row: int) -> Clip:
         start, end = self._starts[row], self._starts[row + 1]
         line = os.pread(self._file.fileno(), end - start, start)
-        return Clip(*msgspec.json.decode(line))
+        return _read_clip(line)
 
     def index(self, rows: Rows) -> None:
         """Let searches find these rows."""
         hashes = np.array(self._hashes)[rows]
         order = np.argsort(hashes)
         self._sorted, self._order = hashes[order], rows[order]
+        slots = self._slot(self._sorted).searchsorted(np.arange(1 << _SLOT_BITS))
+        self._firsts = np.minimum(slots, len(rows) - 1)
 
     def twins(self) -> Iterator[list[int]]:
         """Each set of rows whose ids have one hash."""
@@ -80,8 +81,18 @@ class ClipList:
         if not len(self._sorted):
             return np.full(len(ids), -1)
         hashes = np.fromiter(map(hash, ids), np.int64, len(ids))
-        places = np.minimum(self._sorted.searchsorted(hashes), len(self._sorted) - 1)
+        # Hashes are spread evenly, so a table and a few steps beat a binary search.
+        places = self._firsts[self._slot(hashes)]
+        last = len(self._sorted) - 1
+        behind = np.arange(len(ids))
+        while len(behind):
+            at = places[behind]
+            behind = behind[(at < last) & (self._sorted[at] < hashes[behind])]
+            places[behind] += 1
         return np.where(self._sorted[places] == hashes, self._order[places], -1)
+
+    def _slot(self, hashes: Rows) -> Rows:
+        return (hashes >> (64 - _SLOT_BITS)) + (1 << _SLOT_BITS - 1)
 
     def find(self, id_: str) -> tuple[int, Clip] | None:
         place = int(self._sorted.searchsorted(hash(id_)))

@@ -3,7 +3,8 @@
 """Whether a job could have written a stored line, and so may go on from it."""
 
 import os
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from ..job.clip import Clip
 from ..job.credentials import is_same_but_for_tokens, without_credentials

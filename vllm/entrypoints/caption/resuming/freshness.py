@@ -8,11 +8,17 @@ is the same unless something that can be learnt of the two tells them apart.
 """
 
 import os
+import resource
+from concurrent.futures import Executor
 from enum import Enum, auto
+from itertools import chain
+
+import numpy as np
+import numpy.typing as npt
 
 from ..job.clip import Clip
 from ..job.credentials import token_of, without_credentials
-from ..job.file_version import FileVersion
+from ..job.file_version import FileVersion, size_and_stamp
 from ..job.paths import local_file
 from ..job.time_ranges import with_range
 from ..outputs.briefs import Brief
@@ -30,18 +36,53 @@ class Verdict(Enum):
     """It may be of another file, but a host that could tell does not answer."""
 
 
-def is_plainly_same(line: Brief) -> bool:
-    """A shortcut for `Freshness`, where the clip has the line's path and no version."""
-    version, path = line.file_version, line.path
-    if not isinstance(version, str):
-        return True
-    if path[:1] != "/":
-        return version[-1:] == ":" and path[:5] != "file:"
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return True
-    return version.startswith(f"{status.st_size}:{status.st_mtime_ns}:")
+class Unchanged:
+    """Finds, many at a time, the lines that `Freshness` would pass at first sight."""
+
+    def __init__(self) -> None:
+        self._is_disk_slow = False
+
+    def among(
+        self, lines: list[Brief], listed: list[int], pool: Executor
+    ) -> npt.NDArray[np.bool_]:
+        """For lines with their clips' paths. `listed` is `Ledger.listed_versions`."""
+        verdicts, local = np.ones(len(lines), bool), []
+        for at, line in enumerate(lines):
+            if (version := line.file_version) is None:
+                continue
+            if listed[at]:
+                is_listed = listed[at] == hash(size_and_stamp(version))
+                verdicts[at] = is_listed and version[-1:] == ":"
+            elif line.path[:1] == "/":
+                local.append(at)
+            elif version[-1:] != ":" or line.path[:5] == "file:":
+                verdicts[at] = False
+        verdicts[local] = self._on_disk([lines[at] for at in local], pool)
+        return verdicts
+
+    def _on_disk(self, lines: list[Brief], pool: Executor) -> list[bool]:
+        """Threads pay only if `stat` has to wait for a disk or a network."""
+        if self._is_disk_slow:
+            parts = (lines[at : at + 8] for at in range(0, len(lines), 8))
+            return list(chain.from_iterable(pool.map(_have_same_status, parts)))
+        waits = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+        verdicts = _have_same_status(lines)
+        waits = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - waits
+        self._is_disk_slow = waits > len(lines) / 2 > 0
+        return verdicts
+
+
+def _have_same_status(lines: list[Brief]) -> list[bool]:
+    verdicts = []
+    for line in lines:
+        try:
+            status = os.stat(line.path)
+        except (OSError, ValueError):
+            verdicts.append(True)
+        else:
+            start = f"{status.st_size}:{status.st_mtime_ns}:"
+            verdicts.append((line.file_version or "").startswith(start))
+    return verdicts
 
 
 class Freshness:

@@ -4,7 +4,7 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
+import numpy.typing as npt
 import regex as re
 
 from vllm.utils.url_secrets import without_secrets
@@ -24,6 +25,7 @@ from ..job.credentials import (
     may_hold_credentials,
     without_credentials,
 )
+from ..job.file_version import size_and_stamp
 from ..job.paths import names_a_part
 from ..job.record import Record
 from ..job.time_ranges import fragment, piece_id, with_range
@@ -52,17 +54,29 @@ def _marks(clips: list[Clip], paths: list[str]) -> list[int]:
     return [hash((path, c.prompt, (c.start, c.end))) for c, path in zip(clips, paths)]
 
 
+def _listed(clip: Clip) -> int:
+    return hash(size_and_stamp(clip.version or "not known"))
+
+
 class Ledger:
     """A job's clips without repeats, and the state of each.
 
     It holds about 40 bytes for each clip in memory, and the rest on disk.
     """
 
-    def __init__(self, clips: Iterable[Clip], inputs: "Ledger | None" = None) -> None:
-        """`inputs` lists the clips from which these were derived, if they were."""
+    def __init__(
+        self,
+        clips: Iterable[Clip],
+        inputs: "Ledger | None" = None,
+        count: Callable[[int], object] = lambda _: None,
+    ) -> None:
+        """`inputs` lists the clips from which these were derived, if they were.
+
+        `count` is told of each few clips that have been listed.
+        """
         self.inputs = inputs
         self._clips, self._marks = ClipList(), array("q")
-        self._paths, self._have_versions = array("q"), bytearray()
+        self._paths, self._listed = array("q"), array("q")
         self._by_path: tuple[Rows, Rows] | None = None
         self._repeats = array("q")
         self._causes, self._examples = Counter[str](), dict[str, str]()
@@ -72,14 +86,16 @@ class Ledger:
         """How many clips were left out for repeating another."""
         self._state = np.empty(0, np.uint8)
         try:
-            self._add(iter(clips))
+            self._add(iter(clips), count)
             while self._add(self._without_repeats()):
                 pass
         except BaseException:
             self.close()
             raise
 
-    def _add(self, clips: Iterator[Clip]) -> int:
+    def _add(
+        self, clips: Iterator[Clip], count: Callable[[int], object] = lambda _: None
+    ) -> int:
         """List these clips, and return how many there were."""
         states = bytearray()
         while batch := list(islice(clips, BATCH)):
@@ -90,7 +106,10 @@ class Ledger:
             self._clips.extend(batch)
             self._marks.fromlist(_marks(batch, paths))
             self._paths.fromlist(list(map(hash, paths)))
-            self._have_versions.extend([bool(c.version or c.stored_in) for c in batch])
+            self._listed.fromlist(
+                [_listed(c) if c.version or c.stored_in else 0 for c in batch]
+            )
+            count(len(batch))
             states.extend([_FAULTY if clip.fault else _PENDING for clip in batch])
         if states or self.merged:
             self._by_path = None
@@ -116,7 +135,7 @@ class Ledger:
                     self._shared.add(id_)
                     for own_id, (row, clip) in different.items():
                         self._state[row] = _DROPPED
-                        yield replace(clip, id=own_id)
+                        yield msgspec.structs.replace(clip, id=own_id)
 
     def close(self) -> None:
         self._clips.close()
@@ -126,12 +145,16 @@ class Ledger:
         """For each row that was merged, an earlier `Clip.row` and its own."""
         return zip(self._repeats[::2], self._repeats[1::2])
 
+    def __len__(self) -> int:
+        """Its rows, of which some may be repeats that were dropped."""
+        return len(self._state)
+
     def __getitem__(self, row: int) -> Clip:
         return self._clips[row]
 
-    def knows_version(self, row: int) -> bool:
-        """Whether the row's clip tells more about its file than its path does."""
-        return bool(self._have_versions[row])
+    def listed_versions(self, rows: Rows) -> list[int]:
+        """The hash of each clip's `size_and_stamp`, or 0 if only its path is known."""
+        return np.frombuffer(self._listed, np.int64)[rows].tolist()
 
     def rows_at(self, lines: list[Brief]) -> list[int]:
         """For each line, a row whose clip has its path, whatever else that has."""
@@ -174,11 +197,11 @@ class Ledger:
         """The row and the clip that have this id."""
         return self._clips.find(id_)
 
-    def rows_of(self, lines: list[Brief]) -> list[int]:
+    def rows_of(self, lines: list[Brief]) -> Rows:
         """For each line, the row whose clip has its id, path, range and own prompt."""
         rows = self._clips.likely_rows([line.id for line in lines])
         if not len(self._marks):
-            return rows.tolist()
+            return rows
         marks = [
             hash(
                 (
@@ -190,7 +213,7 @@ class Ledger:
             for x in lines
         ]
         is_alike = np.frombuffer(self._marks, np.int64)[rows] == marks
-        return np.where(is_alike | (rows == UNLISTED), rows, UNLIKE).tolist()
+        return np.where(is_alike | (rows == UNLISTED), rows, UNLIKE)
 
     def _get(self, id_: str) -> Clip | None:
         found = self._clips.find(id_)
@@ -199,7 +222,10 @@ class Ledger:
     def input_of(self, line: Record | Brief) -> Clip | None:
         """The input from which a line's clip was derived, or which it is."""
         ids = filter(None, (line.id, line.source_id))
-        return next(filter(None, map((self.inputs or self)._get, ids)), None)
+        return next(
+            filter(None, map((self if self.inputs is None else self.inputs)._get, ids)),
+            None,
+        )
 
     def as_current(self, line: _Line) -> _Line:
         """A stored line as it would be written now. Older ones may hold credentials."""
@@ -230,6 +256,11 @@ class Ledger:
         """Note a new result."""
         if found := self._clips.find(record.id):
             self.tick_row(found[0], record)
+
+    def tick_captions(self, rows: Rows, are_cut: npt.NDArray[np.bool_]) -> None:
+        """Note that the clips in these rows have captions, some of them cut short."""
+        is_open = self._state[rows] <= _FAULTY
+        self._state[rows[is_open]] = np.where(are_cut[is_open], _CUT_SHORT, _CAPTIONED)
 
     def tick_row(self, row: int, line: Record | Brief) -> None:
         """Note that the clip in this row has this result, unless it has one already."""

@@ -4,7 +4,10 @@
 
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import compress
 from operator import attrgetter
+
+import numpy as np
 
 from ..job import CaptionError
 from ..job.clip import Clip
@@ -14,12 +17,14 @@ from ..job.progress import say
 from ..job.spec import CaptionJob
 from ..outputs.briefs import Brief
 from ..outputs.jsonl import Output
+from .clip_list import Rows
 from .conflicts import conflict_of, other_file
-from .freshness import Freshness, Verdict, is_plainly_same
+from .freshness import Freshness, Unchanged, Verdict
 from .ledger import UNLIKE, UNLISTED, Ledger
 
 _JOB_FIELDS = attrgetter(
-    "model", "schema_sha256", "system_prompt", "question", "media", "split"
+    *("model", "schema_sha256", "system_prompt", "question", "media", "split"),
+    *("prompt_source", "prompt"),
 )
 _LOOKERS = 32
 
@@ -51,7 +56,7 @@ class _Reading:
         self._ledger, self._job, self._retries = ledger, job, retries
         self._has_all_pieces = has_all_pieces
         self._conflicts: dict[object, str | None] = {}
-        self._freshness = Freshness()
+        self._freshness, self._unchanged = Freshness(), Unchanged()
         self.redone: set[int] = set()
         """The numbers of the lines that go."""
         self.outdated = self.unchecked = 0
@@ -70,21 +75,49 @@ class _Reading:
         pool = ThreadPoolExecutor(_LOOKERS)
         try:
             for numbers, lines in output.briefs():
+                if not lines:
+                    continue
+                rows = self._ledger.rows_of(lines)
                 doubts, unlisted = list[_Doubt](), list[tuple[int, Brief]]()
-                for number, line, row in zip(
-                    numbers, lines, self._ledger.rows_of(lines)
-                ):
-                    if number not in skipped:
-                        self._sort(number, line, row, doubts, unlisted)
+                for at in self._tick_the_plain(lines, rows, pool):
+                    if numbers[at] not in skipped:
+                        self._sort(
+                            numbers[at], lines[at], int(rows[at]), doubts, unlisted
+                        )
                 if unlisted:
                     self._sort_unlisted(unlisted, doubts)
                 self._settle_doubts(doubts, pool)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
+    def _tick_the_plain(
+        self, lines: list[Brief], rows: Rows, pool: Executor
+    ) -> list[int]:
+        """Tick off the captions that plainly still hold, and give the others' places.
+
+        Nearly all lines are such, and this is many times as fast as judging each.
+        """
+        jobs = list(map(_JOB_FIELDS, lines))
+        is_one_job = jobs.count(jobs[0]) == len(jobs)
+        suspects = lines[:1] if is_one_job else dict(zip(jobs, lines)).values()
+        if not len(self._ledger) or any(map(self._conflict_with_job, suspects)):
+            return list(range(len(lines)))
+        are_plain = np.array([x.error is None and bool(x.caption) for x in lines], bool)
+        are_plain &= rows >= 0
+        if self.resized:
+            are_plain &= [line.path not in self.resized for line in lines]
+        are_cut = np.array([x.finish_reason == "length" for x in lines], bool)
+        if self._retries.truncated:
+            are_plain &= ~are_cut
+        listed = self._ledger.listed_versions(rows[are_plain])
+        plain = list(compress(lines, are_plain.tolist()))
+        are_plain[are_plain] = self._unchanged.among(plain, listed, pool)
+        self._ledger.tick_captions(rows[are_plain], are_cut[are_plain])
+        return np.flatnonzero(~are_plain).tolist()
+
     def _conflict_with_job(self, line: Brief) -> str | None:
         """`conflict_of` for a line whose clip adds nothing. Most lines share one."""
-        key = _JOB_FIELDS(line), line.prompt_source == "command" and line.prompt
+        key = _JOB_FIELDS(line)[:-1], line.prompt_source == "command" and line.prompt
         try:
             return self._conflicts[key]
         except KeyError:
@@ -98,7 +131,7 @@ class _Reading:
         doubts: list[_Doubt],
         unlisted: list[tuple[int, Brief]],
     ) -> None:
-        """Settle a line if that is quick, or else put it on one of the lists."""
+        """Put a line on one of the lists, unless it is of another job."""
         ledger, clip = self._ledger, None
         if row == UNLIKE or (row == UNLISTED and may_hold_credentials(line.id)):
             line = ledger.as_current(line)
@@ -114,8 +147,6 @@ class _Reading:
         elif conflict:
             # A failure under other settings says nothing about these.
             self.redone.add(number)
-        elif clip is None and not ledger.knows_version(row) and is_plainly_same(line):
-            self._keep(number, line, row)
         else:
             doubts.append((number, line, row, clip or ledger[row]))
 
@@ -134,10 +165,10 @@ class _Reading:
         self, lines: list[tuple[int, Brief]], doubts: list[_Doubt]
     ) -> None:
         """Lines that this run does not ask for stay, unless they are of its files."""
-        ledger = self._ledger
+        ledger, is_derived = self._ledger, self._ledger.inputs is not None
         for (number, line), row in zip(lines, ledger.rows_at([x for _, x in lines])):
             # An input's failure is outdated once it has other pieces.
-            if line.error is not None and ledger.inputs and ledger.input_of(line):
+            if line.error is not None and is_derived and ledger.input_of(line):
                 self.redone.add(number)
             elif row != UNLISTED:
                 clip, version = ledger[row], FileVersion.parse(line.file_version)

@@ -7,9 +7,9 @@ import tarfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 
 import regex as re
+from msgspec.structs import replace
 
 from ..job import CaptionError
 from ..job.clip import Clip
