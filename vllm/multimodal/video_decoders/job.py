@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..loading.context import MediaContext, current_context
+from ..loading.frame_times import frames_on_show
 from ..loading.stages import note_backend, note_packets, stage
 from ..loading.waits import stop_if_cancelled
 from ..prepare.fit import FrameOutput
@@ -19,12 +20,13 @@ from .fitting import reserve_frames
 from .limits import check_decode_work
 from .outlines.outline import Outline
 from .outlines.partial_index import index_groups
-from .planning.damage import nearest_sound, warn_if_moved
+from .planning.damage import nearest_sound
 from .planning.index import VideoIndex
 from .planning.keyframes import nearest_keyframes
 from .planning.packet_store import PacketStore
 from .planning.plan import Run, plan_runs
 from .planning.timeline import Timeline
+from .report import make_report
 from .result import DecodedVideo
 
 
@@ -68,20 +70,43 @@ class Sample:
         return reserve_frames(count, total, size, self.context, on_gpu=on_gpu)
 
     def result(
-        self, frames: Any, backend: str, valid: list[int] | None = None
+        self,
+        frames: Any,
+        backend: str,
+        valid: list[int] | None = None,
+        damaged: Iterable[int] = (),
+        replaced: int = 0,
     ) -> DecodedVideo:
+        """`damaged` are frames that the index did not know for such."""
+        findings = self.timeline.findings.with_damage(
+            self.timeline.times[list(damaged)]
+        )
+        duration = self.timeline.source.duration
+        report = make_report(findings, duration, self.context.time_range, replaced)
         sampled = [frame - self.first for frame in self.frames]
         valid = list(sampled) if valid is None else [n - self.first for n in valid]
         of_file = self.timeline.times[self.first :]
         times = {n: max(float(of_file[n]), self.start or 0.0) for n in valid}
         note_backend(backend, self.context)
         return DecodedVideo(
-            frames, self.source, sampled, valid, backend, times, start=self.start
+            frames,
+            self.source,
+            sampled,
+            valid,
+            backend,
+            times,
+            start=self.start,
+            report=report,
         )
 
 
 Sampler = Callable[[Timeline, list[int]], Sample]
 """Chooses frames, given a clip's timeline and its keyframes."""
+
+
+def has_one_pace(loader_cls: Any) -> bool:
+    """Whether the loader's models are told a clip's pace, and no frame's own time."""
+    return getattr(loader_cls, "has_one_pace", False)
 
 
 def make_sampler(
@@ -102,9 +127,12 @@ def make_sampler(
             clip = replace(clip, times=np.arange(2) / (2 * clip.fps), fps=2 * clip.fps)
         total = len(clip.times)
         source = loader_cls._prepare_source(clip.source)
+        # A model that is told one pace samples the clip as a player would show it.
+        is_paced = has_one_pace(loader_cls) and not clip.is_even
+        shown = clip.at_constant_rate() if is_paced else source
         try:
             chosen = loader_cls.compute_frames_index_to_sample(
-                source=source, target=target, **sampling_kwargs
+                source=shown, target=target, **sampling_kwargs
             )
         except ArithmeticError as error:
             raise ValueError(
@@ -113,6 +141,8 @@ def make_sampler(
             ) from error
         # Some rules choose nothing from a clip shorter than their interval.
         frames = [int(frame) for frame in chosen] or [0]
+        if is_paced:
+            frames = frames_on_show(clip.times, np.divide(frames, shown.original_fps))
         if not 0 <= min(frames) <= max(frames) < total:
             raise ValueError(f"The sampler chose a frame outside 0 to {total - 1}.")
         if keyframe_sampling:
@@ -148,7 +178,9 @@ class Job:
             index, frames = index_groups(index, frames, allowed, avoided)
         elif index.is_lost is not None:
             frames = [nearest_sound(n, index.is_lost, allowed) for n in frames]
-        warn_if_moved(frames, sample.frames)
+        self._lost = [old for old, new in zip(sample.frames, frames) if old != new]
+        self.concealed: set[int] = set()
+        """A decoder adds the frames in which it hid damage."""
         sample = replace(sample, frames=frames)
         self.index, self.sample = index, sample
         self.context = self.sample.context
@@ -165,7 +197,8 @@ class Job:
 
     def result(self, frames: Any, backend: str) -> DecodedVideo:
         note_packets(self.work, self._all_packets, self.context)
-        return self.sample.result(frames, backend)
+        damaged = [*self._lost, *self.concealed]
+        return self.sample.result(frames, backend, None, damaged, len(self._lost))
 
     def payloads(self, run: Run) -> Iterator[tuple[int, bytes]]:
         """Each packet of `run` with its label, the same bytes for every decoder."""

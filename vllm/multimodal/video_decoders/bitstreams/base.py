@@ -68,6 +68,9 @@ class Bitstream:
     preferred_transfer: int | None = None
     """What a message says in place of the header's transfer, as HLG broadcasts do."""
 
+    needs_dolby_vision = False
+    """Whether its keyframes carry the metadata of Dolby Vision's profile 5."""
+
     def __init__(self, extradata: bytes) -> None:
         self.extradata = extradata
         """What a decoder needs beside the output of `payload`."""
@@ -91,6 +94,10 @@ class Bitstream:
     def has_hole(self, packet: memoryview) -> bool:
         """Whether it holds zeros that its codec never writes, as a lost sector does."""
         return self.is_parsed and not any(packet[:16])
+
+    def may_change_size(self, payload: bytes) -> bool:
+        """Whether its pictures may have a size that `formats` does not tell."""
+        return False
 
     def headers_before(self, number: int) -> bytes:
         """What must precede packet `number` if decoding starts there."""
