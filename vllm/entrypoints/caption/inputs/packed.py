@@ -79,7 +79,8 @@ def parquet_blocks(
     import pyarrow.parquet
 
     try:
-        table = pyarrow.parquet.ParquetFile(file)
+        # A thread of its own that still holds the file would abort Python at its exit.
+        table = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
         names = tuple(table.schema_arrow.names)
         wanted, first = list(filter(is_read, names)), 1
         for batch in table.iter_batches(BATCH, columns=wanted, use_threads=False):

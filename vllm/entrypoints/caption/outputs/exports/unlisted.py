@@ -62,8 +62,12 @@ def _is_csv_of(file: IO[bytes], records: Records) -> bool:
 def _is_parquet_of(file: IO[bytes], records: Records) -> bool:
     import pyarrow.parquet
 
-    table = pyarrow.parquet.ParquetFile(file)
-    rows = (row for batch in table.iter_batches(BATCH) for row in batch.to_pylist())
+    table = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
+    rows = (
+        row
+        for batch in table.iter_batches(BATCH, use_threads=False)
+        for row in batch.to_pylist()
+    )
     is_ours = "prompt_source" in table.schema_arrow.names
     return is_ours and _is_table_of(rows, records, lambda cell: cell)
 
