@@ -71,7 +71,7 @@ def added_requirements(root: Path) -> list[str]:
 
     A patch that replaces a line may only narrow it, as the base's line holds too.
     """
-    found = []
+    found: list[str] = []
     for patch in read_series(root):
         for path in _REQUIREMENTS:
             lines = (line.partition("#")[0].strip() for line in patch.added_to(path))

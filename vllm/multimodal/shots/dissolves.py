@@ -86,7 +86,7 @@ def find_fades(frames: SmallFrames, fps: float, cuts: list[int]) -> list[int]:
     reach = max(2, round(_FADE_SECONDS * fps))
     is_blank = contrast(patterns(frames)) < FLAT_CONTRAST
     edges = np.flatnonzero(np.diff(is_blank, prepend=False, append=False))
-    found = []
+    found: list[int] = []
     for start, stop in edges.reshape(-1, 2).tolist():
         if start < reach or stop + reach > len(frames):
             continue
