@@ -22,6 +22,7 @@ import pyarrow.parquet
 from workload_w import VLLM
 
 from vllm.entrypoints.caption.job.clip import Clip
+from vllm.entrypoints.caption.job.credentials import token_of
 from vllm.entrypoints.caption.job.file_version import FileVersion
 from vllm.entrypoints.caption.job.paths import local_file
 from vllm.entrypoints.caption.job.record import Record
@@ -61,6 +62,11 @@ def signed_row(number: int, name: str, folder: Path) -> tuple[Row, Clip]:
     return row | {"url": f"{clip.path}?{SIGNATURE.format(number)}"}, clip
 
 
+def token_row(number: int, name: str, folder: Path) -> tuple[Row, Clip]:
+    row, clip = url_row(number, name, folder)
+    return row | {"url": f"{clip.path}?token={number:032x}&expires=1"}, clip
+
+
 def range_row(number: int, name: str, folder: Path) -> tuple[Row, Clip]:
     start, path = number * 7 % 36000 / 10, f"{folder}/{name}"
     end = round(start + 8.25, 2)
@@ -75,13 +81,14 @@ MANIFESTS = {
     "urls.parquet": url_row,
     "ranges.csv": range_row,
     "signed.csv": signed_row,
+    "tokens.csv": token_row,
 }
 
 
-def version_of(clip: Clip) -> FileVersion:
+def version_of(clip: Clip, row: Row) -> FileVersion:
     """What a run would have recorded. A local clip's file is made for that."""
     if (file := local_file(clip.path)) is None:
-        return FileVersion(1 << 20, "0" * 16)
+        return FileVersion(1 << 20, "0" * 16, token=token_of(str(row["url"])))
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)
         file.touch()
@@ -101,7 +108,7 @@ def write_files(manifest: Path, output: Path, count: int) -> None:
             rows.append(row)
             own = {key: getattr(clip, key) for key in OWN_FIELDS}
             own = {key: value for key, value in own.items() if value is not None}
-            own["file_version"] = str(version_of(clip))
+            own["file_version"] = str(version_of(clip, row))
             done.write(f"{start}, {json.dumps(own)[1:]}\n")
     if manifest.suffix == ".parquet":
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), manifest)

@@ -10,10 +10,9 @@ from urllib.parse import quote, unquote
 import regex as re
 
 from .clip import Clip
-from .paths import is_url, local_file
+from .paths import local_file
 
 _PARTS = re.compile(r"([^/]+//)(?:[^/?#]*@)?([^?#]*)\??([^#]*)(.*)", re.DOTALL)
-_VALUE = re.compile("=[^&]*")
 # Each scheme's signature, and its other fields. They sign the rest of the URL, so that
 # is what names the object.
 _SCHEMES = {
@@ -50,9 +49,9 @@ _PERCENT_ENCODED_URL = re.compile(
 # How JSON and HTML may write a URL's punctuation.
 _ESCAPE = re.compile(r"(?i)\\+/|\\+u00(26|2f|3a|3d|3f|40)|&(?:amp|#0*38|#x0*26);")
 _MAY_HOLD_URL = re.compile(r"(?i)[?@]|%(25)*(3F|40)|\\u00(3f|40)")
-_NAMES_A_FILE = re.compile(
-    r"(?i)/.*\.(3gp|avi|flv|gif|m2?ts|m4v|mkv|mov|mp4|mpe?g|mxf|ogv|ts|webm|wmv"
-    r"|avif|heic|jpe?g|png|tiff?|webp|aac|flac|m4a|mp3|ogg|opus|wav)$"
+_FILE_SUFFIXES = frozenset(
+    """3gp avi flv gif m2ts mts m4v mkv mov mp4 mpeg mpg mxf ogv ts webm wmv avif heic
+    jpeg jpg png tif tiff webp aac flac m4a mp3 ogg opus wav""".split()  # noqa: SIM905
 )
 
 
@@ -72,36 +71,49 @@ def without_credentials(path: str, keep_apart: bool = False) -> str:
     A token of no known scheme goes if the URL names a file. Otherwise, or with
     `keep_apart`, it is replaced by a digest, since it may be what names the clip.
     """
-    if not may_hold_credentials(path):
-        return path
-    parts = _PARTS.fullmatch(path) if is_url(path) and not local_file(path) else None
-    if parts is None:
-        return path
+    return stored_and_token(path, keep_apart)[0] if may_hold_credentials(path) else path
+
+
+def token_of(path: str) -> str:
+    """A digest of the tokens that a URL's stored form leaves out, if it has any."""
+    return stored_and_token(path)[1] if "?" in path else ""
+
+
+def stored_and_token(path: str, keep_apart: bool = False) -> tuple[str, str]:
+    """Both `without_credentials` and `token_of`, for the cost of one."""
+    is_remote = path.startswith(("https://", "http://")) or not local_file(path)
+    if not (is_remote and (parts := _PARTS.fullmatch(path))):
+        return path, ""
     scheme, place, query, fragment = parts.groups()
-    fields = []
-    if kept := _kept_fields(_VALUE.sub("=", query)):
-        given = query.split("&")
-        for position, is_token in kept:
-            if not is_token:
-                fields.append(
-                    _without_encoded_urls_secrets(given[position], keep_apart)
-                )
-            elif _DIGEST.match(given[position].partition("=")[2]):
-                fields.append(given[position])
-            elif keep_apart or not _NAMES_A_FILE.search(place):
-                fields.append(_digest(given[position]))
+    given, fields, tokens = query.split("&"), [], ""
+    for position, is_token in _kept_fields(_names(given)):
+        field = given[position]
+        if not is_token:
+            fields.append(_without_encoded_urls_secrets(field, keep_apart))
+            if fields[-1] != field and not keep_apart:
+                # The URL within it may have had a token.
+                apart = _without_encoded_urls_secrets(field, keep_apart=True)
+                tokens += apart * (apart != fields[-1])
+        elif "=sha256-" in field and _DIGEST.match(field.partition("=")[2]):
+            fields.append(field)
+        elif keep_apart or not _names_a_file(place):
+            fields.append(_digest(field))
+        else:
+            tokens += f"&{field}"
     query = "&".join(fields)
-    return f"{scheme}{place}{'?' * bool(query)}{query}{fragment}"
+    token = tokens and hashlib.sha256(tokens.encode(errors="replace")).hexdigest()[:16]
+    return f"{scheme}{place}{'?' * bool(query)}{query}{fragment}", token
 
 
 @lru_cache(256)
-def _kept_fields(query: str) -> list[tuple[int, bool]]:
+def _kept_fields(fields: tuple[str, ...]) -> list[tuple[int, bool]]:
     """The places of the fields that sign nothing, and whether each is a token.
 
-    `query` is without its values, and so is the same for most of a manifest's URLs.
+    `fields` are only names, and so are the same for most of a manifest's URLs.
     """
-    fields = enumerate(query.split("&"))
-    names = {n: unquote(field.rstrip("=")).lower() for n, field in fields if field}
+    names = {
+        n: unquote(field).lower() for n, field in enumerate(fields) if field != "&"
+    }
     given = set(names.values())
     for mark, members in _SCHEMES.items():
         if mark in given and (mark != "sv" or "sig" in given):
@@ -111,14 +123,14 @@ def _kept_fields(query: str) -> list[tuple[int, bool]]:
     return [(n, bool(_TOKEN.fullmatch(name))) for n, name in names.items()]
 
 
-def token_of(path: str) -> str:
-    """A digest of the tokens that a URL's stored form leaves out, if it has any."""
-    if "?" not in path:
-        return ""
-    apart = without_credentials(path, keep_apart=True)
-    if "sha256-" not in apart or apart == without_credentials(path):
-        return ""
-    return _digest(f"={''.join(tokens_in(apart))}").removeprefix("=sha256-")
+def _names(fields: list[str]) -> tuple[str, ...]:
+    """Each field's name, or `&` for one that is empty."""
+    return tuple([field.partition("=")[0] if field else "&" for field in fields])
+
+
+def _names_a_file(place: str) -> bool:
+    start, _, suffix = place.rpartition(".")
+    return suffix.lower() in _FILE_SUFFIXES and "/" in start.split("://", 1)[-1]
 
 
 def tokens_in(name: str) -> list[str]:

@@ -24,6 +24,8 @@ from ..job.time_ranges import with_range
 from ..outputs.briefs import Brief
 from ..storage.shards import Members
 from ..storage.versions import Versions, is_local
+from .clip_list import Rows
+from .ledger import Ledger
 
 
 class Verdict(Enum):
@@ -39,23 +41,25 @@ class Verdict(Enum):
 class Unchanged:
     """Finds, many at a time, the lines that `Freshness` would pass at first sight."""
 
-    def __init__(self) -> None:
-        self._is_disk_slow = False
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._is_disk_slow = ledger, False
 
     def among(
-        self, lines: list[Brief], listed: list[int], pool: Executor
+        self, lines: list[Brief], rows: Rows, pool: Executor
     ) -> npt.NDArray[np.bool_]:
-        """For lines with their clips' paths. `listed` is `Ledger.listed_versions`."""
+        """For lines that have the paths of the clips in these rows."""
+        listed, tokens = self._ledger.listed_versions(rows), self._ledger.tokens(rows)
         verdicts, local = np.ones(len(lines), bool), []
         for at, line in enumerate(lines):
             if (version := line.file_version) is None:
                 continue
-            if listed[at]:
-                is_listed = listed[at] == hash(size_and_stamp(version))
-                verdicts[at] = is_listed and version[-1:] == ":"
+            if version[-1:] != ":" and hash(version.rpartition(":")[2]) != tokens[at]:
+                verdicts[at] = False
+            elif listed[at]:
+                verdicts[at] = listed[at] == hash(size_and_stamp(version))
             elif line.path[:1] == "/":
                 local.append(at)
-            elif version[-1:] != ":" or line.path[:5] == "file:":
+            elif line.path[:5] == "file:":
                 verdicts[at] = False
         verdicts[local] = self._on_disk([lines[at] for at in local], pool)
         return verdicts

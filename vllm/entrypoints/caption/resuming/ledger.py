@@ -23,6 +23,7 @@ from ..job.credentials import (
     cell_without_credentials,
     known_without_credentials,
     may_hold_credentials,
+    stored_and_token,
     without_credentials,
 )
 from ..job.file_version import size_and_stamp
@@ -61,7 +62,7 @@ def _listed(clip: Clip) -> int:
 class Ledger:
     """A job's clips without repeats, and the state of each.
 
-    It holds about 40 bytes for each clip in memory, and the rest on disk.
+    It holds about 65 bytes for each clip in memory, and the rest on disk.
     """
 
     def __init__(
@@ -76,7 +77,7 @@ class Ledger:
         """
         self.inputs = inputs
         self._clips, self._marks = ClipList(), array("q")
-        self._paths, self._listed = array("q"), array("q")
+        self._paths, self._listed, self._tokens = array("q"), array("q"), array("q")
         self._by_path: tuple[Rows, Rows] | None = None
         self._repeats = array("q")
         self._causes, self._examples = Counter[str](), dict[str, str]()
@@ -99,11 +100,14 @@ class Ledger:
         """List these clips, and return how many there were."""
         states = bytearray()
         while batch := list(islice(clips, BATCH)):
-            paths = [clip.path for clip in batch]
+            paths, tokens = [clip.path for clip in batch], [0] * len(batch)
             if may_hold_credentials("".join([*paths, *[clip.id for clip in batch]])):
-                paths = list(map(without_credentials, paths))
+                forms = list(map(stored_and_token, paths))
+                paths = [stored for stored, _ in forms]
+                tokens = [hash(token) if token else 0 for _, token in forms]
                 batch = list(map(known_without_credentials, batch, paths))
             self._clips.extend(batch)
+            self._tokens.fromlist(tokens)
             self._marks.fromlist(_marks(batch, paths))
             self._paths.fromlist(list(map(hash, paths)))
             self._listed.fromlist(
@@ -155,6 +159,10 @@ class Ledger:
     def listed_versions(self, rows: Rows) -> list[int]:
         """The hash of each clip's `size_and_stamp`, or 0 if only its path is known."""
         return np.frombuffer(self._listed, np.int64)[rows].tolist()
+
+    def tokens(self, rows: Rows) -> list[int]:
+        """The hash of each clip's `token_of`."""
+        return np.frombuffer(self._tokens, np.int64)[rows].tolist()
 
     def rows_at(self, lines: list[Brief]) -> list[int]:
         """For each line, a row whose clip has its path, whatever else that has."""

@@ -56,7 +56,7 @@ class _Reading:
         self._ledger, self._job, self._retries = ledger, job, retries
         self._has_all_pieces = has_all_pieces
         self._conflicts: dict[object, str | None] = {}
-        self._freshness, self._unchanged = Freshness(), Unchanged()
+        self._freshness, self._unchanged = Freshness(), Unchanged(ledger)
         self.redone: set[int] = set()
         """The numbers of the lines that go."""
         self.outdated = self.unchecked = 0
@@ -109,9 +109,8 @@ class _Reading:
         are_cut = np.array([x.finish_reason == "length" for x in lines], bool)
         if self._retries.truncated:
             are_plain &= ~are_cut
-        listed = self._ledger.listed_versions(rows[are_plain])
         plain = list(compress(lines, are_plain.tolist()))
-        are_plain[are_plain] = self._unchanged.among(plain, listed, pool)
+        are_plain[are_plain] = self._unchanged.among(plain, rows[are_plain], pool)
         self._ledger.tick_captions(rows[are_plain], are_cut[are_plain])
         return np.flatnonzero(~are_plain).tolist()
 
