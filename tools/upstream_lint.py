@@ -17,9 +17,12 @@ from patchset import git, read_series
 from series_tree import clone_base
 
 ROOT = Path(__file__).resolve().parents[1]
+# The base's own line breaks this rule, and no patch tidies the base.
+_BASE_FAULT = "vllm/model_executor/models/qwen2_5_omni_thinker.py:SIM102"
+_RUFF = f"ruff check --output-format=concise --extend-per-file-ignores={_BASE_FAULT}"
 # The base fetches these from other repositories. requirements/lint.txt has the tools.
 _FETCHED_HOOKS = {
-    "ruff-check": {"entry": "ruff check --output-format=concise", "types": ["python"]},
+    "ruff-check": {"entry": _RUFF, "types": ["python"]},
     "ruff-format": {"entry": "ruff format --diff", "types": ["python"]},
     "typos": {"entry": "typos --force-exclude --format=brief", "types": ["text"]},
 }

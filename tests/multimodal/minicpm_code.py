@@ -11,8 +11,8 @@ from PIL import Image
 from transformers import (
     BaseImageProcessor,
     BatchFeature,
-    PreTrainedTokenizerFast,
     Qwen2Config,
+    TokenizersBackend,
 )
 
 
@@ -20,7 +20,7 @@ class Config(Qwen2Config):
     model_type = "tiny_minicpm"
 
 
-class Tokenizer(PreTrainedTokenizerFast):
+class Tokenizer(TokenizersBackend):
     # The processors look for these marks, but vLLM does not use what they find.
     im_start_id = im_end_id = slice_start_id = slice_end_id = -1
     audio_start_id = audio_end_id = spk_start_id = spk_end_id = -1
