@@ -12,6 +12,8 @@ import pytest
 import regex as re
 from servers import VLLM
 
+from tests.entrypoints.caption.web import Site
+
 
 @pytest.fixture(scope="module")
 def log(tmp_path_factory):
@@ -89,3 +91,18 @@ def test_vllm_caption_gives_labels_and_the_true_times(url, tmp_path):
     # 132 frames at 25 a second.
     assert line["timestamps"] == [frame / 25 for frame in (0, 43, 87, 131)]
     assert (line["decoder"], line["model"]) == ("pyav", demo.ON_CPU[0])
+
+
+def test_vllm_caption_waits_for_a_host_and_gives_the_end(
+    url, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(demo.sample_clip().parent)
+    output = tmp_path / "out.jsonl"
+    with Site() as site:
+        # The server gives up after three tries.
+        site.failures = 3
+        clip = f"{site.url}/{demo.sample_clip().name}#t=4.01,99"
+        command = [*VLLM, "caption", clip, "-o", output, "--server", url]
+        subprocess.run([*command, "--max-tokens=1"], check=True)
+    line = json.loads(output.read_text())
+    assert (line["end"], line["asked_range"]) == (132 / 25, [4.01, 99])
