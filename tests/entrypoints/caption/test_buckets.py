@@ -51,9 +51,10 @@ def test_only_an_outage_is_waited_for_and_not_for_ever(
     s3, monkeypatch, fault, is_waited_for
 ):
     monkeypatch.setattr(buckets, "_PATIENCE_SECONDS", 0.1)
+    bucket = Bucket("s3://b/a")  # It asks for the region.
     s3.fault = in_turn(*[fault] * 100)
     with pytest.raises(CaptionError, match="Cannot read s3://b/a"):
-        Bucket("s3://b/a").head()
+        bucket.head()
     assert (len(s3.fault.left) < 99) == is_waited_for
 
 

@@ -111,7 +111,7 @@ def test_the_encoder_gives_the_same_output(
     assert floats.is_floating_point()
     device = model.mlp1[0].weight.device
     with monkeypatch.context() as patch:
-        patch.setattr(model, "input_norm", IdentityInputNorm())
+        patch.setitem(model._modules, "input_norm", IdentityInputNorm())
         wanted = model.extract_feature(floats.to(device)).flatten(0, 1)
 
     # A clip that went through the host may be scheduled with one that did not.
