@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+import os
+import threading
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -7,6 +10,7 @@ import pytest
 
 from vllm.entrypoints.caption.job import CaptionError
 from vllm.entrypoints.caption.job.clip import Clip
+from vllm.entrypoints.caption.job.file_version import FileVersion
 from vllm.entrypoints.caption.job.record import Record
 from vllm.entrypoints.caption.job.spec import CaptionJob, make_job
 from vllm.entrypoints.caption.outputs.jsonl import Output
@@ -57,3 +61,28 @@ def test_only_the_lines_to_be_redone_are_removed(odd_line):
             resume(ledger := Ledger(clips), job, output, Retries(**options))
         assert [clip.id for clip in ledger.pending()] == list(pending)
         assert Path("out").read_bytes() == odd_line + b"".join(kept)
+
+
+@pytest.mark.parametrize("is_slow", [False, True])
+def test_a_slow_disk_is_asked_in_threads_with_the_same_result(monkeypatch, is_slow):
+    job, stat, askers = make_job().with_model("m"), os.stat, set()
+    files = [Path(f"{number}.mp4").absolute() for number in range(40)]
+    clips = [Clip(file.name, str(file)) for file in files]
+    with closing(Output(Path("out"))) as output:
+        for file, clip in zip(files, clips):
+            file.touch()
+            version = str(FileVersion.of_status(file.stat()))
+            output.append(Record.of(job, clip, caption="A", file_version=version))
+        for number in (3, 30):
+            files[number].write_text("new")
+
+        def watched(path, **options):
+            askers.add(threading.get_ident())
+            if is_slow:
+                time.sleep(0.002)
+            return stat(path, **options)
+
+        monkeypatch.setattr(os, "stat", watched)
+        resume(ledger := Ledger(clips), job, output, Retries())
+    assert [clip.id for clip in ledger.pending()] == ["3.mp4", "30.mp4"]
+    assert (len(askers) > 1) == is_slow

@@ -27,6 +27,8 @@ from ..storage.versions import Versions, is_local
 from .clip_list import Rows
 from .ledger import Ledger
 
+_FEW = 8
+
 
 class Verdict(Enum):
     SAME = auto()
@@ -42,7 +44,7 @@ class Unchanged:
     """Finds, many at a time, the lines that `Freshness` would pass at first sight."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._is_disk_slow = ledger, False
+        self._ledger = ledger
 
     def among(
         self, lines: list[Brief], rows: Rows, pool: Executor
@@ -61,19 +63,21 @@ class Unchanged:
                 local.append(at)
             elif line.path[:5] == "file:":
                 verdicts[at] = False
-        verdicts[local] = self._on_disk([lines[at] for at in local], pool)
+        verdicts[local] = _on_disk([lines[at] for at in local], pool)
         return verdicts
 
-    def _on_disk(self, lines: list[Brief], pool: Executor) -> list[bool]:
-        """Threads pay only if `stat` has to wait for a disk or a network."""
-        if self._is_disk_slow:
-            parts = (lines[at : at + 8] for at in range(0, len(lines), 8))
-            return list(chain.from_iterable(pool.map(_have_same_status, parts)))
-        waits = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
-        verdicts = _have_same_status(lines)
-        waits = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - waits
-        self._is_disk_slow = waits > len(lines) / 2 > 0
-        return verdicts
+
+def _on_disk(lines: list[Brief], pool: Executor) -> list[bool]:
+    """Whether each line's file has its size and time.
+
+    Threads pay only while `stat` waits for a disk or a network, which a few files tell.
+    """
+    waits = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+    verdicts = _have_same_status(lines[:_FEW])
+    if resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - waits < _FEW:
+        return verdicts + _have_same_status(lines[_FEW:])
+    parts = (lines[at : at + _FEW] for at in range(_FEW, len(lines), _FEW))
+    return verdicts + list(chain.from_iterable(pool.map(_have_same_status, parts)))
 
 
 def _have_same_status(lines: list[Brief]) -> list[bool]:
