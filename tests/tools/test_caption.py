@@ -93,9 +93,7 @@ def test_vllm_caption_gives_labels_and_the_true_times(url, tmp_path):
     assert (line["decoder"], line["model"]) == ("pyav", demo.ON_CPU[0])
 
 
-def test_vllm_caption_waits_for_a_host_and_gives_the_end(
-    url, tmp_path, monkeypatch
-):
+def test_vllm_caption_waits_for_a_host_and_gives_the_end(url, tmp_path, monkeypatch):
     monkeypatch.chdir(demo.sample_clip().parent)
     output = tmp_path / "out.jsonl"
     with Site() as site:
