@@ -193,3 +193,15 @@ def test_packed_and_empty_mpeg4_pictures_are_kept_from_nvdec():
     for odd in (picture * 2, picture[:7], b"\x7f"):
         with pytest.raises(BackendRefusal, match="packed or empty"):
             check_mpeg4_packets([picture, odd])
+
+
+@pytest.mark.parametrize("codec", ["mpeg1video", "mpeg2video"])
+@pytest.mark.parametrize("size", [(168, 160), (176, 152)])
+def test_mpeg_whose_size_is_not_whole_blocks_is_kept_from_nvdec(codec, size):
+    def check(size):
+        index = build_index(encode(codec, "matroska", frames=2, size=size))
+        check_mpeg_job(Job(index, lambda t, _: Sample(t.source, [0], t)))
+
+    check((176, 160))
+    with pytest.raises(BackendRefusal, match="not whole blocks"):
+        check(size)

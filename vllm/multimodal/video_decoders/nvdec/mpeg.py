@@ -103,13 +103,16 @@ def check_mpeg4_packets(payloads: Iterable[bytes]) -> None:
 
 def check_mpeg_job(job: Job) -> None:
     """Raise `BackendRefusal` if a sampled picture would not be close to FFmpeg's."""
-    index = job.index
+    index, format_ = job.index, job.index.format
+    # An H200 decoded both codecs wrongly at 168x152, and reported no damage.
+    if format_.codec != "mpeg4" and (format_.width % 16 or format_.height % 16):
+        raise BackendRefusal("MPEG-1 or MPEG-2 whose size is not whole blocks")
     is_b = index.flags & BIDIRECTIONAL != 0
     if any(
         np.sum(~is_b[run.packets[1:]]) > _MAX_PREDICTED_PICTURES for run in job.runs
     ):
         raise BackendRefusal("an MPEG picture far from its keyframe")
-    if index.format.codec == "mpeg4":
+    if format_.codec == "mpeg4":
         check_mpeg4_packets(p for run in job.runs for _, p in job.payloads(run))
         if is_b[index.frame_packets[list(job.rows)]].any():
             raise BackendRefusal("MPEG-4 with B-frames")
