@@ -54,7 +54,8 @@ def test_a_refused_field_ends_the_run_and_blames_no_clip(server, capsys):
         caption("clips", server, '--extra-body={"top_p": 7}', "--max-inflight=2") == 2
     )
     assert "every request of this job: top_p must be" in capsys.readouterr().err
-    assert read_lines() == [] and len(events("refused")) == 3
+    # One request without a clip, and the one or two that were sent before its answer.
+    assert read_lines() == [] and len(events("refused")) in (2, 3)
 
 
 def test_a_job_whose_clips_all_fail_stops_early_unless_it_is_run_again(server, capsys):
