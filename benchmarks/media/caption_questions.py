@@ -22,7 +22,7 @@ from workload_w import cpu_seconds
 from vllm.entrypoints.caption.job.clip import Clip
 from vllm.entrypoints.caption.job.record import Record
 from vllm.entrypoints.caption.job.spec import make_job
-from vllm.entrypoints.caption.requests.questions import with_prompts
+from vllm.entrypoints.caption.requests.questions import by_clip, with_prompts
 from vllm.entrypoints.caption.runners.engines import own_engine
 from vllm.entrypoints.caption.runners.in_flight import InFlight
 from vllm.entrypoints.cli.caption import CaptionSubcommand
@@ -61,7 +61,9 @@ async def main(scratch: Path) -> None:
             clips = with_prompts((Clip(str(f), str(f)) for f in files), asked, ())
             records: list[Record] = []
             start, cpu = time.perf_counter(), cpu_seconds(family)
-            await client.caption_all(clips, records.append)
+            await asyncio.gather(
+                *(client.try_asking(each, records.append) for each in by_clip(clips))
+            )
             if errors := {record.error for record in records} - {None}:
                 sys.exit(f"error: {errors}")
             runs.append(

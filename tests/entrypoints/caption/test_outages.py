@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """A host of media that is down fails no clip at once, and holds up no others."""
 
+import asyncio
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,8 @@ from tests.entrypoints.launchers.harness import (  # noqa: F401
 )
 from vllm.entrypoints.caption.job.clip import Clip
 from vllm.entrypoints.caption.job.spec import make_job
-from vllm.entrypoints.caption.runners import client, outages
+from vllm.entrypoints.caption.runners import client, dispatch, outages
+from vllm.entrypoints.caption.runners.dispatch import caption_all
 from vllm.entrypoints.caption.runners.engines import ServerRunner
 from vllm.entrypoints.caption.runners.in_flight import InFlight
 
@@ -40,7 +42,7 @@ def run(start_server, monkeypatch, status):
             watch(record)
 
         clips = (Clip(name, "mock://" + name.replace("/", ".test/")) for name in names)
-        runner.run(make_job(), clips, write)
+        asyncio.run(caption_all(runner, make_job(), ([c] for c in clips), write))
         return results
 
     return run_
@@ -49,7 +51,7 @@ def run(start_server, monkeypatch, status):
 def be_impatient(monkeypatch):
     for name in ("_HOST_PATIENCE_SECONDS", "_BUSY_PATIENCE_SECONDS"):
         monkeypatch.setattr(client, name, 0.3)
-    monkeypatch.setattr(client, "_MOST_WAITING", 32)
+    monkeypatch.setattr(dispatch, "_MOST_WAITING", 32)
 
 
 def asked(host):

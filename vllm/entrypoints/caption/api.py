@@ -2,14 +2,11 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """`vllm caption` for a program that keeps its own lists and results."""
 
-import asyncio
 import os
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import contextmanager, suppress
-from functools import partial
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +19,16 @@ from .job.credentials import known_without_credentials
 from .job.media import SUFFIXES
 from .job.record import Record
 from .job.spec import CaptionJob, make_job
+from .pieces.shot_finder import decoders_within
+from .pieces.splitter import Splitter
+from .pieces.splitting import make_splitting
 from .requests.questions import (
-    by_clip,
     columns_asked_for,
     parse_questions,
-    with_prompts,
+    questions_about,
 )
-from .runners.client import Client
-from .runners.engines import LocalRunner, ServerRunner, make_runner, temporary_log
+from .runners.background import results_of
+from .runners.engines import make_runner, temporary_log
 from .runners.in_flight import InFlight
 
 Row = str | os.PathLike[str] | Mapping[str, Any]
@@ -49,6 +48,11 @@ def caption(
     api_key: str | None = None,
     send_paths: bool = False,
     preset: str | None = None,
+    window: float | None = None,
+    stride: float | None = None,
+    split: str | None = None,
+    min_seconds: float | None = None,
+    max_seconds: float | None = None,
     **settings: Any,
 ) -> Iterator[Record]:
     """Yield a record for each row, or each of its questions, as they are answered.
@@ -72,6 +76,7 @@ def caption(
     asked = parse_questions(dict(questions), Path()) if questions else {}
     limits = InFlight(None, _BYTES_IN_FLIGHT, len(asked) > 1)
     options = dict(engine_options or {})
+    splitting = make_splitting(window, stride, split, min_seconds, max_seconds, [media])
     job = make_job(
         prompt=prompt,
         questions=asked,
@@ -79,16 +84,25 @@ def caption(
         max_tokens=max_tokens,
         engine_options=options,
         preset=preset,
+        split=None if splitting is None else str(splitting),
         **settings,
     )
 
-    def start() -> tuple[LocalRunner | ServerRunner, CaptionJob]:
-        log = temporary_log()
-        runner = make_runner(limits, log, options, model, server, api_key, send_paths)
-        return runner, job.with_model(runner.model)
+    def answers() -> Iterator[Record]:
+        where = temporary_log(), options, model, server, api_key, send_paths
+        # Reaching a server needs an event loop, and this thread may have its own.
+        with ThreadPoolExecutor(1) as aside:
+            runner = aside.submit(make_runner, limits, *where).result()
+        with ExitStack() as stack:
+            clips = _clips(rows, job, prompt is not None)
+            if splitting:
+                decoders = decoders_within(runner.spare_gpu_bytes()) if split else None
+                splitter = Splitter(splitting, job.media, None, decoders)
+                clips = stack.enter_context(closing(splitter)).pieces(clips)
+            groups = (questions_about(clip, job, ["*"]) for clip in clips)
+            yield from results_of(runner, job.with_model(runner.model), groups)
 
-    clips = _clips(rows, job, prompt is not None)
-    return _answers(by_clip(clips), start)
+    return answers()
 
 
 def _plain(cell: Any) -> Any:
@@ -109,70 +123,4 @@ def _clips(rows: Iterable[Row], job: CaptionJob, has_prompt: bool) -> Iterator[C
         for number, row in enumerate(objects, 1)
     )
     batches = ManifestReader(choices).clips(blocks, Locator(Path()), "row")
-    clips = map(known_without_credentials, chain.from_iterable(batches))
-    return with_prompts(clips, job, choices.keep) if job.questions else clips
-
-
-_Start = Callable[[], tuple[LocalRunner | ServerRunner, CaptionJob]]
-_Ask = Callable[[list[Clip]], Future[list[Record]]]
-
-
-async def _ask(client: Client, job: CaptionJob, questions: list[Clip]) -> list[Record]:
-    records = [Record.of(job, c, error=c.fault) for c in questions if c.fault]
-    if askable := [clip for clip in questions if not clip.fault]:
-        await client.ask(askable, records.append)
-    return records
-
-
-@contextmanager
-def _in_background(start: _Start) -> Iterator[tuple[_Ask, Client]]:
-    """The client, on a thread of its own, since the caller's may have an event loop."""
-    running = Future[tuple[asyncio.AbstractEventLoop, asyncio.Task[Any]]]()
-    ready = Future[tuple[Client, CaptionJob]]()
-
-    async def serve() -> None:
-        own = asyncio.current_task()
-        assert own is not None
-        running.set_result((asyncio.get_running_loop(), own))
-        try:
-            runner, job = await asyncio.to_thread(start)
-            async with runner.connected(job) as client:
-                ready.set_result((client, job))
-                await asyncio.Event().wait()
-        except asyncio.CancelledError:
-            pass
-        except Exception as error:
-            ready.set_exception(error)
-
-    thread = threading.Thread(target=asyncio.run, args=[serve()], daemon=True)
-    thread.start()
-    loop, task = running.result()
-    try:
-        client, job = ready.result()
-        submit = partial(asyncio.run_coroutine_threadsafe, loop=loop)
-        yield lambda questions: submit(_ask(client, job, questions)), client
-    finally:
-        with suppress(RuntimeError):  # It has ended already if it could not start.
-            loop.call_soon_threadsafe(task.cancel)
-        thread.join()
-
-
-def _answers(groups: Iterator[list[Clip]], start: _Start) -> Iterator[Record]:
-    if (first := next(groups, None)) is None:
-        return
-    groups = chain([first], groups)
-    with _in_background(start) as (ask, client):
-        asked: set[Future[list[Record]]] = set()
-        try:
-            while True:
-                for questions in islice(groups, max(0, client.room - len(asked))):
-                    asked.add(ask(questions))
-                if not asked:
-                    return
-                # Room also comes when a clip begins to wait for its host.
-                for answer in wait(asked, 0.5, FIRST_COMPLETED).done:
-                    asked.remove(answer)
-                    yield from answer.result()
-        finally:
-            for answer in asked:
-                answer.cancel()
+    return map(known_without_credentials, chain.from_iterable(batches))

@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Find the cuts in a video, on NVDEC where there is one."""
 
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -53,19 +54,31 @@ def _usual_fps(timeline: Timeline) -> float:
     return 1 / step if step > 0 else timeline.fps
 
 
-def shot_decoders(count: int | None = None) -> DecoderPool:
+def shot_decoders(count: int | None = None, most: int | None = None) -> DecoderPool:
     """Room for NVDEC's decoders, which are built on first use and last as it does."""
     # A decoder waits for each picture, so a lone engine needs two to stay busy.
     with suppress(torch.OutOfMemoryError):
         count = count or max(2, count_engines())
-    return DecoderPool(count or 2, decoder_bytes(3840, 2160))
+    return DecoderPool(min(count or 2, most or count or 2), decoder_bytes(3840, 2160))
 
 
-def _on_gpu(index: VideoIndex, pool: DecoderPool) -> Shots:
+def _by_plan(
+    index: VideoIndex,
+    frames: Iterable[SmallFrames],
+    backend: str,
+    on_the_way: Callable[[Shots], object],
+) -> Shots:
+    def shots(cuts: list[int]) -> Shots:
+        return Shots(cuts, index.timeline, backend)
+
+    fps = _usual_fps(index.timeline)
+    return shots(find_cuts(frames, fps, lambda cuts: on_the_way(shots(cuts))))
+
+
+def _frames_on_gpu(index: VideoIndex, pool: DecoderPool) -> Iterable[SmallFrames]:
     check_nvdec_takes(index)
     read = gpu_reader(index.format, decode_device(), pool)
-    cuts = find_cuts(planned_frames(index, read, pool.size), _usual_fps(index.timeline))
-    return Shots(cuts, index.timeline, "nvdec")
+    return planned_frames(index, read, pool.size)
 
 
 def find_shots(
@@ -74,11 +87,15 @@ def find_shots(
     decoders: int | None = None,
     kept: DecoderPool | None = None,
     tracks: tuple[str, ...] = (),
+    on_the_way: Callable[[Shots], object] = lambda _: None,
 ) -> Shots:
     """Find the cuts, dissolves and fades of the video in `data`, from every frame.
 
     Each of NVDEC's decoders takes 70 to 100 ms to build. To build them only once, give
     the same `shot_decoders()` as `kept` to one call after another.
+
+    In a long video, `on_the_way` gets the cuts so far now and then. They begin anew if
+    a decoder has to hand over to another.
 
     Raises:
         ValueError: If it is not a video, or is over a limit.
@@ -88,7 +105,8 @@ def find_shots(
     if isinstance(index, VideoIndex):
         if use_gpu and may_have_nvdec():
             try:
-                return _on_gpu(index, kept or shot_decoders(decoders))
+                frames = _frames_on_gpu(index, kept or shot_decoders(decoders))
+                return _by_plan(index, frames, "nvdec", on_the_way)
             except (
                 BackendRefusal,
                 IndexMismatchError,
@@ -98,10 +116,8 @@ def find_shots(
         cores = decoders or available_cpu_count()
         read = cpu_reader(min(8, max(1, cores // max(1, len(index.keyframes)))))
         with suppress(IndexMismatchError):
-            cuts = find_cuts(
-                planned_frames(index, read, cores), _usual_fps(index.timeline)
-            )
-            return Shots(cuts, index.timeline, "pyav")
+            frames = planned_frames(index, read, cores)
+            return _by_plan(index, frames, "pyav", on_the_way)
     video = EveryFrame(data, tracks)
     cuts = find_cuts(frames_from_start(video), video.stated_fps)
     return Shots(cuts, video.timeline, "pyav")

@@ -3,7 +3,7 @@
 """Find where one shot gives way to the next, at once or gradually."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -70,10 +70,15 @@ def _cuts_in(frames: SmallFrames, fps: float, offset: int) -> list[int]:
     return sorted(cuts + find_dissolves(frames, fps, cuts, offset))
 
 
-def find_cuts(batches: Iterable[SmallFrames], fps: float) -> list[int]:
+def find_cuts(
+    batches: Iterable[SmallFrames],
+    fps: float,
+    on_the_way: Callable[[list[int]], object] = lambda _: None,
+) -> list[int]:
     """The first frame of each shot but the first. A dissolve counts at its middle.
 
-    The frames are judged a stretch at a time, with a margin on either side.
+    The frames are judged a stretch at a time, with a margin on either side. After each,
+    `on_the_way` gets the cuts so far, which later frames do not change.
     """
     fps = min(fps, _MAX_FPS)
     margin = _NEIGHBOURS + math.ceil(2 * LONGEST_SECONDS * fps)
@@ -93,4 +98,5 @@ def find_cuts(batches: Iterable[SmallFrames], fps: float) -> list[int]:
             cuts += judge(frames, count - margin)
             held = [frames[-2 * margin :]]
             first, judged = count - 2 * margin, count - margin
+            on_the_way(cuts[:])
     return cuts + judge(np.concatenate(held), count)

@@ -16,7 +16,6 @@ from .harness import caption
     [
         ("a.Parquet", "is plain JSON Lines"),
         ("a.jsonl.gz", "is plain JSON Lines"),
-        ("-", "not standard output"),
         ("a.jsonl", None),
     ],
 )

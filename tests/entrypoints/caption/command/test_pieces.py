@@ -20,19 +20,24 @@ from ..samples import BIKES
 from .harness import OUT, caption
 
 
+def failures_first():
+    return sorted(read_lines(), key=lambda line: "caption" in line)
+
+
 def test_windows_resume_one_by_one_and_a_mended_file_loses_its_error(server, capsys):
     shutil.copy(BIKES, "a.mp4")
     Path("m.csv").write_text("id,path,start\na,a.mp4,\nb,b.mp4,7")
     run = ("m.csv", server, "--window=4", "--prompt-template={id} from {start}")
     assert caption(*run) == 1
-    failed, *done = read_lines()
+    failed, *done = failures_first()
     assert failed["error"] == "Cannot split it: No such file or directory"
     assert sorted((x["id"], x["source_id"], x["start"], x["end"]) for x in done) == [
         ("a#t=0,4", "a", 0, 4),
         ("a#t=4,8", "a", 4, 8),
         ("a#t=8,10", "a", 8, 10),
     ]
-    OUT.write_text("".join(OUT.read_text().splitlines(keepends=True)[:-1]))
+    lines = OUT.read_text().splitlines(keepends=True)
+    OUT.write_text("".join(line for line in lines if "a#t=4,8" not in line))
     shutil.copy(BIKES, "b.mp4")
     assert caption(*run) == 0
     prompts = sorted(line["prompt"] for line in read_lines())
@@ -85,7 +90,7 @@ def test_recordings_at_urls_are_split_and_no_signature_is_kept(server, capsys):
         assert caption(*urls, "--window=6", "--dry-run") == 0
         assert caption(*urls, server, "--window=6") == 1
         web.shutdown()
-    failed, *done = read_lines()
+    failed, *done = failures_first()
     assert "404" in failed["error"]
     assert sorted(line["id"].partition("/a.mp4")[2] for line in done) == [
         "#t=0,6",
@@ -98,14 +103,16 @@ def test_recordings_at_urls_are_split_and_no_signature_is_kept(server, capsys):
 def test_shots_are_found_once(server, monkeypatch):
     Path("bad.mp4").write_text("No video")
     assert caption("bad.mp4", BIKES, server, "--split=shots") == 1
-    assert "Cannot split it: Invalid or unsupported video" in read_lines()[0]["error"]
+    assert (
+        "Cannot split it: Invalid or unsupported video" in failures_first()[0]["error"]
+    )
     asked = sorted(event["times"] for event in events("times"))
     # The last shot, from 9.68 s, is too short to stand alone.
     assert asked == ["0,1.2", "1.2,3.04", "3.04,5.48", "5.48,7.48", "7.48,10"]
     OUT.unlink()
     monkeypatch.setattr(shot_finder, "_START", "raise SystemExit")
     assert caption(BIKES, "bad.mp4", server, "--split=shots", "--min-seconds=3") == 1
-    failed, *done = read_lines()
+    failed, *done = failures_first()
     assert failed["error"].endswith("the process that decoded it stopped")
     assert sorted(line["start"] for line in done) == [0, 3.04]
 

@@ -70,22 +70,6 @@ def test_an_fp8_cache_is_given_twice_the_clips(monkeypatch, given, limits, width
     assert asyncio.run(width_of_client()) == width
 
 
-@pytest.mark.parametrize(
-    ("given", "preset", "clips", "per_task", "tasks"),
-    [
-        ({}, None, None, 8, 16),
-        ({}, "fast", None, 8, 32),
-        (CACHE | {"data_parallel_size": 2}, None, None, 16, 32),
-        (CACHE, "fast", 5, 1, 10),
-    ],
-)
-def test_ray_queues_more_tasks_for_fp8(given, preset, clips, per_task, tasks):
-    from vllm.entrypoints.caption.runners.ray_runner import _queue_shape
-
-    job, limits = CaptionJob("", "Why?", 8, preset=preset), InFlight(clips, 1)
-    assert _queue_shape(given, job, limits, is_cpu=False) == (per_task, tasks)
-
-
 def test_a_running_server_cannot_take_it(server, capsys):
     assert caption(make_clips("a"), server, "--preset=fast") == 2
     assert "Give it to the server" in capsys.readouterr().err

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tests.entrypoints.launchers.harness import events, make_clips, read_lines
-from vllm.entrypoints.caption.pieces import shot_finder, survey
+from vllm.entrypoints.caption.pieces import shot_finder, splitter
 
 from ..fake_s3 import s3  # noqa: F401
 from ..web import site, write_shard  # noqa: F401
@@ -145,8 +145,8 @@ def test_cuts_that_an_earlier_release_noted_are_used(
 def test_splitting_waits_for_a_host_but_not_for_ever(
     server, site, monkeypatch, comes_back
 ):
-    monkeypatch.setattr(survey, "_PAUSE_SECONDS", 0.01)
-    monkeypatch.setattr(survey, "_PATIENCE_SECONDS", 60 if comes_back else 0.1)
+    monkeypatch.setattr(splitter, "_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(splitter, "_PATIENCE_SECONDS", 60 if comes_back else 0.1)
     site.failures = 3 if comes_back else 1000
     run = (f"{site.url}/a.mp4", record("a.mp4", 3), server, "--window=3")
     assert caption(*run) == (not comes_back)

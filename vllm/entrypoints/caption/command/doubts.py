@@ -15,9 +15,7 @@ _IN_BRACES = re.compile(r"(?<!\{)\{\s*(\w[\w .-]*)[^{}]*\}")
 
 
 def doubts_about_output(name: str) -> Iterator[str]:
-    if name == "-":
-        yield "The output is a file named -, and not standard output"
-    elif name.lower().endswith(_OTHER_FORMATS):
+    if name.lower().endswith(_OTHER_FORMATS):
         yield f"{name} is plain JSON Lines, despite its name. See --export"
 
 

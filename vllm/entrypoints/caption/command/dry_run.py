@@ -5,6 +5,7 @@
 import json
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 from tqdm import tqdm
 
@@ -79,7 +80,7 @@ def dry_run(job: CaptionJob, inputs: Ledger, work: Ledger, sends_paths: bool) ->
 
     hours, sizes = _Total(open_ended, length), _Total(files, _size)
     figures = {
-        "Clips": inputs.counts()[2],
+        "Clips": inputs.count_pending(),
         "Pieces": pieces,
         "Requests": requests,
         "Hours": hours.text(lambda s: f"{s / 3600:,.3f}", seconds),
@@ -89,7 +90,10 @@ def dry_run(job: CaptionJob, inputs: Ledger, work: Ledger, sends_paths: bool) ->
         rows = sum(1 for _ in by_clip(work.faulty()))
         figures["Bad rows"] = f"{rows}, such as: {faulty.fault}"
     lines = [without_secrets(f"{name}: {figure}") for name, figure in figures.items()]
-    if first := next(work.pending(), None):
+    # Recordings are split side by side, so their pieces are listed in any order.
+    path = next((clip.path for clip in inputs.pending()), None)
+    of_first = (clip for clip in work.pending() if clip.path == path)
+    if first := next(chain(of_first, work.pending()), None):
         request = shown_request(job, first, sends_paths)
         lines += ["First request:", json.dumps(request, indent=2, ensure_ascii=False)]
     print("\n".join(lines))

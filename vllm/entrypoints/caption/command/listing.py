@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""From the command's options to the job, and to the list of what is to be asked."""
+"""From the command's options to the job, and to the list of its inputs."""
 
 import argparse
 from collections.abc import Iterable
@@ -15,38 +15,27 @@ from ..job import CaptionError
 from ..job.clip import Clip
 from ..job.progress import progress_bar, say
 from ..job.spec import CaptionJob, make_job
-from ..pieces.splitting import ShotSplitting, Splitting, WindowSplitting
-from ..pieces.survey import in_pieces
-from ..requests.questions import columns_asked_for, with_prompts
+from ..pieces.splitting import Splitting, make_splitting
+from ..requests.questions import columns_asked_for
 from ..resuming.ledger import Ledger
+from ..runners.engines import temporary_log
 from ..storage.bucket_paths import BucketPath
 from .doubts import doubts_about_prompts
 from .summary import tell_inputs
 
-_SHORTEST_SECONDS, _LONGEST_SECONDS = 1.0, 60.0
-
 
 def splitting_of(args: argparse.Namespace) -> Splitting | None:
-    if args.stride and not args.window:
-        raise CaptionError("--stride needs --window")
-    if args.max_seconds and not args.split:
-        raise CaptionError("--max-seconds needs --split shots")
-    if args.window:
-        shortest = args.min_seconds or min(_SHORTEST_SECONDS, args.window / 2)
-        if shortest > args.window:
-            raise CaptionError("--min-seconds cannot be more than --window")
-        return WindowSplitting(args.window, args.stride or args.window, shortest)
-    if args.split:
-        if "audio" in args.media:
-            raise CaptionError("Audio has no shots. Use --window")
-        longest = args.max_seconds or max(_LONGEST_SECONDS, 2 * (args.min_seconds or 0))
-        shortest = args.min_seconds or min(_SHORTEST_SECONDS, longest / 2)
-        if longest < 2 * shortest:
-            raise CaptionError("--max-seconds must be at least twice --min-seconds")
-        return ShotSplitting(shortest, longest)
-    if args.min_seconds:
-        raise CaptionError("--min-seconds needs --window or --split shots")
-    return None
+    try:
+        return make_splitting(
+            args.window,
+            args.stride,
+            args.split,
+            args.min_seconds,
+            args.max_seconds,
+            args.media,
+        )
+    except ValueError as error:
+        raise CaptionError(str(error)) from None
 
 
 def job_of(args: argparse.Namespace) -> CaptionJob:
@@ -70,11 +59,13 @@ def job_of(args: argparse.Namespace) -> CaptionJob:
 
 
 def beside_output(args: argparse.Namespace, suffix: str) -> Path:
+    if args.output is None:
+        return temporary_log().with_suffix(suffix)
     file = args.output.local if isinstance(args.output, BucketPath) else args.output
     return file.with_name(file.name + suffix)
 
 
-def _listed(
+def listed(
     label: str, clips: Iterable[Clip], stack: ExitStack, inputs: Ledger | None = None
 ) -> Ledger:
     with progress_bar(label, " clips") as bar:
@@ -98,34 +89,12 @@ def list_inputs(args: argparse.Namespace, job: CaptionJob, stack: ExitStack) -> 
     finder = ClipFinder(beside_output(args, ""), choices)
     found = chain.from_iterable(map(finder.find, args.words))
     clips = in_shard(found, *args.shard) if args.shard else found
-    inputs = _listed("Reading the inputs", clips, stack)
+    inputs = listed("Reading the inputs", clips, stack)
     finder.manifests.check_repeats(inputs.repeats)
     tell_inputs(finder, inputs.merged)
     for doubt in doubts_about_prompts(job, finder.manifests.ignored):
         say(doubt)
     if args.sample:
         few = a_few(inputs.clips(), args.sample, args.sample_seed)
-        return _listed("Sampling", few, stack)
+        return listed("Sampling", few, stack)
     return inputs
-
-
-def list_work(
-    args: argparse.Namespace, job: CaptionJob, inputs: Ledger, stack: ExitStack
-) -> Ledger:
-    """A clip for each line that the output is to have."""
-    work = inputs
-    if splitting := splitting_of(args):
-        notes, total = beside_output(args, ".pieces"), inputs.counts()[2]
-        with progress_bar("Splitting", " recordings", total) as bar:
-            pieces = in_pieces(
-                work.clips(), splitting, job.media, notes, bar.update, not args.dry_run
-            )
-            work = Ledger(stack.enter_context(closing(pieces)), inputs)
-            stack.callback(work.close)
-        if args.sample:
-            few = a_few(work.clips(), args.sample, args.sample_seed)
-            work = _listed("Sampling", few, stack, inputs)
-    if job.is_template or job.questions:
-        asked = with_prompts(work.clips(), job, args.keep_columns)
-        work = _listed("Writing the prompts", asked, stack, inputs)
-    return work

@@ -45,6 +45,12 @@ def prompt_file(name: str) -> str:
     return prompt_text(read_text(name).strip())
 
 
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ValueError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
 def positive(text: str) -> float:
     if not (number := not_negative(text)):
         raise ValueError("it must be more than 0")
@@ -93,6 +99,11 @@ def target(text: str) -> Target:
             "and no query. gs:// and az:// work too"
         )
     return BucketPath(text)
+
+
+def output(text: str) -> Target | None:
+    """None stands for standard output."""
+    return None if text == "-" else target(text)
 
 
 def export_file(text: str) -> Target:

@@ -3,30 +3,29 @@
 """Run the command, from parsed arguments to an exit status."""
 
 import argparse
-import os
 import signal
 from contextlib import ExitStack, closing
 
-from vllm.entrypoints.launchers.utils.signals import exit_on_signals
+from vllm.entrypoints.launchers.utils.signals import exit_on_signals, run_interruptibly
 
 from ..job import CaptionError
 from ..job.progress import say
 from ..job.record import Record
 from ..job.spec import CaptionJob
-from ..outputs.exports.files import export
-from ..outputs.exports.tables import Records
-from ..outputs.exports.unlisted import adopt
-from ..outputs.exports.written import WrittenFiles
-from ..outputs.jsonl import Output, OutputReader
-from ..resuming.alarm import Alarm
+from ..outputs.jsonl import Output
+from ..outputs.piped import PipedOutput, ReaderGone, piped_output
 from ..resuming.ledger import Ledger
-from ..resuming.resume import Retries, resume
-from ..runners.engines import LocalRunner, Runner, make_runner, own_options
+from ..resuming.work import Work
+from ..runners.dispatch import Runner, caption_all
+from ..runners.engines import LocalRunner, make_runner, own_options
 from ..runners.in_flight import InFlight
-from ..storage.bucket_paths import BucketPath, Target
+from ..storage.bucket_paths import BucketPath, Target, in_bucket
+from .checks import check_options
 from .doubts import doubts_about_output
-from .listing import beside_output, job_of, list_inputs, list_work
-from .summary import Progress, summarise
+from .listing import beside_output, job_of, list_inputs
+from .planning import list_work, plan_work
+from .presenting import open_reader, present, written_files
+from .summary import Progress, advise, summarise
 
 
 def run(args: argparse.Namespace) -> int:
@@ -34,55 +33,52 @@ def run(args: argparse.Namespace) -> int:
     try:
         with exit_on_signals(signal.SIGINT, signal.SIGTERM), ExitStack() as stack:
             return _run(args, stack)
+    except ReaderGone as gone:
+        return gone.status
     except CaptionError as error:
         say(f"error: {error}")
     return 2
 
 
 def _run(args: argparse.Namespace, stack: ExitStack) -> int:
-    _check(args)
+    check_options(args)
     if not args.words:
         ledger = stack.enter_context(closing(Ledger(())))
-        reader = _reader(args.output, stack)
-        _present(args, reader, ledger, _written_files(args, reader, ledger))
+        reader = open_reader(args.output, stack)
+        present(args, reader, ledger, written_files(args, reader, ledger))
         return 0
-    for doubt in doubts_about_output(args.output.name):
-        say(doubt)
+    output: Output | PipedOutput
+    if args.output is not None:
+        for doubt in doubts_about_output(args.output.name):
+            say(doubt)
+    elif not args.dry_run:
+        output = stack.enter_context(piped_output())
     job = job_of(args)
-    ledger = list_inputs(args, job, stack)
+    inputs = list_inputs(args, job, stack)
     if args.dry_run:
         from .dry_run import dry_run
 
         job = job.with_model(args.model or "(the default)")
-        work = list_work(args, job, ledger, stack)
-        dry_run(job, ledger, work, args.send_paths or not args.server)
+        pieces = list_work(args, job, inputs, stack)
+        dry_run(job, inputs, pieces, args.send_paths or not args.server)
         return 0
-    output = stack.enter_context(_writer(args.output))
-    written = _written_files(args, output, ledger)
-    runner = _runner(args)
+    stored = None
+    if args.output is not None:
+        output = stored = stack.enter_context(_writer(args.output))
+        written = written_files(args, stored, inputs)
+    runner = _runner(args, inputs)
     job = job.with_model(runner.model)
-    ledger = list_work(args, job, ledger, stack)
-    retries = Retries(args.retry_failed, args.retry_truncated)
-    resume(ledger, job, output, retries, has_all_pieces=not args.sample)
+    work = plan_work(args, job, inputs, stored, runner, stack)
     try:
-        _caption(args, runner, job, ledger, output)
+        _caption(args, runner, job, work, output)
     finally:
-        summarise(ledger, output.path)
-
-    _present(args, output, ledger, written)
-    _, failed, pending = ledger.counts()
-    return 2 if pending else 1 if failed else 0
-
-
-def _reader(place: Target, stack: ExitStack) -> OutputReader:
-    if isinstance(place, BucketPath):
-        from ..outputs.bucket_output import reading
-
-        return stack.enter_context(reading(place))
-    try:
-        return OutputReader(place, stack.enter_context(place.open("rb")))
-    except OSError as error:
-        raise CaptionError(f"{place}: {error.strerror}") from None
+        left = str(work.count_pending()) if work.is_all_found else "more"
+        summarise(work.tally, output.path, left if work.is_left() else None)
+        if stored:
+            advise(work.tally, work.is_left())
+    if stored:
+        present(args, stored, work.ledger, written)
+    return 2 if work.is_left() else 1 if work.tally.failed else 0
 
 
 def _writer(place: Target) -> Output:
@@ -93,105 +89,39 @@ def _writer(place: Target) -> Output:
     return Output(place)
 
 
-def _records(output: OutputReader, ledger: Ledger) -> Records:
-    return lambda: map(ledger.as_current, output.records())
-
-
-def _written_files(
-    args: argparse.Namespace, output: OutputReader, ledger: Ledger
-) -> WrittenFiles:
-    """Learn what may be replaced, before the output changes and before days of work."""
-    written = WrittenFiles(beside_output(args, ".exports"))
-    for target in filter(None, (args.report, *args.export)):
-        adopt(target, _records(output, ledger), written)
-        # Which files the subtitles will need is known only at the end.
-        if target.suffix.lower() != ".vtt":
-            written.check(target)
-    return written
-
-
-def _present(
-    args: argparse.Namespace,
-    output: OutputReader,
-    ledger: Ledger,
-    written: WrittenFiles,
-) -> None:
-    records = _records(output, ledger)
-    for target in args.export:
-        say(f"Exported: {export(target, records, written)}")
-    if args.report:
-        from ..outputs.report.writer import write_report
-
-        title, size, frames = args.output.name, args.report_clips, args.report_frames
-        write_report(
-            args.report, title, records(), size, ledger.locate, frames, written.writing
-        )
-        say(f"Report: {args.report}")
-
-
 def _caption(
     args: argparse.Namespace,
     runner: Runner,
     job: CaptionJob,
-    ledger: Ledger,
-    output: Output,
+    work: Work,
+    output: Output | PipedOutput,
 ) -> None:
-    alarm = Alarm(ledger)
-    for clip in ledger.faulty():
+    for clip in work.ledger.faulty():
         output.append(record := Record.of(job, clip, error=clip.fault))
-        ledger.tick(record)
-    if not (pending := ledger.counts()[2]):
+        work.ledger.tick(record)
+    if not work.is_left():
         return
-    what = "Questions to ask" if job.questions else "Clips to caption"
-    say(f"{what}: {pending}, with {job.model}")
+    if pending := work.ledger.count_pending():
+        what = "Questions to ask" if job.questions else "Clips to caption"
+        say(f"{what}: {pending}, with {job.model}")
+    if work.recordings:
+        say(f"Recordings to split and caption: {work.recordings}, with {job.model}")
     if isinstance(runner, LocalRunner):
         say(f"Starting the engine. Its log is {beside_output(args, '.log')}")
     if args.server and not args.send_paths and job.split:
         say("Without --send-paths, each piece of a local file uploads the whole file")
-    with closing(Progress(ledger)) as progress:
+    with closing(Progress(work.tally, work.expected_total)) as progress:
 
         def write(record: Record) -> None:
-            if ledger.is_pending(record.id):
+            if work.awaits(record):
                 output.append(record)
-                ledger.tick(record)
-                progress.add(record)
-                alarm.note(record)
+                work.tick(record)
+                progress.update()
 
-        runner.run(job, alarm.clips(), write)
-
-
-def _is_same(target: Target, name: str) -> bool:
-    if isinstance(target, BucketPath):
-        return target.url == name
-    if target.exists() and os.path.exists(name):
-        return target.samefile(name)
-    return os.path.realpath(target) == os.path.realpath(name)
+        run_interruptibly(caption_all(runner, job, work.groups(), write))
 
 
-def _check(args: argparse.Namespace) -> None:
-    if not args.words and (args.dry_run or not (args.report or args.export)):
-        raise CaptionError("Name a video, a folder, a glob, a URL or a manifest")
-    for target in filter(None, (args.report, *args.export)):
-        if _is_same(target, str(args.output)):
-            raise CaptionError(f"{target} would overwrite the output")
-        if any(_is_same(target, given) for given in args.words):
-            raise CaptionError(f"{target} would overwrite an input")
-    if isinstance(args.output, BucketPath) and args.output.url in args.words:
-        raise CaptionError(f"{args.output} is both an input and the output")
-    if args.temperature is not None and "temperature" in args.extra_body:
-        raise CaptionError("--temperature and --extra-body both set the temperature")
-    if "audio" in args.media and not (args.model or args.server):
-        raise CaptionError("The default models cannot hear. Name a --model that can")
-    if args.server and args.serve_options:
-        name = next(iter(args.serve_options)).replace("_", "-")
-        raise CaptionError(f"--{name} is an engine's option. Give it to the server")
-    if args.server and args.preset:
-        raise CaptionError("--preset sets an engine's options. Give it to the server")
-    if not args.server and (args.send_paths or args.api_key):
-        raise CaptionError("--send-paths and --api-key need --server")
-
-
-def _runner(args: argparse.Namespace) -> Runner:
+def _runner(args: argparse.Namespace, inputs: Ledger) -> Runner:
     limits = InFlight(
         args.max_inflight, args.max_inflight_mb << 20, len(args.questions or ()) > 1
     )
@@ -204,4 +134,7 @@ def _runner(args: argparse.Namespace) -> Runner:
         from ..runners.ray_runner import RayRunner
     except ImportError as error:
         raise CaptionError(f"--ray needs the extra vllm[ray]: {error}") from None
-    return RayRunner(args.ray, own_options(args.serve_options, args.model), limits)
+    paths = (c.stored_in[0] if c.stored_in else c.path for c in inputs.clips())
+    schemes = {path[:2].lower() for path in paths if in_bucket(path)}
+    options = own_options(args.serve_options, args.model)
+    return RayRunner(args.ray, options, limits, schemes)

@@ -5,6 +5,7 @@
 import shlex
 import sys
 from collections import Counter
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 
@@ -12,8 +13,7 @@ from tqdm import tqdm
 
 from ..inputs.finder import ClipFinder
 from ..job.progress import say
-from ..job.record import Record
-from ..resuming.ledger import Ledger
+from ..resuming.tally import Tally
 
 _CAUSES_SHOWN = 10
 
@@ -46,17 +46,15 @@ class Progress:
     It appears with the first result, so the engine's start is not timed.
     """
 
-    def __init__(self, ledger: Ledger) -> None:
-        captioned, self._failed, pending = ledger.counts()
-        self._done = captioned + self._failed
-        self._total = self._done + pending
+    def __init__(self, tally: Tally, total: Callable[[], int | None]) -> None:
+        self._tally, self._total = tally, total
         self._bar: tqdm | None = None
 
-    def add(self, record: Record) -> None:
+    def update(self) -> None:
         if self._bar is None:
             self._bar = tqdm(
-                total=self._total,
-                initial=self._done + 1,
+                total=self._total(),
+                initial=self._tally.total,
                 unit="clip",
                 smoothing=0.02,
                 dynamic_ncols=True,
@@ -64,29 +62,38 @@ class Progress:
                 maxinterval=60,
             )
         else:
+            self._bar.total = self._total()
             self._bar.update()
-        self._failed += record.error is not None
-        if self._failed:
-            self._bar.set_postfix_str(f"{self._failed} failed", refresh=False)
+        if self._tally.failed:
+            self._bar.set_postfix_str(f"{self._tally.failed} failed", refresh=False)
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
 
 
-def summarise(ledger: Ledger, output: Path | str) -> None:
-    captioned, failed, pending = ledger.counts()
-    left = f", {pending} to go" if pending else ""
-    cut = f" ({count} cut short)" if (count := ledger.cut_short()) else ""
-    say(f"{output}: {captioned} captioned{cut}, {failed} failed{left}")
-    for cause in islice(ledger.causes(), _CAUSES_SHOWN):
+def summarise(tally: Tally, output: Path | str, left: str | None) -> None:
+    """`left` says how many clips have no result, if any."""
+    cut = f" ({tally.cut_short} cut short)" if tally.cut_short else ""
+    counts = [f"{tally.captioned} captioned{cut}"]
+    if tally.skipped:
+        reasons = ", ".join(f"{n} {why}" for why, n in tally.skipped.most_common())
+        counts.append(f"{tally.skipped.total()} skipped ({reasons})")
+    counts += [f"{tally.failed} failed", *([f"{left} to go"] if left else [])]
+    say(f"{output}: {', '.join(counts)}")
+    failed = tally.failed
+    for cause in islice(tally.causes(), _CAUSES_SHOWN):
         failed -= cause.clips
         say(f"{cause.clips:>8}  {cause.text}\n{'':>8}  e.g. {cause.example}")
     if failed:
         say(f"{failed:>8}  of other causes")
-    if cut:
+
+
+def advise(tally: Tally, is_left: bool) -> None:
+    """Say what another run on the same output could do."""
+    if tally.cut_short:
         say("To redo those cut short, raise --max-tokens and add --retry-truncated.")
-    if pending:
+    if is_left:
         say("Run the same command to go on.")
-    elif ledger.counts()[1]:
+    elif tally.failed:
         say("Add --retry-failed to try the failures again.")

@@ -45,3 +45,6 @@ class Clip(msgspec.Struct, array_like=True, gc=False):
 
     version: str | None = None
     """Its file's `FileVersion`, if a listing or the splitting has told it."""
+
+    learnt: dict[str, Any] | None = None
+    """Fields of its `Record` that a stage has found out before the model is asked."""

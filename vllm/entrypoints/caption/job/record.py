@@ -74,6 +74,16 @@ class Record:
     split: str | None = None
     warnings: list[dict[str, str]] | None = None
     other_tracks: list[dict[str, Any]] | None = None
+    skipped: str | None = None
+    """Why it was kept from the model on purpose. Despite `error`, it has not failed."""
+    duplicate_of: str | None = None
+    facts: dict[str, Any] | None = None
+    transcript: list[dict[str, Any]] | None = None
+    summarizes: int | None = None
+    views: dict[str, str] | None = None
+    camera: str | None = None
+    start_utc: str | None = None
+    end_utc: str | None = None
     file_version: str | None = None
     columns: dict[str, Any] | None = None
 
@@ -85,7 +95,7 @@ class Record:
         media = media_of(clip.path, job.media)
         own_source = "template" if job.is_template else "manifest"
         end = clip.end if job.split else _real_end(clip, outcome)
-        return cls(
+        asked: dict[str, Any] = dict(
             id=clip.id,
             path=without_credentials(clip.path),
             model=job.model,
@@ -102,8 +112,8 @@ class Record:
             asked_range=None if end == clip.end else [clip.start, clip.end],
             split=job.split,
             columns=clip.columns,
-            **outcome,
         )
+        return cls(**asked | (clip.learnt or {}) | outcome)
 
     @property
     def recording(self) -> str:

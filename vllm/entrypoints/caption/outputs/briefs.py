@@ -33,6 +33,7 @@ class Brief(msgspec.Struct, gc=False):
     end: float | None = None
     asked_range: tuple[float | None, float | None] | None = None
     split: str | None = None
+    skipped: str | None = None
     file_version: str | None = None
 
     @property

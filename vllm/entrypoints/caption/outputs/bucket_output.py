@@ -113,6 +113,9 @@ class BucketOutput(Output):
                 copy.unlink()
             self._stored.create()
 
+    def has_leftovers(self) -> bool:
+        return any(chain(self._fetched.strays(), self._earlier_copies()))
+
     def recover(self, fits: Callable[[Brief], bool]) -> set[int]:
         strays = self._fetched.strays()
         if not (files := [*strays, *self._earlier_copies()]):

@@ -128,6 +128,10 @@ class Output(OutputReader):
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.close()
 
+    def has_leftovers(self) -> bool:
+        """Whether `recover` has anything to look at."""
+        return False
+
     def recover(self, fits: Callable[[Brief], bool]) -> set[int]:
         """Add the lines that earlier runs have left elsewhere, if they fit the job.
 

@@ -2,15 +2,14 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Find shots in processes of their own, one for each GPU.
 
-They give the GPU back whole before the engine starts, and a recording that crashes
-a decoder fails alone.
+A recording that crashes a decoder then fails alone, and the GPU is given back whole.
 """
 
 import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import BinaryIO
@@ -23,40 +22,63 @@ from ..storage.files import open_clip, why_unreadable
 
 # Importing vLLM may print, so the answers get a descriptor of their own before that.
 _START = f"""
-import os
+import json, os, sys
 answers = open(os.dup(1), "wb")
 os.dup2(2, 1)
 from {__name__} import serve
-serve(answers)
+serve(answers, json.loads(sys.argv[1]))
 """
 
 
-_Answer = tuple[float, list[float]] | str
-"""A recording's duration and cuts, or what is wrong with it."""
+Found = tuple[float, list[float], bool]
+"""A recording's duration, its cuts so far, and whether those are all."""
 
-_read_answer = msgspec.json.Decoder(_Answer).decode
+_read_answer = msgspec.json.Decoder(Found | str).decode
+
+
+def decoders_within(spare_bytes: int | None) -> int | None:
+    """How many decoders a finder may have beside an engine that leaves so much free.
+
+    It takes at most half of that, and none if that is fewer than two. Where no engine
+    starts, there is no limit.
+    """
+    if spare_bytes is None:
+        return None
+    from vllm.multimodal.gpu.decoder_memory import CONTEXT_BYTES, decoder_bytes
+
+    count = (spare_bytes // 2 - CONTEXT_BYTES) // decoder_bytes(3840, 2160)
+    return count if count >= 2 else 0
 
 
 class _Worker:
-    def __init__(self, env: Mapping[str, str]) -> None:
+    def __init__(self, env: Mapping[str, str], most_decoders: int | None) -> None:
         self._env = os.environ | dict(env)
+        self._command = [sys.executable, "-P", "-c", _START, json.dumps(most_decoders)]
         self._process: subprocess.Popen[bytes] | None = None
 
-    def ask(self, clip: Clip) -> _Answer:
+    def ask(self, clip: Clip) -> Iterator[Found]:
         if self._process is None or self._process.poll() is not None:
-            command, pipe = [sys.executable, "-P", "-c", _START], subprocess.PIPE
+            pipe = subprocess.PIPE
             self._process = subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, env=self._env, process_group=0
+                self._command, stdin=pipe, stdout=pipe, env=self._env, process_group=0
             )
         assert self._process.stdin and self._process.stdout
+        is_answered = False
         try:
             place = Clip("", clip.path, stored_in=clip.stored_in)
             self._process.stdin.write(msgspec.json.encode(place) + b"\n")
             self._process.stdin.flush()
-            return _read_answer(self._process.stdout.readline())
+            while not is_answered:
+                answer = _read_answer(self._process.stdout.readline())
+                is_answered = isinstance(answer, str) or answer[2]
+                if isinstance(answer, str):
+                    raise ValueError(answer)
+                yield answer
         except (OSError, msgspec.DecodeError):
-            self.stop()
-            return "the process that decoded it stopped"
+            raise ValueError("the process that decoded it stopped") from None
+        finally:
+            if not is_answered:
+                self.stop()
 
     def stop(self) -> None:
         if self._process is not None:
@@ -67,24 +89,27 @@ class _Worker:
 class ShotFinder:
     """Finds recordings' cuts, for any number of threads, `size` at a time."""
 
-    def __init__(self, gpus: tuple[str, ...], env: Mapping[str, str]) -> None:
-        own = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus] or [{}]
-        self._workers = [_Worker({**env, **each}) for each in own]
+    def __init__(
+        self, gpus: tuple[str, ...], env: Mapping[str, str], most_decoders: int | None
+    ) -> None:
+        """`most_decoders` is for each GPU. With 0, it decodes on the CPU."""
+        own = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus]
+        own = own if own and most_decoders != 0 else [{}]
+        self._workers = [_Worker({**env, **each}, most_decoders) for each in own]
         self.size, self._is_closed = len(self._workers), False
         self._idle = SimpleQueue[_Worker]()
         for worker in self._workers:
             self._idle.put(worker)
 
-    def find(self, clip: Clip) -> tuple[float, list[float]]:
-        """The duration and the cuts. Raises `ValueError`, saying what is wrong."""
+    def find(self, clip: Clip) -> Iterator[Found]:
+        """What is known, ever more. Raises `ValueError`, saying what is wrong."""
         worker = self._idle.get()
         try:
-            answer = "the job has ended" if self._is_closed else worker.ask(clip)
+            if self._is_closed:
+                raise ValueError("the job has ended")
+            yield from worker.ask(clip)
         finally:
             self._idle.put(worker)
-        if not isinstance(answer, tuple):
-            raise ValueError(answer)
-        return answer
 
     def close(self) -> None:
         self._is_closed = True
@@ -92,19 +117,30 @@ class ShotFinder:
             worker.stop()
 
 
-def serve(answers: BinaryIO) -> None:
-    from vllm.multimodal.shots import find_shots, shot_decoders
+def serve(answers: BinaryIO, most_decoders: int | None) -> None:
+    from vllm.multimodal.shots import Shots, find_shots, shot_decoders
 
-    answer: _Answer
-    kept = shot_decoders()
+    def say(answer: Found | str) -> None:
+        answers.write(f"{json.dumps(answer)}\n".encode())
+        answers.flush()
+
+    def tell(shots: Shots, is_all: bool = False) -> None:
+        say((float(shots.timeline.source.duration), shots.times, is_all))
+
+    kept = None if most_decoders == 0 else shot_decoders(most=most_decoders)
     with suppress(BrokenPipeError):
         for line in sys.stdin.buffer:
             clip = msgspec.json.decode(line, type=Clip)
             try:
                 with open_clip(clip) as source:
-                    shots = find_shots(source, kept=kept, tracks=tracks_in(clip.path))
-                answer = float(shots.timeline.source.duration), shots.times
+                    tracks = tracks_in(clip.path)
+                    shots = find_shots(
+                        source,
+                        kept is not None,
+                        kept=kept,
+                        tracks=tracks,
+                        on_the_way=tell,
+                    )
+                tell(shots, is_all=True)
             except (OSError, ValueError) as error:
-                answer = why_unreadable(error)
-            answers.write(f"{json.dumps(answer)}\n".encode())
-            answers.flush()
+                say(why_unreadable(error))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import count, pairwise
 
 Stretch = tuple[float, float]
+_SHORTEST_SECONDS, _LONGEST_SECONDS = 1.0, 60.0
 
 
 @dataclass(frozen=True)
@@ -65,3 +66,40 @@ class ShotSplitting:
 
 
 Splitting = WindowSplitting | ShotSplitting
+
+
+def make_splitting(
+    window: float | None,
+    stride: float | None,
+    split: str | None,
+    min_seconds: float | None,
+    max_seconds: float | None,
+    media: Sequence[str],
+) -> Splitting | None:
+    """What the options of these names come to. Raises `ValueError`."""
+    if split not in (None, "shots") or (window and split):
+        raise ValueError("Give either --window or --split shots")
+    if any(
+        n is not None and not n > 0 for n in (window, stride, min_seconds, max_seconds)
+    ):
+        raise ValueError("The lengths of pieces must be more than 0")
+    if stride and not window:
+        raise ValueError("--stride needs --window")
+    if max_seconds and not split:
+        raise ValueError("--max-seconds needs --split shots")
+    if window:
+        shortest = min_seconds or min(_SHORTEST_SECONDS, window / 2)
+        if shortest > window:
+            raise ValueError("--min-seconds cannot be more than --window")
+        return WindowSplitting(window, stride or window, shortest)
+    if split:
+        if "audio" in media:
+            raise ValueError("Audio has no shots. Use --window")
+        longest = max_seconds or max(_LONGEST_SECONDS, 2 * (min_seconds or 0))
+        shortest = min_seconds or min(_SHORTEST_SECONDS, longest / 2)
+        if longest < 2 * shortest:
+            raise ValueError("--max-seconds must be at least twice --min-seconds")
+        return ShotSplitting(shortest, longest)
+    if min_seconds:
+        raise ValueError("--min-seconds needs --window or --split shots")
+    return None

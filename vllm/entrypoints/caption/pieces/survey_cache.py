@@ -18,9 +18,12 @@ class SurveyCache:
     the rest is its name.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | None) -> None:
+        """Without a `path` it keeps nothing, so that an endless job does not grow."""
         self._path, self._lock = path, threading.Lock()
         self._known: dict[str, tuple[str, Survey]] = {}
+        if path is None:
+            return
         with suppress(OSError), path.open("rb") as file:
             for line in file:
                 with suppress(ValueError, TypeError, AttributeError):
@@ -33,6 +36,8 @@ class SurveyCache:
         return self._known.get(name)
 
     def note(self, name: str, version: str, survey: Survey) -> None:
+        if self._path is None:
+            return
         self._known[name] = version, survey
         with self._lock, suppress(OSError):
             self._path.parent.mkdir(parents=True, exist_ok=True)

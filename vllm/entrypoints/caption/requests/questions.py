@@ -4,7 +4,7 @@
 
 import json
 from collections.abc import Collection, Hashable, Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
@@ -105,27 +105,33 @@ def columns_asked_for(job: CaptionJob) -> list[str]:
     return columns_in("\n".join(prompts))
 
 
+def questions_about(clip: Clip, job: CaptionJob, keep: Collection[str]) -> list[Clip]:
+    """A clip for each question, with its prompt, and only the columns to `keep`."""
+    if not (job.is_template or job.questions):
+        return [clip]
+    columns, questions = clip.columns, []
+    if columns and "*" not in keep:
+        columns = {name: columns.get(name) for name in keep} or None
+    for name in job.questions or [None]:
+        one, asked = replace(clip, prompt=None, columns=columns), job.asking(name)
+        if name is not None:
+            one.id, one.question = f"{clip.id}#q={name}", name
+            one.source_id = clip.source_id or clip.id
+        if asked.is_template and not clip.fault:
+            try:
+                one.prompt = filled_in(asked.prompt, clip)
+            except LookupError as error:
+                one.fault = f"Its row has no value for {{{error}}}"
+            if not (one.fault or str(one.prompt).strip()):
+                one.prompt, one.fault = None, "Its prompt is empty"
+        questions.append(one)
+    return questions
+
+
 def with_prompts(
     clips: Iterable[Clip], job: CaptionJob, keep: Collection[str]
 ) -> Iterator[Clip]:
-    """A clip for each question, with its prompt, and only the columns to `keep`."""
-    for clip in clips:
-        columns = clip.columns
-        if columns and "*" not in keep:
-            columns = {name: columns.get(name) for name in keep} or None
-        for name in job.questions or [None]:
-            one, asked = replace(clip, prompt=None, columns=columns), job.asking(name)
-            if name is not None:
-                one.id, one.question = f"{clip.id}#q={name}", name
-                one.source_id = clip.source_id or clip.id
-            if asked.is_template and not clip.fault:
-                try:
-                    one.prompt = filled_in(asked.prompt, clip)
-                except LookupError as error:
-                    one.fault = f"Its row has no value for {{{error}}}"
-                if not (one.fault or str(one.prompt).strip()):
-                    one.prompt, one.fault = None, "Its prompt is empty"
-            yield one
+    return chain.from_iterable(questions_about(clip, job, keep) for clip in clips)
 
 
 def by_clip(clips: Iterable[Clip]) -> Iterator[list[Clip]]:

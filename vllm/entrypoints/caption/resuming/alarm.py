@@ -2,7 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Stop a new job in which every clip fails."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ..job import CaptionError
 from ..job.clip import Clip
@@ -10,7 +10,7 @@ from ..job.record import Record
 from .ledger import Ledger
 
 _WITNESSES = 16
-# For a runner that takes all the clips before it gives the first result.
+# For pieces that are still being found, so that none can be tried ahead of its turn.
 _MOST_FAILURES = 1000
 
 
@@ -23,8 +23,8 @@ class Alarm:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._is_armed = ledger.counts()[:2] == (0, 0)
-        self._failures = 0
+        self._is_armed = not ledger.tally.total
+        self._failures, self._files = 0, set[str]()
         self._witnesses: set[str] = set()
         self._awaited: set[str] = set()
 
@@ -39,18 +39,17 @@ class Alarm:
                 self._awaited = set(self._witnesses)
                 yield from witnesses
 
-    def note(self, record: Record) -> None:
+    def note(self, record: Record, has_more: Callable[[], bool]) -> None:
         """Count a result, which the ledger has ticked off already."""
-        if record.error is None:
+        if record.error is None or record.skipped:
             self._is_armed = False
         if not self._is_armed:
             return
         self._failures += 1
+        self._files.add(record.path)
         self._awaited.discard(record.id)
-        is_endless = self._failures >= _MOST_FAILURES
-        if (
-            not self._awaited if self._witnesses else is_endless
-        ) and self._ledger.counts()[2]:
+        is_endless = self._failures >= _MOST_FAILURES and len(self._files) >= _WITNESSES
+        if (not self._awaited if self._witnesses else is_endless) and has_more():
             raise CaptionError(
                 f"All {self._failures} clips that were tried have failed, so the run "
                 "stops. Put the cause right and add --retry-failed, or run the same "

@@ -3,17 +3,16 @@
 """Which clips are done, and which remain."""
 
 from array import array
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 import numpy.typing as npt
-import regex as re
 
 from vllm.utils.url_secrets import without_secrets
 
@@ -32,22 +31,15 @@ from ..job.record import Record
 from ..job.time_ranges import fragment, piece_id, with_range
 from ..outputs.briefs import Brief
 from .clip_list import ClipList, Rows
+from .tally import Tally
 
-_PENDING, _FAULTY, _CAPTIONED, _CUT_SHORT, _FAILED, _DROPPED = range(6)
+_PENDING, _FAULTY, _DONE, _DROPPED = range(4)
 UNLISTED = -1
 """In place of a line's row: no clip has its id."""
 UNLIKE = -2
 """In place of a line's row: a clip may have its id, but differs from it."""
 
 _Line = TypeVar("_Line", Record, Brief)
-_URL_OR_NUMBER = re.compile(r"\w+://\S+|(?<!HTTP )(?<![\w=.-])\d+([.,x]\d+)*\b")
-
-
-@dataclass(frozen=True)
-class Cause:
-    text: str
-    clips: int
-    example: str
 
 
 def _marks(clips: list[Clip], paths: list[str]) -> list[int]:
@@ -80,7 +72,7 @@ class Ledger:
         self._paths, self._listed, self._tokens = array("q"), array("q"), array("q")
         self._by_path: tuple[Rows, Rows] | None = None
         self._repeats = array("q")
-        self._causes, self._examples = Counter[str](), dict[str, str]()
+        self.tally = Tally()
         self._shared: set[str] = set()
         """The ids that several URLs would have, were it not for their tokens."""
         self.merged = 0
@@ -164,7 +156,7 @@ class Ledger:
         """The hash of each clip's `token_of`."""
         return np.frombuffer(self._tokens, np.int64)[rows].tolist()
 
-    def rows_at(self, lines: list[Brief]) -> list[int]:
+    def rows_at(self, lines: Sequence[Record | Brief]) -> list[int]:
         """For each line, a row whose clip has its path, whatever else that has."""
         if self._by_path is None:
             rows = np.flatnonzero(self._state != _DROPPED)
@@ -196,10 +188,9 @@ class Ledger:
         self._add(renamed())
 
     def forget_results(self) -> None:
-        for row in np.flatnonzero((self._state > _FAULTY) & (self._state != _DROPPED)):
+        for row in self._rows(_DONE):
             self._state[row] = _FAULTY if self._clips[row].fault else _PENDING
-        self._causes.clear()
-        self._examples.clear()
+        self.tally = Tally()
 
     def find(self, id_: str) -> tuple[int, Clip] | None:
         """The row and the clip that have this id."""
@@ -258,7 +249,12 @@ class Ledger:
 
     def locate(self, record: Record) -> Clip | None:
         """The input that tells where the record's clip can be read now."""
-        return self._get(record.id) or self.input_of(record)
+        if clip := self._get(record.id) or self.input_of(record):
+            return clip
+        inputs = self if self.inputs is None else self.inputs
+        if not record.source_id or (row := inputs.rows_at([record])[0]) == UNLISTED:
+            return None
+        return inputs[row] if inputs[row].source_id == record.source_id else None
 
     def tick(self, record: Record) -> None:
         """Note a new result."""
@@ -267,24 +263,17 @@ class Ledger:
 
     def tick_captions(self, rows: Rows, are_cut: npt.NDArray[np.bool_]) -> None:
         """Note that the clips in these rows have captions, some of them cut short."""
+        rows, firsts = np.unique(rows, return_index=True)
         is_open = self._state[rows] <= _FAULTY
-        self._state[rows[is_open]] = np.where(are_cut[is_open], _CUT_SHORT, _CAPTIONED)
+        self._state[rows[is_open]] = _DONE
+        self.tally.captioned += int(is_open.sum())
+        self.tally.cut_short += int(are_cut[firsts][is_open].sum())
 
     def tick_row(self, row: int, line: Record | Brief) -> None:
         """Note that the clip in this row has this result, unless it has one already."""
-        if self._state[row] > _FAULTY:
-            return
-        # Lines without settings are from when an empty answer was stored as a caption.
-        if line.caption or (line.error is None and line.settings):
-            is_cut = line.finish_reason == "length"
-            self._state[row] = _CUT_SHORT if is_cut else _CAPTIONED
-            return
-        self._state[row] = _FAILED
-        error = line.error or "The model's answer is empty"
-        cause = _URL_OR_NUMBER.sub("…", error.partition("\n")[0])[:200]
-        self._causes[cause] += 1
-        example = line.path or line.id
-        self._examples[cause] = min(example, self._examples.get(cause, example))
+        if self._state[row] <= _FAULTY:
+            self._state[row] = _DONE
+            self.tally.add(line)
 
     def is_pending(self, id_: str) -> bool:
         found = self._clips.find(id_)
@@ -313,22 +302,9 @@ class Ledger:
         places = np.linspace(len(rows) - 1, 0, min(count, len(rows)), dtype=int)
         return [self._clips[row] for row in rows[places]]
 
-    def _count(self, *states: int) -> int:
-        return sum(int(np.count_nonzero(self._state == state)) for state in states)
-
-    def counts(self) -> tuple[int, int, int]:
-        """How many clips are captioned, failed and pending."""
-        captioned = self._count(_CAPTIONED, _CUT_SHORT)
-        return captioned, self._count(_FAILED), self._count(_PENDING, _FAULTY)
-
-    def cut_short(self) -> int:
-        """How many of the captions ended at the limit on tokens."""
-        return self._count(_CUT_SHORT)
-
-    def causes(self) -> Iterator[Cause]:
-        """Why clips have failed, the commonest cause first."""
-        ranked = sorted(self._causes.items(), key=lambda item: (-item[1], item[0]))
-        return (Cause(text, clips, self._examples[text]) for text, clips in ranked)
+    def count_pending(self) -> int:
+        """How many clips have no result yet, the faulty ones too."""
+        return int(np.count_nonzero(self._state <= _FAULTY))
 
 
 def _own_id(clip: Clip) -> str:

@@ -154,7 +154,8 @@ class _Reading:
         if line.error is None and line.caption:
             is_redone = self._retries.truncated and line.finish_reason == "length"
         else:
-            is_redone, line = self._retries.failed, self._ledger.as_current(line)
+            is_redone = self._retries.failed and not line.skipped
+            line = self._ledger.as_current(line)
         if is_redone:
             self.redone.add(number)
         else:

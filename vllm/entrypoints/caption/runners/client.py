@@ -5,7 +5,7 @@
 import asyncio
 import resource
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sized
+from collections.abc import AsyncIterator, Sized
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from typing import Any
@@ -23,14 +23,12 @@ from ..job.paths import local_file
 from ..job.record import Record
 from ..job.spec import CaptionJob
 from ..requests.chat import ClipError, request_body, request_without_clip
-from ..requests.questions import by_clip
 from ..requests.replies import check_range, error_message, read_reply
 from .clip_files import ClipFiles
+from .dispatch import Write
 from .endpoint import Endpoint
 from .in_flight import BytesInFlight, InFlight
 from .outages import HostDown, MediaHosts
-
-Write = Callable[[Record], None]
 
 _ATTEMPTS = 3
 _PAUSE_SECONDS = 1.0
@@ -38,7 +36,6 @@ _BUSY_PATIENCE_SECONDS = 900
 # After so long, the clip's host may be what is busy, so the clip gives up its place.
 _BUSY_IN_PLACE_SECONDS = 30
 _HOST_PATIENCE_SECONDS = 180
-_MOST_WAITING = 16384
 _BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
 # No clip would fare better than the one that met these.
 _FATAL = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
@@ -90,8 +87,6 @@ class Client:
         self.width = limits.width(is_cpu) * engines
         self._slots = asyncio.Semaphore(self.width)
         self._hosts, self._files = MediaHosts(), ClipFiles(send_paths, self.width)
-        self._waiting = 0
-        """How many clips wait for their hosts. They hold no place in flight."""
         self._budget = BytesInFlight(limits.bytes * engines)
         self._refusals: dict[str | None, asyncio.Future[str | None]] = {}
         ranks = range(engines) if has_ranks and engines > 1 else [None]
@@ -99,48 +94,16 @@ class Client:
         # For each clip a socket to the server, one to its host, and its file.
         _allow_open_files(3 * self.width + 256)
 
-    async def caption_all(self, clips: Iterator[Clip], write: Write) -> None:
-        """Raises `CaptionError` only for what is not a clip's fault."""
-        groups, room = by_clip(clips), asyncio.Semaphore(_MOST_WAITING)
-
-        async def work() -> None:
-            for questions in groups:
-                if down := await self.try_asking(questions, write):
-                    await room.acquire()
-                    later = tasks.create_task(self._wait_out(down, questions, write))
-                    later.add_done_callback(lambda _: room.release())
-
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                for _ in range(self.width):
-                    tasks.create_task(work())
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
-
-    @property
-    def room(self) -> int:
-        """How many clips to have in `ask` at once, so that the server never idles."""
-        return 2 * self.width + min(self._waiting, _MOST_WAITING)
-
-    async def ask(self, questions: list[Clip], write: Write, waited: float = 0) -> None:
-        """Ask about one clip, which has `waited` so long for its host already."""
-        if down := await self.try_asking(questions, write):
-            await self._wait_out(down, questions, write, waited)
-
-    async def _wait_out(
-        self, down: HostDown, questions: list[Clip], write: Write, waited: float = 0
+    async def wait_out(
+        self, down: HostDown, questions: list[Clip], write: Write
     ) -> None:
-        since = time.monotonic() - waited
-        self._waiting += 1
-        try:
-            while (waited := time.monotonic() - since) < down.patience:
-                pause = max(down.pause, min(waited, down.patience - waited))
-                await asyncio.sleep(pause)
-                if not (again := await self.try_asking(questions, write)):
-                    return
-                down = again
-        finally:
-            self._waiting -= 1
+        """Keep asking about a clip whose host is down, while that is worth it."""
+        since = time.monotonic()
+        while (waited := time.monotonic() - since) < down.patience:
+            await asyncio.sleep(max(down.pause, min(waited, down.patience - waited)))
+            if not (again := await self.try_asking(questions, write)):
+                return
+            down = again
         for clip in questions:
             write(Record.of(self._job, clip, error=str(down)))
 

@@ -4,11 +4,11 @@
 
 import os
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from vllm.entrypoints.launchers.clip_transport import with_clip_transport
 from vllm.entrypoints.launchers.presets import choose_preset
@@ -24,24 +24,19 @@ from vllm.entrypoints.launchers.video_defaults import (
 )
 
 from ..job import CaptionError
-from ..job.clip import Clip
 from ..job.limits import roomy_limits, with_roomy_images
 from ..job.progress import say
 from ..job.spec import CaptionJob
 from ..storage.bucket_paths import SCHEMES
-from .client import Client, Write
+from .client import Client
 from .endpoint import Endpoint
 from .in_flight import InFlight
 
 _DECODED_CACHE = "VLLM_MEDIA_DECODED_CACHE_MB"
 _CACHE_GIB = 2
-
-
-class Runner(Protocol):
-    model: str
-    """The model's name in the output."""
-
-    def run(self, job: CaptionJob, clips: Iterator[Clip], write: Write) -> None: ...
+_USUAL_GPU_SHARE = 0.92
+# With these, vLLM does not go by a share of the GPU.
+_OTHER_MEASURES = ("enable_extensible_kv_cache", "kv_cache_memory_bytes")
 
 
 def model_name(model: str, revision: str | None = None) -> str:
@@ -64,6 +59,16 @@ def _room_for_questions(machine: Machine) -> ServeOptions:
 
 def has_fp8_cache(given: ServeOptions) -> bool:
     return given.get("kv_cache_dtype", "").startswith("fp8")
+
+
+def spare_gpu_bytes(given: ServeOptions, machine: Machine) -> int | None:
+    """What an engine with these options leaves free of each GPU, if it takes any."""
+    if not machine.gpus:
+        return None
+    if any(map(given.get, _OTHER_MEASURES)):
+        return 0
+    share = given.get("gpu_memory_utilization") or _USUAL_GPU_SHARE
+    return int((1 - share) * machine.gpu_bytes)
 
 
 @asynccontextmanager
@@ -110,18 +115,6 @@ async def own_engine(
             server.close()
 
 
-def _run(
-    connection: AbstractAsyncContextManager[Client],
-    clips: Iterator[Clip],
-    write: Write,
-) -> None:
-    async def run() -> None:
-        async with connection as client:
-            await client.caption_all(clips, write)
-
-    run_interruptibly(run())
-
-
 class LocalRunner:
     """Runs a job on an engine that it starts on this machine."""
 
@@ -130,8 +123,8 @@ class LocalRunner:
         self._given = {"model": default_model(self._machine.is_cpu)} | given
         self.model = model_name(self._given["model"], given.get("revision"))
 
-    def run(self, job: CaptionJob, clips: Iterator[Clip], write: Write) -> None:
-        _run(self.connected(job), clips, write)
+    def spare_gpu_bytes(self) -> int | None:
+        return spare_gpu_bytes(self._given, self._machine)
 
     def connected(self, job: CaptionJob) -> AbstractAsyncContextManager[Client]:
         try:
@@ -166,13 +159,13 @@ class ServerRunner:
         # An alias could be given to another model tomorrow.
         self.model = fitting[0].get("root") or self._served_name
 
+    def spare_gpu_bytes(self) -> None:
+        return None
+
     async def _ask(self) -> tuple[list[dict[str, Any]], int]:
         endpoint = Endpoint(self.url, self.api_key)
         async with endpoint.session:
             return await endpoint.connect(), endpoint.replicas or 1
-
-    def run(self, job: CaptionJob, clips: Iterator[Clip], write: Write) -> None:
-        _run(self.connected(job), clips, write)
 
     @asynccontextmanager
     async def connected(self, job: CaptionJob) -> AsyncIterator[Client]:

@@ -24,6 +24,9 @@ class HostDown(Exception):
         super().__init__(message)
         self.pause, self.patience = pause, patience
 
+    def __reduce__(self) -> tuple[type, tuple[str, float, float]]:
+        return HostDown, (str(self), self.pause, self.patience)
+
 
 @dataclass
 class _Outage:

@@ -1,23 +1,17 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Run a job on Ray Data. Each actor owns an engine; the driver writes the output."""
+"""Run a job on Ray. Each actor owns an engine, and the driver writes the output."""
 
 import asyncio
 import logging
 import os
 import signal
-import threading
-import time
-from collections.abc import Iterator
-from contextlib import AsyncExitStack
-from dataclasses import replace
-from itertools import islice
+from collections.abc import AsyncIterator, Collection
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
-import msgspec
-import pyarrow
 import ray
-import ray.data
 
 from vllm.entrypoints.launchers.video_defaults import (
     Machine,
@@ -32,20 +26,18 @@ from ..job.clip import Clip
 from ..job.progress import say
 from ..job.record import Record
 from ..job.spec import CaptionJob
-from ..requests.questions import by_clip
-from ..storage.bucket_paths import in_bucket
-from .client import Client, Write
+from .client import Client
 from .cloud_access import CloudAccess
-from .engines import has_fp8_cache, model_name, own_engine, temporary_log
+from .dispatch import Write
+from .engines import model_name, own_engine, spare_gpu_bytes, temporary_log
 from .in_flight import InFlight
+from .outages import HostDown
 
-_Task = tuple[list[Clip], float | None]
-"""A clip's questions, and for how long it has waited for its host, if it has."""
-
-_read_task = msgspec.json.Decoder(_Task).decode
-_CLIPS_PER_TABLE = 1024
-# An engine has several tasks at once, so a slow clip does not leave it idle.
-_TASKS_PER_ENGINE = 16
+# Another engine is started for each such share of what one takes at once.
+_SHARES = 8
+_MOST_CALLS = 1 << 16
+_Answer = tuple[list[Record], list[Clip], HostDown | None]
+"""The results, and the questions that are left because their host is down."""
 
 
 def _own_share() -> Machine:
@@ -58,82 +50,143 @@ def _own_share() -> Machine:
 
 
 class _Captioner:
-    def __init__(
+    """The actor. Its engine is never stopped here, but ends with its process.
+
+    A `CaptionError` is returned as text, since Ray would bury it in tracebacks.
+    """
+
+    _client: Client
+
+    def _told(self, error: CaptionError) -> str:
+        return f"On the node {ray.util.get_node_ip_address()}: {error}"
+
+    async def start(
         self,
         given: ServeOptions,
         job: CaptionJob,
         limits: InFlight,
         access: CloudAccess,
-    ) -> None:
+    ) -> int | str:
+        """Returns how many clips the engine takes at once."""
         access.take_on()
-        self._given, self._job, self._limits = given, job, limits
-        self._engine = AsyncExitStack()
-        self._client: asyncio.Task[Client] | None = None
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
-
-    async def _start(self) -> Client:
-        """The engine is never stopped here: it ends with the actor's process."""
         # Ray sets this to the actor's share of the CPUs, and the engine would obey.
         os.environ.pop("OMP_NUM_THREADS", None)
-        log = temporary_log()
-        return await self._engine.enter_async_context(
-            own_engine(self._given, _own_share(), self._job, self._limits, log)
-        )
-
-    async def _caption(self, tasks: list[_Task]) -> list[Record]:
-        """A clip that finds its host down for the first time keeps its questions."""
-        self._client = self._client or asyncio.create_task(self._start())
-        client, records = await self._client, list[Record]()
-
-        async def ask(questions: list[Clip], waited: float | None) -> None:
-            if waited is None:
-                await client.try_asking(questions, records.append)
-            else:
-                await client.ask(questions, records.append, waited)
-
-        await asyncio.gather(*(ask(*task) for task in tasks))
-        return records
-
-    def __call__(self, batch: pyarrow.Table) -> pyarrow.Table:
-        tasks = list(map(_read_task, batch["clip"].to_pylist()))
-        work = self._caption(tasks)
+        self._engine = AsyncExitStack()
+        engine = own_engine(given, _own_share(), job, limits, temporary_log())
         try:
-            records = asyncio.run_coroutine_threadsafe(work, self._loop).result()
+            self._client = await self._engine.enter_async_context(engine)
         except CaptionError as error:
-            # As data, since Ray would bury it in tracebacks.
-            node = ray.util.get_node_ip_address()
-            return _results(failure=[f"On the node {node}: {error}".encode()])
-        left = [task for task in tasks if task[0] and task[1] is None]
-        lines = [record.to_line() for record in records]
-        return _results(line=lines, postponed=list(map(msgspec.json.encode, left)))
+            return self._told(error)
+        return self._client.width
+
+    async def ask(self, questions: list[Clip], down: HostDown | None) -> _Answer | str:
+        records = list[Record]()
+        try:
+            if down:
+                await self._client.wait_out(down, questions, records.append)
+                return records, [], None
+            down = await self._client.try_asking(questions, records.append)
+        except CaptionError as error:
+            return self._told(error)
+        return records, questions, down
 
 
-def _results(**by_kind: list[bytes]) -> pyarrow.Table:
-    rows = [{"kind": kind, "data": x} for kind, items in by_kind.items() for x in items]
-    return pyarrow.Table.from_pylist(rows)
+@dataclass
+class _Engine:
+    actor: Any
+    is_lost: bool = False
 
 
-def _queue_shape(
-    given: ServeOptions, job: CaptionJob, limits: InFlight, is_cpu: bool
-) -> tuple[int, int]:
-    """The clips in a task, and the tasks that an actor has at once.
+class _Cluster:
+    """Asks whichever engine has room. One that is lost is started again."""
 
-    Together they are twice what an engine takes, so that it never waits for Ray.
-    """
-    twice: int = 2 * given.get("data_parallel_size", 1)
-    per_task = cdiv(twice * limits.width(is_cpu), _TASKS_PER_ENGINE)
-    # Only the actor learns what a preset comes to on its card. FP8 gets more tasks,
-    # since with larger ones a small job would use fewer engines.
-    may_be_fp8 = has_fp8_cache(given) or job.preset is not None
-    most = replace(limits, has_fp8_cache=may_be_fp8).width(is_cpu)
-    return per_task, cdiv(twice * most, per_task)
+    def __init__(
+        self,
+        actors: Any,
+        arguments: tuple[Any, ...],
+        engines: int,
+        width: int,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        """`width` is the most clips that one of the `engines` may take at once."""
+        self._actors, self._arguments, self._tasks = actors, arguments, tasks
+        self._most, self._share = engines, cdiv(width, _SHARES)
+        # With twice what it takes, an engine never waits for Ray.
+        self.width = 2 * width * engines
+        self._places = asyncio.Queue[_Engine]()
+        self._asked, self.starts = 0, list[asyncio.Task[None]]()
+        self._engines = 1
+        self._start_one()
+
+    def _start_one(self) -> None:
+        self.starts.append(self._tasks.create_task(self._start()))
+
+    async def _start(self) -> None:
+        engine = _Engine(self._actors.remote())
+        if (width := await self._call(engine, "start", *self._arguments)) is not None:
+            for _ in range(2 * width):
+                self._places.put_nowait(engine)
+
+    async def _call(self, engine: _Engine, method: str, *arguments: Any) -> Any:
+        """The actor's answer, or None if it is lost."""
+        try:
+            answer = await getattr(engine.actor, method).remote(*arguments)
+        except ray.exceptions.RayActorError as error:
+            if method == "start" and len(self.starts) > 3 * self._most + self._asked:
+                raise CaptionError(f"Ray's workers keep dying: {error}") from None
+            if not engine.is_lost:
+                say("An engine is lost, and starts again where there is room")
+                engine.is_lost = True
+                ray.kill(engine.actor)
+                self._start_one()
+            return None
+        except ray.exceptions.RayError as error:
+            raise CaptionError(f"Ray failed: {error}") from None
+        if isinstance(answer, str):
+            raise CaptionError(answer)
+        return answer
+
+    async def _ask(
+        self, questions: list[Clip], down: HostDown | None, write: Write
+    ) -> HostDown | None:
+        answer: _Answer | None = None
+        while answer is None:
+            if (engine := await self._places.get()).is_lost:
+                continue
+            if down:
+                self._places.put_nowait(engine)
+            answer = await self._call(engine, "ask", questions, down)
+            if not down:
+                self._places.put_nowait(engine)
+        records, questions[:], down = answer
+        for record in records:
+            write(record)
+        return down
+
+    async def try_asking(self, questions: list[Clip], write: Write) -> HostDown | None:
+        self._asked += 1
+        if self._engines < min(self._most, cdiv(self._asked, self._share)):
+            self._engines += 1
+            self._start_one()
+        return await self._ask(questions, None, write)
+
+    async def wait_out(
+        self, down: HostDown, questions: list[Clip], write: Write
+    ) -> None:
+        await self._ask(questions, down, write)
 
 
 class RayRunner:
     """Runs a job on an engine for each GPU of a Ray cluster."""
 
-    def __init__(self, address: str, given: ServeOptions, limits: InFlight) -> None:
+    def __init__(
+        self,
+        address: str,
+        given: ServeOptions,
+        limits: InFlight,
+        schemes: Collection[str],
+    ) -> None:
+        """The engines get this process's credentials for the buckets of `schemes`."""
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         on_sigterm = signal.getsignal(signal.SIGTERM)
         try:
@@ -153,72 +206,34 @@ class RayRunner:
             need = f"{self._gpus} GPUs" if self._gpus else "a GPU or a CPU"
             raise CaptionError(f"No node of the Ray cluster has {need}")
 
-        self._limits = limits
+        self._limits, self._schemes = limits, schemes
         model = model_name(given.get("model") or default_model(not self._gpus))
         self._given: ServeOptions = given | {"model": model}
         self.model = model_name(model, given.get("revision"))
 
-    def run(self, job: CaptionJob, clips: Iterator[Clip], write: Write) -> None:
-        """Clips whose host is down get a second round, as a wait would hold a task."""
-        context = ray.data.DataContext.get_current()
-        context.enable_progress_bars = False
-        context.print_on_execution_start = False
+    def spare_gpu_bytes(self) -> int | None:
+        """The driver's machine may be one of the nodes."""
+        return spare_gpu_bytes(self._given, Machine.detect())
+
+    @asynccontextmanager
+    async def connected(self, job: CaptionJob) -> AsyncIterator[_Cluster]:
+        schemes, given, limits = self._schemes, self._given, self._limits
+        access = CloudAccess.of_this_process(schemes) if schemes else CloudAccess()
+        actors = ray.remote(_Captioner).options(
+            num_cpus=0,
+            num_gpus=self._gpus,
+            max_concurrency=_MOST_CALLS,
+            scheduling_strategy="SPREAD",
+        )
+        # Only the actor learns what a preset comes to on its card.
+        most = replace(limits, has_fp8_cache=True).width(not self._gpus)
+        width = most * given.get("data_parallel_size", 1)
         try:
-            if left := self._round(job, ((g, None) for g in by_clip(clips)), write):
-                say(f"Clips to try again, as their hosts were down: {len(left)}")
-                now = time.monotonic()
-                self._round(job, ((g, now - since) for g, since in left), write)
-        except ray.exceptions.RayError as error:
-            raise CaptionError(f"Ray failed: {error}") from None
+            async with asyncio.TaskGroup() as tasks:
+                arguments = given, job, limits, access
+                cluster = _Cluster(actors, arguments, self._engines, width, tasks)
+                yield cluster
+                for start in cluster.starts:
+                    start.cancel()
         finally:
             ray.shutdown()
-
-    def _round(
-        self, job: CaptionJob, tasks: Iterator[_Task], write: Write
-    ) -> list[tuple[list[Clip], float]]:
-        """Returns the questions that were put off, and when each was."""
-        postponed = []
-        for batch in self._plan(job, tasks).iter_batches(
-            batch_size=None, batch_format="pyarrow", prefetch_batches=0
-        ):
-            for row in batch.to_pylist():
-                if row["kind"] == "failure":
-                    raise CaptionError(row["data"].decode())
-                if row["kind"] == "line":
-                    write(Record.from_line(row["data"]))
-                else:
-                    postponed.append((_read_task(row["data"])[0], time.monotonic()))
-        return postponed
-
-    def _plan(self, job: CaptionJob, work: Iterator[_Task]) -> Any:
-        tables: list[Any] = []
-        count, schemes = 0, set[str]()
-        while some := list(islice(work, _CLIPS_PER_TABLE)):
-            clips = (questions[0] for questions, _ in some)
-            paths = (
-                clip.stored_in[0] if clip.stored_in else clip.path for clip in clips
-            )
-            schemes.update(path[:2].lower() for path in paths if in_bucket(path))
-            rows = list(map(msgspec.json.encode, some))
-            tables.append(ray.put(pyarrow.table({"clip": rows})))
-            count += len(rows)
-        access = CloudAccess.of_this_process(schemes) if schemes else CloudAccess()
-        per_task, tasks = _queue_shape(self._given, job, self._limits, not self._gpus)
-        return (
-            ray.data.from_arrow_refs(tables)
-            .repartition(target_num_rows_per_block=per_task)
-            .map_batches(
-                _Captioner,
-                fn_constructor_args=(self._given, job, self._limits, access),
-                batch_size=per_task,
-                batch_format="pyarrow",
-                compute=ray.data.ActorPoolStrategy(
-                    size=min(self._engines, cdiv(count, per_task)),
-                    max_tasks_in_flight_per_actor=tasks,
-                    max_concurrent_calls_per_actor=tasks,
-                    enable_true_multi_threading=True,
-                ),
-                num_cpus=0,
-                num_gpus=self._gpus,
-            )
-        )
