@@ -12,6 +12,7 @@ import numpy as np
 RATE = 10
 H264 = "-c:v libx264 -preset veryfast -sc_threshold 0 -crf 10 -c:a aac"
 ENCODERS = {
+    "avi": "-c:v ffv1 -c:a pcm_s16le",
     "mpg": "-c:v mpeg2video -q:v 2 -c:a mp2 -strict -1",
     "webm": "-c:v libvpx-vp9 -cpu-used 8 -crf 10 -b:v 0 -c:a libopus",
 }

@@ -11,6 +11,7 @@ import torch
 from vllm.multimodal.loading.video_info import describe_video
 from vllm.multimodal.media import MediaConnector
 from vllm.multimodal.media.soundtrack import load_soundtrack
+from vllm.multimodal.sources.parts import find_parts
 from vllm.multimodal.video import VideoBackend
 from vllm.multimodal.video_decoders.planning.index import build_index
 
@@ -37,6 +38,7 @@ SECOND_PARTS = {
     "mp4": ("mp4", {}),
     "flv": ("flv", {}),
     "mpg": ("mpg", {}),
+    "avi": ("avi", {}),
 }
 
 
@@ -91,6 +93,25 @@ def test_a_file_that_is_read_in_parts_has_the_same_frames(kind):
     frames, metadata = VideoBackend.load_bytes(Recorded(data), 3, backend="pyav")
     assert seen(frames) == [0, 2.9, 5.9]
     assert metadata["duration"] == build_index(data).timeline.source.duration == 6
+
+
+@pytest.mark.parametrize("flags", ["dash+global_sidx", "dash", "dash+skip_trailer"])
+def test_parts_that_index_their_fragments(flags):
+    options = f"-movflags frag_keyframe+{flags}"
+    data = b"".join(recording("mp4", first, options=options) for first in (0, 2, 4))
+    for source in (data, Recorded(data)):
+        frames, _ = VideoBackend.load_bytes(source, 2, backend="pyav")
+        assert seen(frames) == [0, 5.9]
+
+
+def test_indexed_fragments_are_not_visited_unless_the_index_is_wrong():
+    whole = recording("mp4", 0, 16, "-movflags frag_keyframe+dash+global_sidx")
+    assert len(find_parts(source := Recorded(2 * whole))) == 2
+    fragments = slice(whole.index(b"moof"), whole.rindex(b"mdat"))
+    assert not source.was_read[fragments].any()
+    wrong = bytearray(whole)
+    wrong[whole.index(b"sidx") + 39] ^= 1
+    assert len(find_parts(Recorded(2 * bytes(wrong)))) == 2
 
 
 @pytest.mark.parametrize("suffix", ["ts", "mkv", "flv", "mpg"])

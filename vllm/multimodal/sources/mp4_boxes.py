@@ -14,6 +14,8 @@ MAX_TOP_BOXES = 100_000
 
 _MAX_BOXES = 1024
 _MAX_MOVIE_BYTES = 256 << 20
+_MAX_INDEX_BYTES = 32 + (12 << 16)
+_AFTER_FRAGMENTS = (b"ftyp", b"mfra", b"moof", b"sidx", b"styp", b"free")
 _TO_TABLES = b"moov/trak/mdia/minf/stbl".split(b"/")
 _FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"free", b"skip", b"wide", b"pnot")
 # Common encryption's sample entry, and FairPlay's.
@@ -58,6 +60,33 @@ def top_boxes(data: Content, at: int = 0) -> Iterator[tuple[bytes, int]]:
     is_mp4 = data[at + 4 : at + 8] in _FIRST_BOXES
     boxes = _boxes(view, at, 1 << 62, MAX_TOP_BOXES * is_mp4)
     return ((kind, stop) for kind, _, stop in boxes)
+
+
+def _indexed_end(data: Content, start: int, stop: int) -> int:
+    """Where the fragments end that a segment index lists (8.16.3)."""
+    index = data[start : min(stop, start + _MAX_INDEX_BYTES)]
+    width = 8 if index[:1] == b"\1" else 4
+    entries = 16 + 2 * width
+    gap = int.from_bytes(index[12 + width : 12 + 2 * width])
+    places = range(entries, len(index), 12)[
+        : int.from_bytes(index[entries - 2 : entries])
+    ]
+    return stop + gap + sum(int.from_bytes(index[n : n + 4]) % 2**31 for n in places)
+
+
+def unindexed_boxes(data: Content, at: int) -> Iterator[tuple[bytes, int]]:
+    """`top_boxes`, less the fragments that an index lists, which need not be read."""
+    view = data if isinstance(data, ByteSource) else memoryview(data)
+    for _ in range(MAX_TOP_BOXES * (data[at + 4 : at + 8] in _FIRST_BOXES)):
+        if (box := next(_boxes(view, at, 1 << 62, 1), None)) is None:
+            return
+        kind, start, at = box
+        if kind == b"sidx":
+            end = _indexed_end(data, start, at)
+            # An index may be wrong, or its file cut short.
+            if end == len(data) or data[end + 4 : end + 8] in _AFTER_FRAGMENTS:
+                at = end
+        yield kind, at
 
 
 def _movie(source: ByteSource) -> tuple[int, int] | None:

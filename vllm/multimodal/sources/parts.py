@@ -15,12 +15,13 @@ from ..loading.waits import stop_if_cancelled
 from . import ebml
 from .byte_source import ByteSource, Content, Range, as_file
 from .demuxing import opened
-from .mp4_boxes import top_boxes
+from .mp4_boxes import top_boxes, unindexed_boxes
 from .programmes import changes_of, is_transport_stream, programmes_of
 from .tracks import choose_streams
 
 FLV_MAGIC = b"FLV\1"
 
+_AVI = b"AVI "
 _MAX_PARTS = 10_000
 _SEARCHED_BYTES = MiB_bytes
 
@@ -83,16 +84,23 @@ def _mp4_starts(data: Content) -> Iterator[int]:
     at = 0
     while True:
         end, has_movie = 0, False
-        for kind, stop in top_boxes(data, at):
-            # With an index of its fragments, FFmpeg need not visit them. Nor do we.
-            if kind == b"sidx" and isinstance(data, ByteSource):
-                return
+        for kind, stop in unindexed_boxes(data, at):
             if kind == b"ftyp" and has_movie:
                 break
             end, has_movie = stop, has_movie or kind == b"moov"
         else:
             return
         yield (at := end)
+
+
+def _avi_starts(data: Content) -> Iterator[int]:
+    """A file of over 1 GiB goes on in chunks of the kind `AVIX`."""
+    at = 0
+    while data[at : at + 4] == b"RIFF":
+        if at and data[at + 8 : at + 12] == _AVI:
+            yield at
+        size = int.from_bytes(data[at + 4 : at + 8], "little")
+        at += 8 + size + size % 2
 
 
 def _transport_starts(data: Content, tracks: tuple[str, ...]) -> Iterator[int]:
@@ -126,6 +134,8 @@ def find_parts(data: Content, tracks: tuple[str, ...] = ()) -> list[Range]:
         found = _matroska_starts(data)
     elif data[:4] == FLV_MAGIC:
         found = _flv_starts(data)
+    elif data[8:12] == _AVI:
+        found = _avi_starts(data)
     elif needs_search(data):
         found = _transport_starts(data, tracks)
     else:
