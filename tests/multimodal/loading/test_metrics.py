@@ -36,7 +36,7 @@ def test_a_stage_excludes_those_inside_it(monkeypatch):
 def test_an_items_stages_reach_prometheus_and_a_recording():
     change = watch_metrics()
     with recording_stages() as recorded:
-        fetch(encode())
+        fetch(encode(), backend="opencv")
     for stage in ("fetch", "decode"):
         labels = {"stage": stage, "modality": "video", "backend": "opencv"}
         assert [change("stage_seconds_sum", **labels)] == pytest.approx(
@@ -47,7 +47,7 @@ def test_an_items_stages_reach_prometheus_and_a_recording():
 def test_failures_are_counted_by_cause(tmp_path):
     change = watch_metrics()
     with pytest.raises(ValueError):
-        fetch(b"<html>")
+        fetch(b"<html>", backend="opencv")
     connector = MediaConnector(allowed_local_media_path=str(tmp_path))
     with pytest.raises(FileNotFoundError):
         connector.fetch_image((tmp_path / "gone").as_uri())
@@ -75,7 +75,7 @@ def test_a_limit_is_told_by_its_error_s_type_and_not_by_its_words(monkeypatch):
     for name in ("IMAGE_PIXELS", "VIDEO_DECODE_PIXELS"):
         with monkeypatch.context() as patch, pytest.raises(ValueError) as caught:
             patch.setenv(f"VLLM_MAX_{name}", "1")
-            fetch(encode())
+            fetch(encode(), backend="opencv")
         assert failure_cause(caught.value) == "over_limit"
     with pytest.raises(VLLMValidationError) as caught:
         ImageMediaIO(max_filesize_mb=1e-6).load_bytes(bytes(100))

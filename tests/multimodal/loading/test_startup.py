@@ -29,7 +29,7 @@ from ..video_decoders.clips import encode
         ({"video": {"video_backend": "torchcodec"}}, '"backend": "torchcodec"'),
         ({"video": {"video_backend": "qwen3vl"}}, "Did you mean 'qwen3_vl'"),
         ({"video": {"backend": "pynvideocodec"}}, "Did you mean 'pynvvideocodec'"),
-        ({"video": {"hw_decoders": 2}}, "not supported by the 'opencv'"),
+        ({"video": {"hw_decoders": 2}}, "hw_decoders is not supported by"),
         (
             {"video": {"backend": "torchcodec", "frame_recovery": True}},
             "frame_recovery",

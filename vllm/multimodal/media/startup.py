@@ -44,7 +44,7 @@ class MediaStartup:
         is_ours = is_built_in_loader(loader) and envs.VLLM_MEDIA_CONNECTOR == "http"
         if takes_video and options.keys() & DROP_OPTIONS:
             FrameDropper.of(options, info.get_video_frame_fit({}) if is_ours else None)
-        # The default backend has no device and nothing to compile.
+        # OpenCV has no device and nothing to compile.
         if takes_video and is_ours and backend != "opencv":
             from .video_warmup import check_installed, warm_up
 
