@@ -12,8 +12,10 @@ from vllm.logger import init_logger
 from ..prepare.unchanged_frames import DROP_OPTIONS
 from ..video import VIDEO_LOADER_REGISTRY
 from ..video_decoders import _BACKEND_OPTION_DEFAULTS, resolve_video_backend_kwargs
+from ..video_decoders.built_in import is_built_in_class
 from .audio import AudioMediaIO
 from .connector import MODALITY_IO_MAP
+from .default_decoder import default_decoder
 from .image import ImageMediaIO
 
 logger = init_logger(__name__)
@@ -68,9 +70,7 @@ def _check_loader(name: str) -> None:
 
 
 def is_built_in_loader(name: str) -> bool:
-    """A plugin's subclass is not: it may load as ours do, but with other options."""
-    loader = VIDEO_LOADER_REGISTRY.name2class.get(name)
-    return getattr(loader, "__module__", "") == "vllm.multimodal.video"
+    return is_built_in_class(VIDEO_LOADER_REGISTRY.name2class.get(name))
 
 
 def video_loader_name(options: Mapping[str, Any], models_loader: str | None) -> str:
@@ -78,6 +78,8 @@ def video_loader_name(options: Mapping[str, Any], models_loader: str | None) -> 
 
 
 def video_decoder_name(options: Mapping[str, Any], loader: str) -> str:
+    if default := default_decoder(loader, options):
+        return default
     return loader if loader == "pynvvideocodec" else options.get("backend", "opencv")
 
 

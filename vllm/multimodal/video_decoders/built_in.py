@@ -3,6 +3,11 @@
 """Tell vLLM's own video loaders from a plugin's, of which nothing is assumed."""
 
 
+def is_built_in_class(loader_class: object) -> bool:
+    """A plugin's subclass is not: it may load as ours do, but with other options."""
+    return getattr(loader_class, "__module__", "") == "vllm.multimodal.video"
+
+
 def is_built_in(loader: object, *more_methods: str) -> bool:
     """Whether `loader` loads with vLLM's own code alone."""
     return all(
