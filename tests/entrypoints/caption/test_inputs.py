@@ -171,7 +171,7 @@ def test_a_pipe_is_a_manifest():
         ("m.txt", "C:\\clips\\a.mp4", "line 1: .* on a Windows drive"),
         ("m.txt", "a\0.\0m\0p\0", "line 1: it is not text"),
         ("m.jsonl", '"a.mp4"\n{"path": ', "line 2: it is not JSON"),
-        ("m.jsonl", '{"path": ["a.mp4"]}', "line 1: its path is not text"),
+        ("m.jsonl", '{"path": 5}', "line 1: its path is not text"),
         ("m.jsonl", '{"path": "a.mp4", "id": "\\ud800"}', "line 1: .* surrogate"),
         ("m.jsonl", '[{"path": "a.mp4"}]', "line 1: it is an array"),
         ("m.jsonl", '{"video": {"bytes": "AA"}}', "line 1: it holds a file"),

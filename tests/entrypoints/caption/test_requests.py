@@ -8,7 +8,8 @@ import pybase64 as base64
 import pytest
 import regex as re
 
-from vllm.entrypoints.caption.job.clip import Clip
+from vllm.entrypoints.caption.job import CaptionError
+from vllm.entrypoints.caption.job.clip import Clip, View
 from vllm.entrypoints.caption.job.spec import make_job
 from vllm.entrypoints.caption.job.time_ranges import with_range
 from vllm.entrypoints.caption.requests.chat import request_body
@@ -18,6 +19,7 @@ from vllm.entrypoints.caption.requests.questions import (
     with_prompts,
 )
 from vllm.entrypoints.caption.requests.replies import read_reply
+from vllm.entrypoints.caption.requests.views import for_engine, outcome_of_views
 
 JOB = make_job(prompt="Why?").with_model("m")
 
@@ -94,3 +96,58 @@ def test_a_reply_that_was_cut_off_is_no_caption():
 def test_a_urls_tracks_reach_the_server(url, sent):
     body = json.loads(request_body(JOB, with_range(Clip(url, url)), "m", True))
     assert body["messages"][0]["content"][0]["video_url"]["url"] == sent
+
+
+def with_views(*paths, offset=0):
+    views = (View(f"c{n}", path, offset * n) for n, path in enumerate(paths))
+    return Clip("x", paths[0], start=1, end=2, views=tuple(views))
+
+
+def test_each_uploaded_camera_has_its_own_bytes_and_range():
+    Path("a").write_bytes(b"1")
+    Path("b").write_bytes(b"2345")
+
+    async def sent():
+        return b"".join([part async for part in upload])
+
+    clip = with_views("a", "s3://b/c", "b", offset=10)
+    upload = request_body(JOB, clip, "m", False)
+    assert len(body := asyncio.run(sent())) == len(upload)
+    parts = json.loads(body)["messages"][0]["content"]
+    assert [part.get("text") or part["video_url"]["url"] for part in parts] == [
+        *("Video 1 (c0):", "data:video/mp4;base64,MQ==#t=1,2"),
+        *("\nVideo 2 (c1):", "s3://b/c#t=11,12"),
+        *("\nVideo 3 (c2):", "data:video/mp4;base64,MjM0NQ==#t=21,22"),
+        "Why?",
+    ]
+
+
+def test_each_camera_is_held_to_its_own_range():
+    def outcome(*videos):
+        return outcome_of_views(JOB, clip, json.dumps({"video_info": videos}).encode())
+
+    clip = with_views("s3://b/a#track=0", "s3://b/a#track=1", offset=10)
+    others = [{"number": 1}, {"number": 2}]
+    first = {"timestamps": [1], "track": 0, "other_tracks": others}
+    assert (
+        outcome(first, {"timestamps": [11], "track": 1})["other_tracks"] == others[1:]
+    )
+    with pytest.raises(CaptionError, match="ignored the time range #t=11,12"):
+        outcome(first, {"timestamps": [1], "track": 1})
+    with pytest.raises(CaptionError, match="ignored #track="):
+        outcome(first)
+
+
+@pytest.mark.parametrize(
+    ("given", "count", "pixels"),
+    [
+        ({"model": "Qwen/Qwen3-VL-2B"}, 4, 12582912),
+        ({"model": "Qwen/Qwen3-VL-2B"}, 2, None),
+        ({"model": "Qwen/Qwen3-VL-2B", "max_model_len": 99999}, 4, None),
+        ({"model": "other"}, 4, None),
+    ],
+)
+def test_many_cameras_share_the_default_context(given, count, pixels):
+    job, clip = for_engine(JOB, given), with_views(*["s3://b/a"] * count)
+    options = json.loads(request_body(job, clip, "m", True)).get("mm_processor_kwargs")
+    assert (options and options["size"]["longest_edge"]) == pixels

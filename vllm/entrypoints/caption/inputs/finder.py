@@ -24,8 +24,11 @@ from ..job.time_ranges import with_range
 from ..storage.bucket_folders import is_object, objects_under
 from ..storage.bucket_paths import in_bucket
 from ..storage.files import why_unreadable
+from ..storage.shards import Members
 from ..storage.versions import Versions
 from .columns import ColumnChoices
+from .lerobot import INFO, BadDataSet, DataSet, is_data_set
+from .locator import STREAM_STARTS
 from .manifests import (
     MANIFEST_SUFFIXES,
     STANDARD_INPUT,
@@ -33,6 +36,7 @@ from .manifests import (
     kind_of,
     suffix_of,
 )
+from .views import add_views, cameras_among_tracks
 from .webdataset import read_shard
 
 _NUMBERED = re.compile(r"\{\d+\.\.\d+\}")
@@ -50,7 +54,11 @@ _SYSTEM_FOLDERS = (
 def _clip(name: str) -> Clip:
     path = clip_path(name)
     try:
-        return with_range(Clip(path, path)) if "#" in path else Clip(path, path)
+        if "#" not in path:
+            return Clip(path, path)
+        first, *_ = (cameras := cameras_among_tracks(path) or {"": path}).values()
+        add_views(clip := with_range(Clip(first, first)), cameras, None, Members())
+        return clip
     except ValueError as error:
         raise CaptionError(f"{name}: {error}") from None
 
@@ -130,13 +138,23 @@ class ClipFinder:
         else:
             folder, pattern = url.rstrip("/"), "*"
         names_a_kind, hidden = suffix_of(pattern)[1:].isalnum(), set[tuple[str, ...]]()
+        data_set, skipped = None, self.skipped.copy()
         for name, version in objects_under(folder):
-            if not fnmatchcase(name, pattern):
+            if not fnmatchcase(name, pattern) or data_set and name.startswith(data_set):
                 continue
             *folders, _ = unquote(name).split("/")
             if any(map(_is_hidden, folders)):
                 depth = list(map(_is_hidden, folders)).index(True)
                 hidden.add(tuple(folders[: depth + 1]))
+            # A listing is in order, so this comes before a data set's `videos`.
+            elif f"/{name}".endswith(f"/{INFO}") and self._is_data_set(
+                root := f"{folder}/{name.removesuffix(INFO)}"
+            ):
+                data_set = name.removesuffix(INFO)
+                yield from self._episodes(root, is_named=not data_set)
+                if not data_set:
+                    self.skipped = skipped
+                    return
             elif names_a_kind or self._is_wanted(name):
                 yield from self._by_kind(f"{folder}/{name}", version)
         self.skipped_folders += Counter(hidden=len(hidden))
@@ -150,7 +168,7 @@ class ClipFinder:
         return self.manifests.read(name) if path.is_fifo() else self._by_kind(name)
 
     def _by_kind(self, name: str, version: FileVersion | None = None) -> Iterator[Clip]:
-        if is_url(name) and names_a_part(name):
+        if (is_url(name) and names_a_part(name)) or name.startswith(STREAM_STARTS):
             return iter([_clip(name)])
         if (suffix := kind_of(name)) in _OTHER_TABLES:
             raise CaptionError(f"{name}: save this manifest as CSV, JSONL or Parquet")
@@ -168,6 +186,18 @@ class ClipFinder:
         if suffix_of(without_query(path)) != ".tar":
             raise CaptionError(f"{path}: decompress this shard, to read it in place")
         return read_shard(path, self._choices, self._is_wanted, self._versions)
+
+    def _is_data_set(self, root: str) -> bool:
+        return "video" in self._choices.media and is_data_set(root)
+
+    def _episodes(self, root: str, is_named: bool) -> Iterator[Clip]:
+        """A bad data set that was only come upon fails alone, as a bad video does."""
+        try:
+            yield from DataSet(root, self._choices).episodes()
+        except BadDataSet as error:
+            if is_named:
+                raise
+            yield Clip(clip_path(root.rstrip("/")), "", fault=str(error))
 
     def _matching(self, pattern: str) -> Iterator[Clip]:
         # `*.bin` asks for those files; `*` does not ask for the notes among clips.
@@ -205,13 +235,18 @@ class ClipFinder:
         # Links come last, so that a clip is known by its own folder if it can be.
         tops = deque([folder])
         while tops:
-            yield from self._walk(tops.popleft(), tops)
+            yield from self._walk(top := tops.popleft(), tops, top == folder)
 
-    def _walk(self, folder: str, links: deque[str]) -> Iterator[Clip]:
+    def _walk(
+        self, folder: str, links: deque[str], is_named: bool = False
+    ) -> Iterator[Clip]:
         if not self._is_new(folder):
             return
         with os.scandir(folder) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
+        if any(entry.name == "meta" for entry in entries) and self._is_data_set(folder):
+            yield from self._episodes(folder, is_named)
+            return
         for entry in entries:
             is_link = entry.is_symlink()
             if not (os.path.isdir(entry) if is_link else entry.is_dir()):

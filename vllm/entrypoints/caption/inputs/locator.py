@@ -6,6 +6,7 @@ import os
 import posixpath
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import repeat
 from pathlib import Path
 from urllib.parse import quote
 
@@ -16,7 +17,8 @@ from ..storage.bucket_paths import escaped, in_bucket
 
 # Without these, a name on a line of its own can be read in only one way.
 _ODD_CHARACTERS = '\\\0"\t\r'
-_URL_STARTS = ("https://", "http://", "s3://", "gs://", "az://")
+STREAM_STARTS = ("rtsp://", "rtsps://", "rtmp://", "rtmps://")
+_URL_STARTS = ("https://", "http://", "s3://", "gs://", "az://", *STREAM_STARTS)
 
 
 class Locator:
@@ -39,6 +41,15 @@ class Locator:
 
     def locate(self, name: str) -> str:
         """The path or URL as it is stored. Raises `ValueError` if it can be neither."""
+        path = self._locate(name)
+        file, mark, rest = name.strip().partition("#track=")
+        if not (file and mark) or is_url(file) or os.path.lexists(path):
+            return path
+        # Only a URL can name a track.
+        path = self._locate(file)
+        return f"{path if is_url(path) else Path(path).as_uri()}{mark}{rest}"
+
+    def _locate(self, name: str) -> str:
         return (self.locate_plain([name]) or [clip_path(self._search(name))])[0]
 
     def locate_plain(self, names: Sequence[str]) -> Sequence[str] | None:
@@ -52,8 +63,10 @@ class Locator:
             return None
         if list(map(str.strip, names)) != list(names):
             return None
-        if ":" in text and all(name.startswith(_URL_STARTS) for name in names):
+        if ":" in text and all(map(str.startswith, names, repeat(_URL_STARTS))):
             return names
+        if "#" in text and "#track=" in text:
+            return None
         is_absolute = text.startswith("\n/")
         if is_absolute and text.count("\n/") != len(names):
             return None
@@ -64,7 +77,7 @@ class Locator:
             return None
         if is_absolute:
             return names
-        tops = {name.partition("/")[0] for name in names if self._names_here}
+        tops = {name.partition("/")[0] for name in names} if self._names_here else set()
         if not self._names_here.isdisjoint(tops):
             beside = (os.path.lexists(self._root + top) for top in tops)
             if not tops <= self._names_here or self._root[0] != "/" or any(beside):
@@ -74,7 +87,8 @@ class Locator:
             halves = (name.rpartition("/") for name in names)
             paths = [self._prefix(inner) + rest for inner, _, rest in halves]
         else:
-            paths = [self._root + name for name in names]
+            root = self._root
+            return [root + name for name in names] if root[0] == "/" else None
         # In a folder whose name is not UTF-8, a path is stored as a `file:` URL.
         return paths if all(path[0] == "/" for path in paths) else None
 
@@ -112,7 +126,7 @@ class RemoteLocator(Locator):
         self._inner = posixpath.dirname(f"/{path}")
         self._quote = escaped if in_bucket(manifest) else quote
 
-    def locate(self, name: str) -> str:
+    def _locate(self, name: str) -> str:
         name = name.strip().strip('"')
         if is_url(name) or re.match(r"/|[A-Za-z]:[\\/]|\\\\", name):
             return clip_path(self._search(name))

@@ -23,9 +23,11 @@ from ..job.paths import clip_path, is_url, without_query
 from ..storage.files import open_file
 from ..storage.shards import Members
 from ..storage.text import Text
-from .columns import ColumnChoices, Layout
+from .columns import ColumnChoices
+from .layout import Layout
 from .locator import Locator, RemoteLocator
 from .packed import DECOMPRESSORS, decompressed, parquet_blocks
+from .ranges import ranges_column
 from .tables import BadLine, Block, column_key, json_blocks, text_blocks, with_fields
 
 logger = init_logger(__name__)
@@ -99,7 +101,7 @@ class _Manifest:
         if kind in _PARQUET:
             self._unit = "row"
             reads = self._choices.reads if only is None else bool
-            return parquet_blocks(name, file, reads, only)
+            return parquet_blocks(name, file, reads, only, self._choices.reads_lists)
         text = Text(file.read())
         if not text.is_unicode and only is None:
             logger.warning("%s is not UTF-8. Reading it as %s.", name, text.encoding)
@@ -146,8 +148,8 @@ class ManifestReader:
         index = len(self._read) - 1
 
         @lru_cache(256)
-        def layout_of(names: tuple[str, ...]) -> Layout:
-            layout = Layout(names, self._choices, locator, place)
+        def layout_of(names: tuple[str, ...], ranges: str | None) -> Layout:
+            layout = Layout(names, self._choices, locator, place, self._members, ranges)
             holders = {column_key(name).partition(".")[0] for name in fields}
             self.ignored |= {
                 n: None for n in layout.ignored if column_key(n) not in holders
@@ -161,10 +163,12 @@ class ManifestReader:
 
         first, has_paths, missing = None, False, set(self._choices.named)
         fields = [name for name in self._choices.named if "." in name]
+        ranges, ignored = None, set(map(column_key, self._choices.ignore))
         for block in blocks:
             block = with_fields(block, fields)
+            ranges = ranges or ranges_column(block, ignored)
             try:
-                layout = layout_of(block.names)
+                layout = layout_of(block.names, ranges)
             except ValueError as error:
                 raise BadLine(block.numbers[0], error) from None
             missing &= layout.missing
@@ -173,7 +177,7 @@ class ManifestReader:
                 clips = list(map(self._members.locate, clips))
             yield clips
             first = first or block
-            has_paths = has_paths or any(clip.path for clip in clips)
+            has_paths = has_paths or layout.has_paths
         if first and (missing or not has_paths):
             what = f"a column {min(missing)!r}" if missing else "a path"
             advice = "" if missing else ". Name the clips' one with --path-column"

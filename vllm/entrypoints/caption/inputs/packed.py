@@ -70,10 +70,12 @@ def parquet_blocks(
     file: IO[bytes],
     is_read: Callable[[str], bool],
     only: Container[int] | None = None,
+    is_read_as_list: Callable[[str], bool] = lambda _: False,
 ) -> Iterator[Block]:
     """A Parquet file's rows, or `only` those with these numbers.
 
-    Unread columns, which may be huge, stay on the disk.
+    Unread columns, which may be huge, stay on the disk. One that `is_read_as_list` is
+    read unless its type shows that it holds numbers or times.
     """
     import pyarrow
     import pyarrow.parquet
@@ -82,7 +84,11 @@ def parquet_blocks(
         # A thread of its own that still holds the file would abort Python at its exit.
         table = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
         names = tuple(table.schema_arrow.names)
-        wanted, first = list(filter(is_read, names)), 1
+        wanted, first = [], 1
+        for field in table.schema_arrow:
+            may_list = not pyarrow.types.is_primitive(field.type)
+            if is_read(field.name) or (may_list and is_read_as_list(field.name)):
+                wanted.append(field.name)
         for batch in table.iter_batches(BATCH, columns=wanted, use_threads=False):
             numbers: Sequence[int] = range(first, first + len(batch))
             first += len(batch)

@@ -16,6 +16,8 @@ from ..storage.text import Text
 
 _DELIMITERS = ",;\t"
 _LINES_ABOVE_HEADER = 20
+# The module's own limit is too low for the list of a long recording's captions.
+_LARGEST_CELL = 1 << 24
 _FILE_NAME = re.compile(r"\S\.[a-z][a-z0-9]{1,3}$|://", re.IGNORECASE)
 
 PATHS_ALONE = ("path",)
@@ -99,6 +101,7 @@ def text_blocks(
 
     It is a table, whatever its name, if a header has a column that `holds_paths`.
     """
+    csv.field_size_limit(max(csv.field_size_limit(), _LARGEST_CELL))
     head = list(islice(text, _LINES_ABOVE_HEADER))
     widest: tuple[int, str, list[str]] = (0, ",", [])
     for number, line in enumerate(head, 1):

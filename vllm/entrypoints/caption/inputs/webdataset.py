@@ -79,7 +79,7 @@ def read_shard(
     versions: Versions,
 ) -> Iterator[Clip]:
     """A shard's clips. None of their columns has a meaning by its name."""
-    needed = [name for name in choices.named if name != choices.path]
+    needed = [name for name in choices.named if name not in choices.path_names]
     missing, version = set(needed), shard_version(path, versions)
     with open_shard(path) as (tar, files):
         names = list(filter(is_wanted, files))
@@ -93,9 +93,8 @@ def read_shard(
                 fault = f"The text or JSON beside it cannot be read: {error}"
             named = {n: cell for n in needed for cell in field_in(cells, n)}
             missing -= named.keys()
-            kept = [n for n in (*choices.keep, *choices.quoted) if n != "*"]
             columns = cells if "*" in choices.keep else {}
-            columns = columns | {n: named.get(n) for n in kept}
+            columns = columns | {n: named.get(n) for n in choices.copied}
             id_, start, end, duration = (
                 named.get(n or "")
                 for n in (choices.id, choices.start, choices.end, choices.duration)

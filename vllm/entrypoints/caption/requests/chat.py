@@ -7,7 +7,7 @@ import json
 import os
 import stat
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import Any, cast
 
@@ -23,9 +23,13 @@ from ..job.media import UPLOAD_TYPES, media_of
 from ..job.paths import is_unicode, local_file, split_part
 from ..job.spec import CaptionJob
 from ..job.time_ranges import fragment
+from ..job.views import views_of
 from ..storage.files import open_file
+from .views import shared_pixels
 
 _CHUNK_BYTES = 3 << 18  # A multiple of 3, so the chunks' base64 can be joined.
+
+_UrlOf = Callable[[Clip], str]
 
 
 class ClipError(Exception):
@@ -67,12 +71,31 @@ def _sampling(job: CaptionJob) -> dict[str, Any]:
     return options
 
 
-def _body(job: CaptionJob, clip: Clip, served_name: str, url: str | None) -> bytes:
-    job = job.asking(clip.question)
+def _media(job: CaptionJob, clip: Clip, url_of: _UrlOf) -> Iterator[dict[str, Any]]:
+    """The parts of the message that show the clip. Each camera follows its name."""
+    for number, (name, view) in enumerate(views_of(clip).items(), 1):
+        kind, url = media_of(view.path, job.media), url_of(view)
+        if clip.views:
+            # Some chat templates put all media first, and then the number tells.
+            called = "" if name == str(number) else f" ({name})"
+            label = "\n" * (number > 1) + f"{kind.title()} {number}{called}:"
+            yield {"type": "text", "text": label}
+        for pair in [*split_part(view.path)[1].split("&"), fragment(view)[1:]]:
+            # An upload is the member itself, and a member's URL has its bytes already.
+            if pair and not pair.startswith("bytes="):
+                url += f"{'&' if '#' in url else '#'}{pair}"
+        yield {"type": f"{kind}_url", f"{kind}_url": {"url": url}}
+
+
+def _body(
+    job: CaptionJob, clip: Clip, served_name: str, url_of: _UrlOf | None
+) -> bytes:
+    shared, job = shared_pixels(job, clip), job.asking(clip.question)
     fields: dict[str, Any] = {
         "max_tokens": job.max_tokens,
         "temperature": job.temperature,
         "return_video_info": True,
+        **shared,
         **job.extra_body,
         "model": served_name,
     }
@@ -82,15 +105,9 @@ def _body(job: CaptionJob, clip: Clip, served_name: str, url: str | None) -> byt
     if job.json_schema is not None:
         schema = {"name": "labels", "schema": job.json_schema}
         fields["response_format"] = {"type": "json_schema", "json_schema": schema}
-    content: list[dict[str, Any]] = [{"type": "text", "text": job.prompt_for(clip)}]
-    if url is not None:
-        # The clip comes first, so that all its questions share a cached prefix.
-        part = f"{media_of(clip.path, job.media)}_url"
-        for pair in [*split_part(clip.path)[1].split("&"), fragment(clip)[1:]]:
-            # An upload is the member itself, and a member's URL has its bytes already.
-            if pair and not pair.startswith("bytes="):
-                url += f"{'&' if '#' in url else '#'}{pair}"
-        content.insert(0, {"type": part, part: {"url": url}})
+    # The clip comes first, so that all its questions share a cached prefix.
+    content = list(_media(job, clip, url_of)) if url_of else []
+    content.append({"type": "text", "text": job.prompt_for(clip)})
     messages: list[dict[str, Any]] = [{"role": "user", "content": content}]
     if job.system_prompt is not None:
         messages.insert(0, {"role": "system", "content": job.system_prompt})
@@ -115,28 +132,26 @@ def _upload_start(job: CaptionJob, clip: Clip) -> str:
 
 def shown_request(job: CaptionJob, clip: Clip, send_path: bool) -> Any:
     """The request, with three dots for a URL's query and for an upload's bytes."""
-    url, mark, part = (_url(clip, send_path) or "").partition("#")
-    url = without_secrets(url) + mark + part or f"{_upload_start(job, clip)}..."
-    return json.loads(_body(job, clip, job.model, url))
+
+    def shown(view: Clip) -> str:
+        url, mark, part = (_url(view, send_path) or "").partition("#")
+        return without_secrets(url) + mark + part or f"{_upload_start(job, view)}..."
+
+    return json.loads(_body(job, clip, job.model, shown))
 
 
-class Upload:
-    """A body that holds a local clip, which is read as it is sent.
+class _File:
+    """The bytes of a local clip, in base64."""
 
-    Its length tells the server how much of its memory to set aside.
-    """
-
-    def __init__(self, head: bytes, clip: Clip, tail: bytes) -> None:
-        self._head, self._tail = head, tail
+    def __init__(self, clip: Clip) -> None:
         self._path, self._offset, most = clip.stored_in or (clip.path, 0, sys.maxsize)
         there = file_size(cast(Path, local_file(self._path))) - self._offset
         self._size = max(0, min(most, there))
 
     def __len__(self) -> int:
-        return len(self._head) + 4 * cdiv(self._size, 3) + len(self._tail)
+        return 4 * cdiv(self._size, 3)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        yield self._head
         with open_file(self._path) as source:
             source.seek(self._offset)
             for done in range(0, self._size, _CHUNK_BYTES):
@@ -144,19 +159,47 @@ class Upload:
                 if len(chunk := await asyncio.to_thread(source.read, wanted)) < wanted:
                     raise OSError("The file shrank while it was being sent")
                 yield pybase64.b64encode(chunk)
-        yield self._tail
+
+
+class Upload:
+    """A body that holds local clips, which are read as it is sent.
+
+    Its length tells the server how much of its memory to set aside.
+    """
+
+    def __init__(self, parts: list[bytes | _File]) -> None:
+        self._parts = parts
+
+    def __len__(self) -> int:
+        return sum(map(len, self._parts))
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for part in self._parts:
+            if isinstance(part, bytes):
+                yield part
+            else:
+                async for chunk in part:
+                    yield chunk
 
 
 def request_body(
     job: CaptionJob, clip: Clip, served_name: str, send_path: bool
 ) -> bytes | Upload:
-    if url := _url(clip, send_path):
-        return _body(job, clip, served_name, url)
-    start = _upload_start(job, clip)
-    # No text in JSON has a bare quote, so a prompt cannot hold this.
-    marker = f'"url": "{start}'.encode()
-    head, _, tail = _body(job, clip, served_name, start).partition(marker)
-    return Upload(head + marker, clip, tail)
+    uploaded: list[Clip] = []
+
+    def url_of(view: Clip) -> str:
+        if url := _url(view, send_path):
+            return url
+        uploaded.append(view)
+        return _upload_start(job, view)
+
+    rest, parts = _body(job, clip, served_name, url_of), list[bytes | _File]()
+    for view in uploaded:
+        # No text in JSON has a bare quote, so a prompt cannot hold this.
+        marker = f'"url": "{_upload_start(job, view)}'.encode()
+        head, _, rest = rest.partition(marker)
+        parts += [head + marker, _File(view)]
+    return Upload([*parts, rest]) if parts else rest
 
 
 def request_without_clip(job: CaptionJob, clip: Clip, served_name: str) -> bytes:

@@ -7,7 +7,7 @@ import ssl
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from http import HTTPStatus
 from typing import Any
@@ -15,6 +15,7 @@ from urllib.parse import unquote
 from urllib.request import getproxies, proxy_bypass
 
 import urllib3
+from msgspec.structs import replace
 
 from vllm import envs
 
@@ -86,6 +87,13 @@ class Versions:
         else:
             version = self._on_the_web(place)
         return version._replace(size=clip.stored_in[2]) if clip.stored_in else version
+
+    def told(self, clip: Clip) -> Clip:
+        """A remote clip with its version, if its host tells it. It does not raise."""
+        if not (clip.version or is_local(clip)):
+            with suppress(OSError):
+                return replace(clip, version=str(self.of(clip)))
+        return clip
 
     def sample(self, clip: Clip, size: int) -> str:
         """The `FileVersion.sample` of a clip of this size."""
