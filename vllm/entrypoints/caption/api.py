@@ -10,6 +10,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .inputs.columns import ColumnChoices
 from .inputs.locator import Locator
 from .inputs.manifests import ManifestReader
@@ -31,7 +33,7 @@ from .runners.background import results_of
 from .runners.engines import make_runner, temporary_log
 from .runners.in_flight import InFlight
 
-Row = str | os.PathLike[str] | Mapping[str, Any]
+Row = str | os.PathLike[str] | list[str | os.PathLike[str]] | Mapping[str, Any]
 _BYTES_IN_FLIGHT = 2 << 30
 
 
@@ -106,6 +108,12 @@ def caption(
 
 
 def _plain(cell: Any) -> Any:
+    """A cell as a manifest would hold it. pandas gives its lists as arrays."""
+    cell = cell.tolist() if isinstance(cell, np.ndarray) else cell
+    if isinstance(cell, dict):
+        return {name: _plain(item) for name, item in cell.items()}
+    if isinstance(cell, list | tuple):
+        return list(map(_plain, cell))
     return os.fspath(cell) if isinstance(cell, os.PathLike) else cell
 
 

@@ -81,6 +81,14 @@ def _named(streams: list[Any], tracks: tuple[str, ...]) -> Chosen:
     return Chosen(named.get("video"), named.get("audio"))
 
 
+def track_kinds(container: Any, tracks: tuple[str, ...]) -> dict[str, str]:
+    """For each name, whether it is of a `video` or an `audio` stream."""
+    streams = sorted(
+        [*cameras(container), *container.streams.audio], key=lambda s: s.index
+    )
+    return {n: "video" if _named(streams, (n,)).video else "audio" for n in tracks}
+
+
 def _in_programme(streams: list[Any], other: Any, data: Content) -> list[Any]:
     if other is None or other.container.format.name != "mpegts":
         return streams

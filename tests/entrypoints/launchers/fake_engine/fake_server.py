@@ -95,6 +95,8 @@ async def chat(request):
     *videos, text = user["content"]
     if not videos:
         return completion("Hello.", "stop")
+    if len(videos) > 1:
+        return await several(videos, text["text"])
     (video,) = videos
     (part,) = video.keys() - {"type"}
     url, _, times = video[part]["url"].replace("&t=", "#t=").partition("#t=")
@@ -129,6 +131,25 @@ async def chat(request):
         return await answer(request, body, clip, text["text"])
     finally:
         in_flight.remove(len(data))
+
+
+async def several(parts, prompt):
+    """The caption has the names, and for each camera its text, track and range."""
+    words, infos = [prompt], []
+    for part in parts:
+        if "text" in part:
+            words.append(part["text"].strip())
+            continue
+        url = part[part["type"]]["url"]
+        url, _, times = url.replace("&t=", "#t=").partition("#t=")
+        url, _, track = url.partition("#track=")
+        data = await fetch(url)
+        words += ["recording" if b"\0" in data else data.decode(), track, times]
+        stretch = [float(time) for time in times.split(",") if time]
+        infos += json.loads(completion("", "", stretch, track).text)["video_info"]
+    note(cameras=len(infos))
+    reply = json.loads(completion(" ".join(filter(None, words)), "stop").text)
+    return web.json_response(reply | {"video_info": infos})
 
 
 async def answer(request, body, clip, prompt):

@@ -14,8 +14,10 @@ from vllm.utils.url_secrets import without_secrets
 from ..job import CaptionError
 from ..job.clip import Clip
 from ..job.media import media_of
+from ..job.paths import split_part
 from ..job.sampling import Reservoir
 from ..job.spec import CaptionJob
+from ..job.views import views_of
 from ..pieces.survey import measure
 from ..requests.chat import shown_request
 from ..requests.questions import by_clip
@@ -67,9 +69,12 @@ def dry_run(job: CaptionJob, inputs: Ledger, work: Ledger, sends_paths: bool) ->
     paths, pieces, requests, seconds = set[int](), 0, 0, 0.0
     for clip, *others in by_clip(work.pending()):
         pieces, requests = pieces + 1, requests + 1 + len(others)
-        if hash(clip.path) not in paths:
-            paths.add(hash(clip.path))
-            files.offer(clip)
+        for view in views_of(clip).values():
+            if (
+                file := hash(split_part(view.path)[0] if clip.views else view.path)
+            ) not in paths:
+                paths.add(file)
+                files.offer(view)
         if clip.end is not None:
             seconds += clip.end - (clip.start or 0)
         elif media_of(clip.path, job.media) != "image":

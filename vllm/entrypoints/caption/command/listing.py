@@ -82,6 +82,7 @@ def list_inputs(args: argparse.Namespace, job: CaptionJob, stack: ExitStack) -> 
         start=args.start_column,
         end=args.end_column,
         duration=args.duration_column,
+        ranges=args.ranges_column,
         keep=tuple(args.keep_columns),
         quoted=tuple(columns_asked_for(job)),
         ignore=tuple(args.ignore_columns),

@@ -12,6 +12,7 @@ from ..job import CaptionError
 from ..job.progress import say
 from ..job.record import Record
 from ..job.spec import CaptionJob
+from ..job.views import views_of
 from ..outputs.jsonl import Output
 from ..outputs.piped import PipedOutput, ReaderGone, piped_output
 from ..resuming.ledger import Ledger
@@ -134,7 +135,7 @@ def _runner(args: argparse.Namespace, inputs: Ledger) -> Runner:
         from ..runners.ray_runner import RayRunner
     except ImportError as error:
         raise CaptionError(f"--ray needs the extra vllm[ray]: {error}") from None
-    paths = (c.stored_in[0] if c.stored_in else c.path for c in inputs.clips())
+    paths = (view.path for c in inputs.clips() for view in views_of(c).values())
     schemes = {path[:2].lower() for path in paths if in_bucket(path)}
     options = own_options(args.serve_options, args.model)
     return RayRunner(args.ray, options, limits, schemes)

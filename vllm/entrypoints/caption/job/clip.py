@@ -10,6 +10,18 @@ BATCH = 256
 """Rows to work on at once. More would wake the garbage collector, which is slow."""
 
 
+class View(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """One of a clip's cameras. Its other fields mean what those of a `Clip` do."""
+
+    name: str
+    path: str
+    offset: float = 0.0
+    """How much later the clip's stretch lies in this file than in the first view's."""
+
+    stored_in: tuple[str, int, int] | None = None
+    version: str | None = None
+
+
 # A dataclass takes several times as long to make and to store.
 class Clip(msgspec.Struct, array_like=True, gc=False):
     """A file, or a stretch of one, that is to get one line of the output."""
@@ -48,3 +60,6 @@ class Clip(msgspec.Struct, array_like=True, gc=False):
 
     learnt: dict[str, Any] | None = None
     """Fields of its `Record` that a stage has found out before the model is asked."""
+
+    views: tuple[View, ...] | None = None
+    """Its cameras, if it has several. The fields above are of the first."""

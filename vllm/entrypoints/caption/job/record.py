@@ -17,6 +17,7 @@ from .clip import Clip
 from .credentials import cell_without_credentials, tokens_in, without_credentials
 from .media import media_of
 from .spec import CaptionJob
+from .views import stored_views
 
 FORMAT_VERSION = 1
 _FIRST_FRAME_SECONDS, _ROUNDING_SECONDS = 0.25, 0.05
@@ -81,6 +82,10 @@ class Record:
     transcript: list[dict[str, Any]] | None = None
     summarizes: int | None = None
     views: dict[str, str] | None = None
+    view_offsets: dict[str, float] | None = None
+    view_versions: dict[str, str] | None = None
+    episode: int | None = None
+    task: str | None = None
     camera: str | None = None
     start_utc: str | None = None
     end_utc: str | None = None
@@ -112,6 +117,7 @@ class Record:
             asked_range=None if end == clip.end else [clip.start, clip.end],
             split=job.split,
             columns=clip.columns,
+            **stored_views(clip),
         )
         return cls(**asked | (clip.learnt or {}) | outcome)
 

@@ -47,6 +47,9 @@ class CaptionJob:
     preset: str | None = None
     """For the command's own engine, whose machine decides what it comes to."""
 
+    shares_pixels: bool = False
+    """Whether a clip's cameras share their pixels, to fit that engine's context."""
+
     def on_engine(self, options: dict[str, Any]) -> "CaptionJob":
         """The same job, with more `engine` options to record."""
         asked = {name: job.on_engine(options) for name, job in self.questions.items()}

@@ -35,6 +35,9 @@ class Brief(msgspec.Struct, gc=False):
     split: str | None = None
     skipped: str | None = None
     file_version: str | None = None
+    views: dict[str, str] | None = None
+    view_offsets: dict[str, float] | None = None
+    view_versions: dict[str, str] | None = None
 
     @property
     def times(self) -> tuple[float | None, float | None]:

@@ -12,6 +12,7 @@ from ..job.record import schema_digest
 from ..job.spec import CaptionJob
 from ..job.time_ranges import fragment
 from ..outputs.briefs import Brief
+from .views import other_cameras
 
 
 def _other_job(job: CaptionJob, line: Brief) -> str | None:
@@ -34,6 +35,8 @@ def _other_job(job: CaptionJob, line: Brief) -> str | None:
 
 
 def other_file(line: Brief, clip: Clip) -> str:
+    if line.views:
+        return f"other files for the cameras of {line.id!r}"
     path = without_credentials(clip.path)
     now = "what its URL gives now" if path == line.path else path or "nothing"
     return f"{line.path} under the id {line.id!r}, not {now}"
@@ -42,6 +45,8 @@ def other_file(line: Brief, clip: Clip) -> str:
 def conflict_of(job: CaptionJob, line: Brief, clip: Clip | None) -> str | None:
     """Why `job` could not have written `line`. `clip` is the one with its id."""
     if conflict := _other_job(job, line):
+        return conflict
+    if clip and (conflict := other_cameras(line, clip)):
         return conflict
     path = without_credentials(clip.path) if clip else line.path
     if clip and os.path.basename(path) != os.path.basename(line.path):

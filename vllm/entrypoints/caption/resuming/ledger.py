@@ -29,6 +29,7 @@ from ..job.file_version import size_and_stamp
 from ..job.paths import names_a_part
 from ..job.record import Record
 from ..job.time_ranges import fragment, piece_id, with_range
+from ..job.views import stored_views
 from ..outputs.briefs import Brief
 from .clip_list import ClipList, Rows
 from .tally import Tally
@@ -43,8 +44,14 @@ _Line = TypeVar("_Line", Record, Brief)
 
 
 def _marks(clips: list[Clip], paths: list[str]) -> list[int]:
-    """A number for what is asked of each clip, given the paths as they are stored."""
-    return [hash((path, c.prompt, (c.start, c.end))) for c, path in zip(clips, paths)]
+    """A number for what is asked of each clip, given the paths as they are stored.
+
+    One with several cameras has a mark that no line has, and so is looked at closely.
+    """
+    return [
+        0 if c.views else hash((path, c.prompt, (c.start, c.end)))
+        for c, path in zip(clips, paths)
+    ]
 
 
 def _listed(clip: Clip) -> int:
@@ -202,7 +209,9 @@ class Ledger:
         if not len(self._marks):
             return rows
         marks = [
-            hash(
+            1
+            if x.views
+            else hash(
                 (
                     x.path,
                     None if x.prompt_source == "command" else x.prompt,
@@ -324,6 +333,10 @@ def _check_same(clip: Clip, repeat: Clip) -> None:
         raise CaptionError(f"{paths[0]} and {paths[1]} both have the id {clip.id!r}")
     if fragment(clip) != fragment(repeat):
         raise CaptionError(f"Two stretches of {paths[0]} have the id {clip.id!r}")
+    if stored_views(clip) != stored_views(repeat):
+        raise CaptionError(
+            f"{paths[0]} is listed with two sets of cameras. Give each row its own id"
+        )
     if clip.prompt != repeat.prompt:
         raise CaptionError(
             f"{paths[0]} is listed with two prompts. Give each row its own id"

@@ -19,8 +19,9 @@ from ..outputs.briefs import Brief
 from ..outputs.jsonl import Output
 from .clip_list import Rows
 from .conflicts import conflict_of, other_file
-from .freshness import Freshness, Unchanged, Verdict
+from .freshness import Unchanged, Verdict
 from .ledger import UNLIKE, UNLISTED, Ledger
+from .views import ViewsFreshness
 
 _JOB_FIELDS = attrgetter(
     *("model", "schema_sha256", "system_prompt", "question", "media", "split"),
@@ -56,7 +57,7 @@ class _Reading:
         self._ledger, self._job, self._retries = ledger, job, retries
         self._has_all_pieces = has_all_pieces
         self._conflicts: dict[object, str | None] = {}
-        self._freshness, self._unchanged = Freshness(), Unchanged(ledger)
+        self._freshness, self._unchanged = ViewsFreshness(), Unchanged(ledger)
         self.redone: set[int] = set()
         """The numbers of the lines that go."""
         self.outdated = self.unchecked = 0
@@ -194,7 +195,9 @@ class _Reading:
             elif verdict := self._freshness.at_a_glance(line, clip):
                 verdicts.append(verdict)
             else:
-                if (key := (line.path, line.file_version, clip.path)) not in looks:
+                views = line.views and (str(line.views), str(line.view_versions))
+                key = line.path, line.file_version, clip.path, views, clip.views
+                if key not in looks:
                     looks[key] = pool.submit(self._freshness.look, line, clip)
                 verdicts.append(looks[key])
         for doubt, each in zip(doubts, verdicts):
@@ -221,7 +224,7 @@ class _Reading:
 def _is_named_by_url(line: Brief) -> bool:
     """Whether its id is its URL without the token, and not one that a row gave it."""
     rest = line.id.removeprefix(line.path)
-    return rest != line.id and rest[:1] in ("", "#")
+    return rest != line.id and rest[:1] in ("", "#") and not line.views
 
 
 def resume(

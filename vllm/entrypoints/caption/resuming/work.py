@@ -12,6 +12,7 @@ from ..job.clip import Clip
 from ..job.credentials import may_hold_credentials, without_credentials
 from ..job.flow import Merged
 from ..job.record import Record
+from ..job.views import stored_views
 from ..outputs.jsonl import OutputReader
 from ..requests.questions import by_clip
 from .alarm import Alarm
@@ -86,7 +87,8 @@ class Work:
         self.is_all_found = True
 
     def _is_new(self, clip: Clip) -> bool:
-        mark = hash((without_credentials(clip.path, keep_apart=True), clip.prompt))
+        path = without_credentials(clip.path, keep_apart=True)
+        mark = hash((path, clip.prompt, str(stored_views(clip))))
         if (known := self._marks.get(hash(clip.id))) is None:
             self._marks[hash(clip.id)] = mark
         elif known != mark:

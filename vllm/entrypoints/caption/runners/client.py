@@ -22,8 +22,10 @@ from ..job.media import media_of
 from ..job.paths import local_file
 from ..job.record import Record
 from ..job.spec import CaptionJob
+from ..job.views import views_of
 from ..requests.chat import ClipError, request_body, request_without_clip
 from ..requests.replies import check_range, error_message, read_reply
+from ..requests.views import outcome_of_views
 from .clip_files import ClipFiles
 from .dispatch import Write
 from .endpoint import Endpoint
@@ -133,7 +135,7 @@ class Client:
             self._loads[rank] -= 1
 
     async def _caption(self, clip: Clip, session: aiohttp.ClientSession) -> Record:
-        version = None
+        versions: dict[str, Any] = {}
         try:
             if (
                 clip.start is not None
@@ -141,12 +143,12 @@ class Client:
             ):
                 raise ClipError("A photo has no time range")
             with self._hosts.trying(clip):
-                size, version = await self._files.look_at(clip)
+                size, versions = await self._files.look_at(clip)
                 outcome = await self._persist(clip, size, session)
         except ClipError as error:
             await self._blame_the_job(clip, error)
             outcome = {"error": str(error)}
-        return Record.of(self._job, clip, file_version=version, **outcome)
+        return Record.of(self._job, clip, **versions, **outcome)
 
     async def _blame_the_job(self, clip: Clip, error: ClipError) -> None:
         """End the run if the server says the same when it is given no clip at all."""
@@ -168,7 +170,8 @@ class Client:
         self, clip: Clip, size: int, session: aiohttp.ClientSession
     ) -> dict[str, Any]:
         """Retry. A clip that saw two crashes goes alone, to see if it causes them."""
-        endpoint, is_remote = self._endpoint, local_file(clip.path) is None
+        endpoint, paths = self._endpoint, (v.path for v in views_of(clip).values())
+        is_remote = None in map(local_file, paths)
         crashes = faults = 0
         waited = 0.0
         while True:
@@ -220,7 +223,10 @@ class Client:
         status = reply.status
         if status == HTTPStatus.OK:
             outcome = read_reply(self._job.asking(clip.question), content)
-            check_range(clip, content)
+            if clip.views:
+                outcome |= outcome_of_views(self._job, clip, content)
+            else:
+                check_range(clip, content)
             self._endpoint.note_success()
             return outcome
         message = error_message(status, content)

@@ -6,12 +6,13 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from ..job.clip import Clip
 from ..job.credentials import token_of, without_credentials
 from ..job.file_version import FileVersion
 from ..job.paths import local_file
+from ..job.views import views_of
 from ..requests.chat import ClipError, check_upload, file_size
 from ..storage.bucket_paths import in_bucket
 from ..storage.versions import Versions, is_local
@@ -32,9 +33,28 @@ class ClipFiles:
         self._send_paths, self._versions = send_paths, Versions(_TIMEOUT_SECONDS)
         self._threads = ThreadPoolExecutor(width)
 
-    async def look_at(self, clip: Clip) -> tuple[int, str | None]:
-        """The bytes to count for it, and the version to record. Raises `ClipError`."""
-        return await asyncio.wrap_future(self._threads.submit(self._look_at, clip))
+    async def look_at(self, clip: Clip) -> tuple[int, dict[str, Any]]:
+        """The bytes to count for it, and its versions as fields of a `Record`.
+
+        Raises `ClipError`.
+        """
+        return await asyncio.wrap_future(self._threads.submit(self._look_at_all, clip))
+
+    def _look_at_all(self, clip: Clip) -> tuple[int, dict[str, Any]]:
+        total, versions = 0, {}
+        for name, view in views_of(clip).items():
+            # Where splitting has told the first camera's version, all have theirs.
+            view = self._versions.told(view) if clip.version else view
+            try:
+                size, versions[name] = self._look_at(view)
+            except ClipError as error:
+                raise ClipError(
+                    f"The camera {name}: " * bool(name) + str(error)
+                ) from None
+            total += size
+        first = versions.pop(next(iter(versions)))
+        others = {name: version for name, version in versions.items() if version}
+        return total, {"file_version": first, "view_versions": others or None}
 
     def _look_at(self, clip: Clip) -> tuple[int, str | None]:
         is_here, listed = is_local(clip), FileVersion.parse(clip.version)

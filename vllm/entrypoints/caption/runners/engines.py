@@ -27,6 +27,7 @@ from ..job import CaptionError
 from ..job.limits import roomy_limits, with_roomy_images
 from ..job.progress import say
 from ..job.spec import CaptionJob
+from ..requests.views import for_engine
 from ..storage.bucket_paths import SCHEMES
 from .client import Client
 from .endpoint import Endpoint
@@ -79,6 +80,7 @@ async def own_engine(
     if job.preset is not None:
         say(str(preset := choose_preset(job.preset, given, machine)))
         given, job = given | preset.options, job.on_engine(preset.options)
+    job = for_engine(job, given)
     if has_fp8_cache(given):
         limits = replace(limits, has_fp8_cache=True)
     used = None if "device_ids" in given else gpus_per_server(given)
@@ -89,6 +91,8 @@ async def own_engine(
         options = with_roomy_images(with_video_defaults(given, machine))
         options.setdefault("allowed_local_media_path", "/")
         options.setdefault("allowed_media_storage_prefixes", list(SCHEMES))
+        # So that each camera follows its name, whatever the model's chat template.
+        options.setdefault("interleave_mm_strings", True)
         options.setdefault("disable_uvicorn_access_log", True)
         # A request carries --fps and --num-frames, and only this command can send one.
         options.setdefault("trust_request_mm_kwargs", True)

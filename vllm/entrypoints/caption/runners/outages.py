@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from ..job.clip import Clip
 from ..job.paths import host_of
+from ..job.views import views_of
 from ..requests.chat import ClipError
 
 # So many different files must fail, with no success between them, to blame their host.
@@ -52,7 +53,7 @@ class MediaHosts:
         A dead host's clips raise `ClipError` at once, apart from one now and then
         that looks whether it is back. The others wait for that one's outcome.
         """
-        host = host_of(clip.path)
+        host = "".join(sorted({host_of(v.path) for v in views_of(clip).values()}))
         outage = self._outages.get(host)
         dead = outage if outage and time.monotonic() >= outage.dead_at else None
         if dead:

@@ -19,12 +19,18 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="KINDS",
         help="video (the default), image or audio, or several with commas.",
     )
-    add("--path-column", metavar="NAME", help="The manifest's column of files or URLs.")
+    add(
+        "--path-column",
+        metavar="NAME",
+        help="The manifest's column of files or URLs. With commas, as in front,rear, "
+        "a column for each camera, or some of a LeRobot data set's cameras.",
+    )
     add("--id-column", metavar="NAME", help="Its column of ids. Default: id.")
     add("--start-column", metavar="NAME", help="Its start times.")
     ending = group.add_mutually_exclusive_group().add_argument
     ending("--end-column", metavar="NAME", help="Its end times.")
     ending("--duration-column", metavar="NAME", help="Its lengths, in their place.")
+    ending("--ranges-column", metavar="NAME", help="Its lists of [start, end].")
     add(
         "--keep-columns",
         type=explained(types.names),
