@@ -12,6 +12,7 @@ from typing import Any
 
 import av
 
+from vllm.multimodal.loading.waits import stop_if_cancelled
 from vllm.multimodal.sources.mp4_boxes import child_boxes, find_box
 
 
@@ -47,6 +48,7 @@ def write_mp4(path: Path, makers: Iterable[TrackMaker], tick: Fraction) -> None:
         for packet in heapq.merge(
             *map(_addressed, tracks), key=lambda p: p.dts * float(p.time_base)
         ):
+            stop_if_cancelled()
             output.mux(packet)
     with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as data:
         _end_tracks(memoryview(data), [track.seconds / tick for track in tracks])

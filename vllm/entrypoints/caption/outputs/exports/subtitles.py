@@ -32,7 +32,7 @@ def _track(cues: list[_Cue]) -> bytes:
     return ("\n\n".join(blocks) + "\n").encode(errors="replace")
 
 
-def _stem(path: str) -> str:
+def stem_of(path: str) -> str:
     name = unquote(path.partition("?")[0]) if is_url(path) else path
     stem = os.path.splitext(os.path.basename(name))[0].replace("\0", "")
     return stem.encode(errors="replace")[:160].decode(errors="ignore") or "recording"
@@ -68,14 +68,14 @@ def tracks(
         if record.caption and end > start:
             recording = record.recording
             cues[recording, record.question].append((start, end, text(record)))
-            stems[recording] = _stem(record.path)
+            stems[recording] = stem_of(record.path)
     uses = Counter(stem.lower() for stem in stems.values())
     named = {}
     for (recording, question), its_cues in cues.items():
         digest = hashlib.sha256(recording.encode(errors="replace")).hexdigest()[:8]
         stem = stems[recording]
         is_shared = uses[stem.lower()] > 1
-        parts = (stem, digest * is_shared, question and _stem(f"{question}.x"))
+        parts = (stem, digest * is_shared, question and stem_of(f"{question}.x"))
         named[".".join([*filter(None, parts), "vtt"])] = _track(its_cues)
     return named
 

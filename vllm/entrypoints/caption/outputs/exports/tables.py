@@ -16,28 +16,48 @@ from ...job.record import Record
 
 Records = Callable[[], Iterable[Record]]
 """Gives them anew each time. A table's columns are known only after one pass."""
+Row = dict[str, Any]
+Rows = Callable[[], Iterable[Row]]
 
-_FIRST = ["id", "source_id", "path", "start", "end", "question", "caption", "labels"]
-_FIRST += ["error", "columns"]
+_FIRST = """file_name id source_id path views camera start end start_utc end_utc question
+    caption labels answers error skipped duplicate_of facts transcript_text transcript
+    columns""".split()  # noqa: SIM905
 _ALWAYS = ("id", "path", "caption", "error")
-_SPREAD = ("labels", "columns")
+_SPREAD = ("labels", "columns", "facts", "views")
 _SECONDS = ("start", "end", "duration")
 _ROWS_PER_GROUP = 16384
 # A spreadsheet would run such a cell as a formula. A negative number is harmless.
 _FORMULA = re.compile(r"[\t\r\n]|\s*(?!-\d+(\.\d+)?\Z)[-+=@－＋＝＠]")
 
 
-def row_of(record: Record) -> dict[str, Any]:
-    """A line's cells by column, with its labels and kept columns spread out."""
-    row: dict[str, Any] = {}
-    for name, value in vars(record).items():
+def piece_of(record: Record) -> str:
+    """The id that the lines of all the questions about one piece share."""
+    return record.id.removesuffix(f"#q={record.question}")
+
+
+def fields_of(record: Record) -> dict[str, Any]:
+    """The fields that a line has, and its transcript as one text."""
+    fields = {name: value for name, value in vars(record).items() if value is not None}
+    fields |= {name: float(fields[name]) for name in _SECONDS if name in fields}
+    if record.transcript is not None:
+        words = (part["text"].strip() for part in record.transcript)
+        fields["transcript_text"] = " ".join(words)
+    return fields
+
+
+def spread(fields: dict[str, Any]) -> Row:
+    """The cells by column, with labels, facts and the like in a column each."""
+    row: Row = {}
+    for name, value in fields.items():
         if name in _SPREAD and isinstance(value, dict):
             row |= {f"{name}.{key}": cell for key, cell in value.items()}
         else:
-            row[name] = (
-                float(value) if name in _SECONDS and value is not None else value
-            )
+            row[name] = value
     return {name: cell for name, cell in row.items() if cell is not None}
+
+
+def row_of(record: Record) -> Row:
+    return spread(fields_of(record))
 
 
 def _kinds(cell: Any) -> set[str]:
@@ -49,20 +69,22 @@ def _kinds(cell: Any) -> set[str]:
     return {type(cell).__name__}
 
 
-def _survey(records: Records) -> tuple[dict[str, set[str]], Iterator[dict[str, Any]]]:
+def _survey(
+    rows: Rows, always: Iterable[str]
+) -> tuple[dict[str, set[str]], Iterator[Row]]:
     """Each column's kinds of value, and the rows. A run may add more meanwhile."""
-    kinds = defaultdict[str, set[str]](set, {name: {"str"} for name in _ALWAYS})
+    kinds = defaultdict[str, set[str]](set, {name: {"str"} for name in always})
     count = 0
-    for record in records():
+    for row in rows():
         count += 1
-        for name, cell in row_of(record).items():
+        for name, cell in row.items():
             kinds[name] |= _kinds(cell)
     places = {name: place for place, name in enumerate(_FIRST)}
     names = sorted(kinds, key=lambda n: places.get(n.partition(".")[0], len(places)))
-    return {name: kinds[name] for name in names}, map(row_of, islice(records(), count))
+    return {name: kinds[name] for name in names}, islice(rows(), count)
 
 
-def _text(cell: Any) -> str | None:
+def as_text(cell: Any) -> str | None:
     is_text = cell is None or isinstance(cell, str)
     return cell if is_text else json.dumps(cell, ensure_ascii=False)
 
@@ -70,11 +92,11 @@ def _text(cell: Any) -> str | None:
 def guarded(cell: Any) -> str | None:
     """A cell as a CSV holds it."""
     is_formula = isinstance(cell, str) and _FORMULA.match(cell)
-    return f"'{cell}" if is_formula else _text(cell)
+    return f"'{cell}" if is_formula else as_text(cell)
 
 
 def write_csv(file: BinaryIO, records: Records) -> None:
-    kinds, rows = _survey(records)
+    kinds, rows = _survey(lambda: map(row_of, records()), _ALWAYS)
     # Without the byte order mark, Excel reads it in the machine's own code page.
     writer = csv.writer(codecs.getwriter("utf-8-sig")(file, "replace"))
     writer.writerow(kinds)
@@ -102,14 +124,19 @@ def _arrow_type(kinds: set[str]) -> Any:
 
 
 def write_parquet(file: BinaryIO, records: Records) -> None:
+    write_rows(file, lambda: map(row_of, records()), _ALWAYS)
+
+
+def write_rows(file: BinaryIO, each_row: Rows, always: Iterable[str]) -> None:
+    """As Parquet. The text columns in `always` are there even if no row has them."""
     import pyarrow
     import pyarrow.parquet
 
-    kinds, rows = _survey(records)
+    kinds, rows = _survey(each_row, always)
     types = {name: _arrow_type(found) for name, found in kinds.items()}
     mixed = [name for name, type_ in types.items() if type_ is None]
     schema = pyarrow.schema(types | dict.fromkeys(mixed, pyarrow.string()))
     with pyarrow.parquet.ParquetWriter(file, schema) as writer:
         while group := list(islice(rows, _ROWS_PER_GROUP)):
-            group = [row | {n: _text(row.get(n)) for n in mixed} for row in group]
+            group = [row | {n: as_text(row.get(n)) for n in mixed} for row in group]
             writer.write_table(pyarrow.Table.from_pylist(group, schema))

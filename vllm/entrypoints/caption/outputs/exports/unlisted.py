@@ -9,7 +9,7 @@ own if it has that form, and holds nothing that the output would not give.
 import codecs
 import csv
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import IO, Any
 
@@ -17,7 +17,7 @@ from ...job import CaptionError
 from ...job.clip import BATCH
 from ...storage.bucket_paths import Target
 from .subtitles import tracks
-from .tables import Records, guarded, row_of
+from .tables import Records, Row, guarded, row_of
 from .written import WrittenFiles, opened
 
 _ERRORS = (csv.Error, KeyError, OSError, ValueError)
@@ -32,23 +32,31 @@ def _value(cell: Any) -> Any:
     return cell
 
 
+def values_in(row: Row) -> Row:
+    """What a row holds, whether or not it has been through a table."""
+    return {name: _value(cell) for name, cell in row.items() if cell not in ("", None)}
+
+
+def rows_in(file: IO[bytes]) -> Iterator[Row]:
+    """Those of a Parquet file."""
+    import pyarrow.parquet
+
+    table = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
+    for batch in table.iter_batches(BATCH, use_threads=False):
+        yield from batch.to_pylist()
+
+
 def _is_table_of(
-    rows: Iterable[dict[str, Any]], records: Records, stored: Callable[[Any], Any]
+    rows: Iterable[Row], records: Records, stored: Callable[[Any], Any]
 ) -> bool:
     """Whether its captions' rows are those that the output begins with."""
-
-    def values(row: dict[str, Any]) -> dict[str, Any]:
-        return {
-            name: _value(cell) for name, cell in row.items() if cell not in ("", None)
-        }
-
     own = (row_of(record) for record in records() if record.caption)
     for row in rows:
         # A failure may have been retried since.
         if row["prompt_source"] and not row["caption"]:
             continue
         expected = {name: stored(cell) for name, cell in next(own, {}).items()}
-        if values(row) != values(expected):
+        if values_in(row) != values_in(expected):
             return False
     return True
 
@@ -62,14 +70,8 @@ def _is_csv_of(file: IO[bytes], records: Records) -> bool:
 def _is_parquet_of(file: IO[bytes], records: Records) -> bool:
     import pyarrow.parquet
 
-    table = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
-    rows = (
-        row
-        for batch in table.iter_batches(BATCH, use_threads=False)
-        for row in batch.to_pylist()
-    )
-    is_ours = "prompt_source" in table.schema_arrow.names
-    return is_ours and _is_table_of(rows, records, lambda cell: cell)
+    is_ours = "prompt_source" in pyarrow.parquet.read_schema(file).names
+    return is_ours and _is_table_of(rows_in(file), records, lambda cell: cell)
 
 
 def _is_report(file: IO[bytes], _: Records) -> bool:
