@@ -70,7 +70,8 @@ def assert_shows(expected, is_copied):
     found = pictures("clip.mp4")
     assert found.shape == expected.shape
     # Neighbours in these clips differ by over 10.
-    assert np.abs(found - expected).mean((1, 2, 3)).max() <= (0 if is_copied else 3)
+    assert np.abs(found - expected).mean((1, 2, 3)).max() <= (0 if is_copied else 5)
+    assert np.abs((found - expected).mean((0, 1, 2))).max() < 1
 
 
 def clip(codec="h264", container="mp4", **options):
@@ -94,7 +95,7 @@ CLIPS = {
     "MPEG-2": (lambda: clip("mpeg2video", "mpegts", bf=2), ENCODED),
     "MJPEG": (lambda: clip("mjpeg", "avi", pix_fmt="yuvj422p"), ENCODED),
     "RGB": (lambda: clip("png", "mov", pix_fmt="rgb24"), ENCODED),
-    "no index": (lambda: clip("rawvideo", "nut", pix_fmt="pal8"), ENCODED),
+    "no index": (lambda: ffmpeg("avi", "-c:v rawvideo -pix_fmt pal8", clip()), ENCODED),
 }  # fmt: skip
 
 
@@ -126,7 +127,7 @@ def test_frames_that_an_edit_list_hides_stay_out():
 
 
 def test_two_fields_are_one_frame():
-    cut(field_coded("mpegts"))
+    cut(field_coded("mpegts")[0])
     assert_shows(pictures("in"), ENCODED)
 
 

@@ -55,6 +55,21 @@ def test_parquet_keeps_types_and_spreads_labels_while_a_run_has_the_output():
     )
 
 
+def test_facts_cameras_and_speech_have_columns_of_their_own():
+    said = [{"start": 0, "end": 1, "text": text} for text in (" Good", "day.")]
+    facts = {"width": 64, "has_audio": True, "brightness": 0.5, "phash": "00ff"}
+    store(
+        {"caption": "a", "facts": facts, "transcript": said, "views": {"rear": "/r"}},
+        {"error": "Black.", "skipped": "black", "facts": {"brightness": 0}},
+    )
+    exported("a.parquet")
+    table = pyarrow.parquet.read_table("a.parquet").to_pydict()
+    assert {name: table[f"facts.{name}"][0] for name in facts} == facts
+    assert (table["facts.brightness"], table["skipped"]) == ([0.5, 0], [None, "black"])
+    assert (table["views.rear"][0], table["transcript_text"][0]) == ("/r", "Good day.")
+    assert json.loads(table["transcript"][0]) == said
+
+
 def test_no_cell_of_a_csv_is_a_formula():
     formulas = ["=1+1", "+1", "- A list", "@SUM(A1)", " =1", "\t1", "-1+1"]
     plain = ['Café, "猫"\nnext', "-1.5", "a=1"]

@@ -82,10 +82,15 @@ def _settings(packet: Any) -> object:
     return head >> 6 if head >> 20 == 0xFFF and head >> 17 & 3 == 0 else None
 
 
+def _length(codec: Any) -> int:
+    """The samples in a packet. FFmpeg does not state those of AC-3."""
+    return int(codec.frame_size or 1536)
+
+
 def _first_sample(stream: Any, packets: list[Any], begin: float) -> int | None:
     """Where the packets begin in the clip. None if they do not simply follow on."""
     codec = stream.codec_context
-    if not (packets and codec.frame_size) or len(set(map(_settings, packets))) > 1:
+    if not packets or len(set(map(_settings, packets))) > 1:
         return None
     if any(
         p.pts is None or p.is_corrupt or p.has_sidedata("new_extradata")
@@ -93,13 +98,13 @@ def _first_sample(stream: Any, packets: list[Any], begin: float) -> int | None:
     ):
         return None
     times = np.array([p.pts for p in packets]) * float(stream.time_base) - begin
-    starts = times - np.arange(len(packets)) * codec.frame_size / codec.sample_rate
+    starts = times - np.arange(len(packets)) * _length(codec) / codec.sample_rate
     is_hidden = np.array([packet.is_discard for packet in packets]) & (times >= 0)
     if np.ptp(starts) > _MOST_DRIFT_SECONDS or is_hidden.any():
         return None
     # Each timestamp may be rounded, and their mean is nearer to the truth.
     first = round(starts.mean() * codec.sample_rate)
-    return first if first <= 0 < first + len(packets) * codec.frame_size else None
+    return first if first <= 0 < first + len(packets) * _length(codec) else None
 
 
 def _copied(
@@ -108,7 +113,7 @@ def _copied(
     stream = output.add_stream_from_template(template, opaque=True)
     stream.metadata.clear()
     stream.time_base = tick = Fraction(1, template.codec_context.sample_rate)
-    size = template.codec_context.frame_size
+    size = _length(template.codec_context)
 
     def packets() -> Iterator[Any]:
         for number, data in enumerate(stored):
