@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Clips are held to what the ffmpeg command decodes from them and from their sources."""
+"""Clips are held to what the ffmpeg command decodes from them and their sources."""
 
 import json
 import math
@@ -31,6 +31,7 @@ from vllm.utils.media_fragments import TimeRange
 
 SIZE = (96, 64)
 COPIED, ENCODED = True, False
+PALETTE = "hue=s=0,split[a][b];[a]palettegen[p];[b][p]paletteuse=dither=none"
 
 
 def cut(data, start=0, end=math.inf, tracks=()):
@@ -83,7 +84,10 @@ CLIPS = {
     "open H.264": (lambda: clip(bf=3, params="open-gop=1"), ENCODED),
     "open HEVC": (lambda: clip("hevc", params="open-gop=1:min-keyint=10"), COPIED),
     "HEVC in TS": (lambda: clip("hevc", "mpegts", params="min-keyint=10"), COPIED),
-    "10 bits in Matroska": (lambda: clip(container="matroska", pix_fmt="yuv422p10le"), COPIED),
+    "10 bits in Matroska": (
+        lambda: clip(container="matroska", pix_fmt="yuv422p10le"),
+        COPIED,
+    ),
     "full range": (lambda: clip(pix_fmt="yuvj420p"), COPIED),
     "turned": (lambda: clip(matrix=(0, 1, -1, 0)), COPIED),
     "turned and mirrored": (lambda: clip(matrix=(0, -1, -1, 0)), COPIED),
@@ -95,8 +99,15 @@ CLIPS = {
     "MPEG-2": (lambda: clip("mpeg2video", "mpegts", bf=2), ENCODED),
     "MJPEG": (lambda: clip("mjpeg", "avi", pix_fmt="yuvj422p"), ENCODED),
     "RGB": (lambda: clip("png", "mov", pix_fmt="rgb24"), ENCODED),
-    "no index": (lambda: ffmpeg("avi", "-c:v rawvideo -pix_fmt pal8", clip()), ENCODED),
-}  # fmt: skip
+    "no index": (
+        lambda: ffmpeg(
+            "avi",
+            f"-vf {PALETTE} -c:v rawvideo",
+            clip(),
+        ),
+        ENCODED,
+    ),
+}
 
 
 @pytest.mark.parametrize("kind", CLIPS)
@@ -158,14 +169,22 @@ def test_hdr_keeps_its_depth_and_tags(start):
     assert cut(hdr_clip([(200, 40, 40)] * 2, "smpte2084"), start) == (start == 0)
     names = "pix_fmt", "color_space", "color_primaries", "color_transfer"
     stream = probed()["streams"][0]
-    assert [stream[n] for n in names] == ["yuv420p10le", "bt2020nc", "bt2020", "smpte2084"]
+    assert [stream[n] for n in names] == [
+        "yuv420p10le",
+        "bt2020nc",
+        "bt2020",
+        "smpte2084",
+    ]
 
 
 @pytest.mark.parametrize("start", [0, 0.1])
 def test_wide_pixels_and_an_exact_rate_outlive_matroska(start):
     cut(ffmpeg("mkv", "-vf setsar=4/3 -r 30000/1001", clip()), start)
     stream = probed()["streams"][0]
-    assert (stream["sample_aspect_ratio"], stream["r_frame_rate"]) == ("4:3", "30000/1001")
+    assert (stream["sample_aspect_ratio"], stream["r_frame_rate"]) == (
+        "4:3",
+        "30000/1001",
+    )
 
 
 def assert_is_of(first, stop):
@@ -187,7 +206,7 @@ def assert_is_of(first, stop):
         ("ts", "-c:a ac3", "ac3"),
         ("ts", "-c:a mp2", "mp3"),
         ("flv", "-c:a libmp3lame -ar 44100", "mp3"),
-        ("mov", "-c:a pcm_s16le -ar 37800", "aac"),
+        ("mov", "-c:a pcm_s16le -ar 37800", "flac"),
         ("webm", "", "aac"),
         ("mpg", "", "aac"),
     ],
@@ -205,17 +224,19 @@ def test_sound_and_pictures_share_one_clock(suffix, options, codec):
 def test_copied_sound_is_cut_to_the_sample(codec):
     noise = f"-f lavfi -i anoisesrc=d=1.6:r=48000 -c:v copy -c:a {codec}"
     cut(ffmpeg("mp4", noise, clip(bf=3)), 1.2, 1.52)
-    assert samples("clip.mp4")[:15360] == pytest.approx(samples("in")[57600:72960], abs=1e-4)
+    assert samples("clip.mp4")[:15360] == pytest.approx(
+        samples("in")[57600:72960], abs=1e-4
+    )
     assert [s["duration"] for s in probed()["streams"]] == ["0.320000"] * 2
 
 
-def test_encoded_sound_keeps_its_channels_across_windows(monkeypatch):
+def test_lossless_sound_keeps_every_sample_of_every_channel(monkeypatch):
     monkeypatch.setattr(sound, "_WINDOW_SECONDS", 0.5)
     tones = "|".join(f"sin({n}*600*t)/4" for n in (1, 2, 3, 0.5, 5, 6))
     six = f"-f lavfi -i aevalsrc={tones}:c=5.1:s=48000:d=1.6 -c:v copy -c:a pcm_s16le"
     cut(ffmpeg("mov", six, clip(bf=3)), 0.2)
     found, source = samples("clip.mp4", 6), samples("in", 6)
-    assert np.abs(found[:67200] - source[9600:]).mean(0).max() < 0.01
+    assert found.shape == (67200, 6) and (found == source[9600:]).all()
 
 
 def test_a_gap_in_the_sound_stays():
@@ -246,7 +267,9 @@ def test_the_named_tracks_are_cut():
 
 def test_damage_fails_only_the_pieces_that_it_spoils():
     Path("whole").write_bytes(data := clip(bf=0))
-    packet = json.loads(run("ffprobe", "whole", "-of json -show_packets"))["packets"][24]
+    packet = json.loads(run("ffprobe", "whole", "-of json -show_packets"))["packets"][
+        24
+    ]
     at, size = int(packet["pos"]), int(packet["size"])
     damaged = data[:at] + bytes(size) + data[at + size :]
     with pytest.raises(ValueError, match="damaged"):

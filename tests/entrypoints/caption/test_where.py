@@ -23,7 +23,8 @@ LINES = [
     },
     {
         "caption": "It's dark",
-        "labels": {"tags": [], "things": [{"name": "car"}], "n": "many"},
+        "labels": {"tags": [], "things": [{"name": "car"}], "n": "many"}
+        | {"none": [], "unsure": None},
         "facts": {"height": 480, "brightness": 0.01},
         "columns": {"year": "2020"},
         "start": 4.0,
@@ -58,6 +59,9 @@ def chosen(text):
         ("duplicate_of IS NULL AND duration IS NULL", "012"),
         ("duplicate_of LIKE 'a%'", ""),
         ("row_number() OVER (ORDER BY facts.height NULLS LAST) = 1", "1"),
+        ("'dog' IN labels.none", ""),
+        ("labels.unsure", ""),
+        ("labels.unsure > 0.5 OR labels.unsure LIKE 'a' OR start = 0", "0"),
         ("true", "012"),
     ],
 )
@@ -69,7 +73,12 @@ def test_a_condition_chooses_lines(text, ids):
 def test_a_line_may_be_chosen_by_the_other_answers_about_its_piece():
     store(
         *(
-            {"id": f"{piece}#q={name}", "question": name, "caption": "a", "labels": labels}
+            {
+                "id": f"{piece}#q={name}",
+                "question": name,
+                "caption": "a",
+                "labels": labels,
+            }
             for piece, safe in (("a", True), ("b", False))
             for name, labels in (("text", None), ("check", {"safe": safe}))
         )
@@ -84,7 +93,10 @@ def test_a_line_may_be_chosen_by_the_other_answers_about_its_piece():
         ("facts.height >", "syntax error"),
         ("", "--where: "),
         ("end > 3", 'write the field as "end"'),
-        ("lables.tags IS NULL", "no line has the field lables.tags. Did you mean labels.tags?"),
+        (
+            "lables.tags IS NULL",
+            "no line has the field lables.tags. Did you mean labels.tags?",
+        ),
         ("brightness > 0.1", "Did you mean facts.brightness"),
         ("facts.motion > 0", "come with --measure"),
         ('caption = "dog"', "single quotes"),

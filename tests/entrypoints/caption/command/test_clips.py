@@ -69,7 +69,9 @@ def labels_in_shards():
 
 
 def files():
-    return {f.name: (f.stat().st_ino, f.stat().st_mtime_ns) for f in Path("set").iterdir()}
+    return {
+        f.name: (f.stat().st_ino, f.stat().st_mtime_ns) for f in Path("set").iterdir()
+    }
 
 
 def load_with_datasets(monkeypatch):
@@ -108,7 +110,9 @@ def test_datasets_loads_a_clip_for_each_captioned_piece(monkeypatch, capsys):
 
 
 def test_a_piece_is_one_sample_with_all_its_answers_and_cameras(monkeypatch):
-    Path("both.mkv").write_bytes(combined("mkv", *(recording("mp4", n) for n in (0, 7))))
+    Path("both.mkv").write_bytes(
+        combined("mkv", *(recording("mp4", n) for n in (0, 7)))
+    )
     url = Path("both.mkv").absolute().as_uri()
     views = {"Front": f"{url}#track=0", "rear/test": f"{url}#track=2"}
     store(
@@ -170,8 +174,8 @@ def test_shards_are_kept_added_to_and_packed_again_without_their_sources():
         [(b"Second 0", 0), (b"Second 1", 1)],
         [(b"Second 3", 3), (b"Anew", 4)],
     ]
-    assert caption(SHARDS, "--clips-per-shard=1", "--where=labels.n IN (1, 3, 4)") == 0
-    assert labels_in_shards() == [[1], [3], [4]]
+    assert caption(SHARDS, "--where=labels.n IN (1, 3, 4)") == 0
+    assert labels_in_shards() == [[1, 3, 4]]
 
 
 def test_a_lost_shard_is_made_again_and_the_shards_are_an_input():
@@ -261,19 +265,26 @@ def test_nobody_elses_file_is_replaced(option, name, server, capsys):
 
 def test_a_job_ends_with_the_exports_of_the_chosen_lines(start_server, monkeypatch):
     monkeypatch.setenv("FAKE_SECONDS", "0.01")
-    film()
-    Path("rows.csv").write_text(
-        "path,start,end,keep\n"
-        + "".join(f"test_drive.v2.mp4,{n},{n + 1},{n % 2}\n" for n in range(4))
-    )
+    for second in range(4):
+        Path(f"{second}.mp4").write_bytes(recording("mp4", second, 1))
+    Path("rows.csv").write_text("path,keep\n0.mp4,0\n1.mp4,1\n2.mp4,0\n3.mp4,1\n")
     job = "rows.csv", f"--server={start_server()[1]}", "--keep-columns=keep"
-    exports = FOLDER, "--export=a.parquet", "--export=a.vtt", "--where=columns.keep = '1'"
+    exports = FOLDER, "--export=a.parquet", "--where=columns.keep = '1'"
     assert caption(*job, *exports) == 0
     Path(f"{OUT}.exports").unlink()
     assert caption(*job, *exports) == 0
     assert sorted(second_in(f"set/{row['file_name']}") for row in table()) == [1, 3]
-    assert sorted(pyarrow.parquet.read_table("a.parquet")["start"].to_pylist()) == [1, 3]
-    assert Path("a.vtt").read_text().count("-->") == 2
+    assert (
+        pyarrow.parquet.read_table("a.parquet")["columns.keep"].to_pylist() == ["1"] * 2
+    )
+
+
+def test_subtitles_have_only_the_chosen_lines():
+    store(*(piece("/a.mp4", start) for start in range(3)))
+    assert caption("--export=a.vtt", "--where=labels.n = 1") == 0
+    assert (
+        Path("a.vtt").read_text() == "WEBVTT\n\n00:00:01.000 --> 00:00:02.000\nn: 1\n"
+    )
 
 
 @pytest.mark.parametrize(

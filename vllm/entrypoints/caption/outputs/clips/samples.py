@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import regex as re
 
@@ -89,8 +89,19 @@ class Sample:
         return {**fields, "answers": answers} if answers else fields
 
 
+class Made(NamedTuple):
+    """A sample whose clips have been cut."""
+
+    sample: Sample
+    files: dict[str, Path]
+    """By their endings. They lie in a temporary folder."""
+
+    is_copied: bool = True
+    """Whether no frame had to be encoded."""
+
+
 class Samples:
-    """An output's samples by key. Their lines wait on disk, as there may be millions."""
+    """An output's samples by key. There may be millions, so the lines wait on disk."""
 
     def __init__(self, records: Iterable[Record]) -> None:
         """`records` are read when the first sample is asked for."""

@@ -15,7 +15,7 @@ import tarfile
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import msgspec
 import regex as re
@@ -26,8 +26,10 @@ from ...storage.bucket_paths import Target
 from ...storage.files import open_file, why_unreadable
 from ..exports.written import WrittenFiles, opened
 from .places import delete, sizes_in
-from .samples import Sample, Samples
-from .workshop import Made, Workshop
+from .samples import Made, Sample, Samples
+
+if TYPE_CHECKING:
+    from .workshop import Workshop
 
 _MOST_BYTES = 1 << 30
 
@@ -131,7 +133,9 @@ class Shards:
                         with path.open("wb") as clip:
                             shutil.copyfileobj(cast(Any, tar.extractfile(name)), clip)
             except (tarfile.TarError, KeyError, OSError) as error:
-                raise CaptionError(f"Cannot read {place}: {why_unreadable(error)}") from None
+                raise CaptionError(
+                    f"Cannot read {place}: {why_unreadable(error)}"
+                ) from None
 
     def _write(self, number: int, batch: list[Made]) -> None:
         members: dict[str, Path | bytes] = {
@@ -157,7 +161,7 @@ class Shards:
                         tar.addfile(member, clip)
                     data.unlink()
 
-    def write(self, samples: Samples, keys: Sequence[str], workshop: Workshop) -> int:
+    def write(self, samples: Samples, keys: Sequence[str], workshop: "Workshop") -> int:
         """Returns how many samples the shards then have."""
         old, left, number = self.check(samples), dict.fromkeys(keys), 0
         while number in old and all(
@@ -184,7 +188,9 @@ class Shards:
         with tempfile.TemporaryDirectory() as folder:
             for origin, made in old_then_new(Path(folder)):
                 # A shard is replaced only when its samples are all in it, or earlier.
-                if (len(batch) >= self._most or size >= _MOST_BYTES) and origin > number:
+                if (
+                    len(batch) >= self._most or size >= _MOST_BYTES
+                ) and origin > number:
                     self._write(number, batch)
                     number, batch, size = number + 1, [], 0
                 batch.append(made)

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Write samples as a folder of MP4s, with the table that Hugging Face's `datasets` reads.
+"""Write samples as a folder of MP4s, with a table for Hugging Face's `datasets`.
 
 A clip's name tells what it holds, and it appears whole or not at all. So one that is
 there already is done, and none is ever replaced.
@@ -9,9 +9,11 @@ there already is done, and none is ever replaced.
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import regex as re
 
+from ...job import CaptionError
 from ...job.progress import say
 from ...storage.bucket_paths import Target
 from ...storage.files import writing
@@ -19,9 +21,10 @@ from ..exports.tables import Row, spread, write_rows
 from ..exports.unlisted import rows_in, values_in
 from ..exports.written import WrittenFiles, opened
 from .places import sizes_in
-from .samples import Sample, Samples
-from .workshop import Made, Workshop
-from ...job import CaptionError
+from .samples import Made, Sample, Samples
+
+if TYPE_CHECKING:
+    from .workshop import Workshop
 
 _TABLE = "metadata.parquet"
 _OTHER_TABLES = ("metadata.csv", "metadata.jsonl")
@@ -84,7 +87,7 @@ class VideoFolder:
                     shutil.copyfileobj(source, file)
             clip.unlink()
 
-    def write(self, samples: Samples, keys: Sequence[str], workshop: Workshop) -> int:
+    def write(self, samples: Samples, keys: Sequence[str], workshop: "Workshop") -> int:
         """Returns how many samples it then has."""
         self.check(samples)
         present = sizes_in(self._folder)

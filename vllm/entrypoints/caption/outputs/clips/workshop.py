@@ -30,21 +30,12 @@ from ...storage.shards import Members
 from ...storage.versions import Versions
 from ..cutting.cutter import Cutter
 from ..exports.tables import fields_of
-from .samples import Sample, Samples, asked_range
+from .samples import Made, Sample, Samples, asked_range
 
 Locate = Callable[[Record], Clip | None]
 """Gives the input that tells where a line's file can be read now."""
 
 _MOST_FAILURES_SHOWN = 20
-
-
-class Made(NamedTuple):
-    sample: Sample
-    files: dict[str, Path]
-    """By their endings. They lie in a temporary folder."""
-
-    is_copied: bool = True
-    """Whether no frame had to be encoded."""
 
 
 class _Camera(NamedTuple):

@@ -60,7 +60,7 @@ def packets_to_copy(index: VideoIndex, frames: range) -> Ints | None:
     # An edit list may hide pictures in the midst of the stretch.
     if np.count_nonzero(~is_early & ~is_late) != len(shown):
         return None
-    # In H.264, an open group goes on naming the pictures before it, and decoders object.
+    # An open group of H.264 still names the pictures before it, and decoders object.
     is_open = flags[entry] & OPEN_ENTRY and index.bitstream.may_reorder
     if is_open and index.format.codec != "hevc":
         return None

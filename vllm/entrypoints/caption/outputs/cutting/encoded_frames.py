@@ -10,7 +10,7 @@ from typing import Any
 
 import av
 from av.filter import Graph
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import Colorspace, VideoReformatter
 
 from vllm.multimodal.prepare.colour_tags import (
     FULL_RANGE,
@@ -103,7 +103,7 @@ def _converted(pictures: Iterable[Any], stored: StreamFormat) -> Iterator[Any]:
             stored.pix_fmt,
             src_color_range=FULL_RANGE if is_full else LIMITED_RANGE,
             dst_color_range=stored.color_range,
-            dst_colorspace="ITU601" if _is_rgb(picture) else None,
+            dst_colorspace=Colorspace.ITU601 if _is_rgb(picture) else None,
             interpolation="BICUBIC",
             threads=1,
         )

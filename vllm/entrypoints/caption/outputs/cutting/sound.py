@@ -3,7 +3,8 @@
 """A clip's sound, on the clock that the recording's sound shares with its pictures.
 
 Packets are copied if they follow each other without a gap. An edit list then cuts
-them to the sample. Any other sound is decoded as it is for a model, and encoded.
+them to the sample. Any other sound is decoded as it is for a model, and encoded,
+without loss if it had none.
 """
 
 from collections.abc import Iterator
@@ -36,8 +37,9 @@ _SEEK_LEAD_SECONDS = 1.0
 _MOST_DRIFT_SECONDS = 0.01
 # So much is decoded at a time.
 _WINDOW_SECONDS = 300
+_AAC = {"aac_coder": "fast", "aac_pns": "0"}
 _BITS_PER_CHANNEL = 96_000
-_AAC_LAYOUTS = ("mono", "stereo", "3.0", "4.0", "5.0", "5.1", "6.1", "7.1")
+_LAYOUTS = ("mono", "stereo", "3.0", "4.0", "5.0", "5.1", "6.1", "7.1")
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Soundtrack:
 
     rate: int
     channels: int
+    is_lossless: bool
     zero: float | None
     """The timestamp of the first picture. None if the timestamps jump."""
 
@@ -63,14 +66,16 @@ class Soundtrack:
                 return None
             is_plain = recording.has_pictures and not recording.is_joined
             zero = recording.first_picture if is_plain else None
-            return cls(codec.sample_rate, codec.channels, zero)
+            is_lossless = codec.codec.lossless and not codec.codec.lossy
+            return cls(codec.sample_rate, codec.channels, is_lossless, zero)
 
 
 def _stored(stream: Any, begin: float, end: float, lead: int) -> list[Any]:
     """The packets between two timestamps, and `lead` earlier ones."""
     tick = float(stream.time_base)
     if begin - _SEEK_LEAD_SECONDS > (stream.start_time or 0) * tick:
-        stream.container.seek(int((begin - _SEEK_LEAD_SECONDS) / tick), stream=stream)
+        # By the pictures, which alone have cues in Matroska.
+        stream.container.seek(int((begin - _SEEK_LEAD_SECONDS) * av.time_base))
     packets = list(takewhile(lambda p: (p.pts or 0) * tick < end, demux(stream)))
     begun = sum((packet.pts or 0) * tick <= begin for packet in packets)
     return packets[max(0, begun - 1 - lead) :]
@@ -161,17 +166,20 @@ def _windows(
 
 
 def _encoded(
-    windows: Iterator[Samples], sound: Soundtrack, rate: int, seconds: float, output: Any
+    windows: Iterator[Samples],
+    sound: Soundtrack,
+    rate: int,
+    seconds: float,
+    output: Any,
 ) -> Track:
-    # AAC has one layout for each number of channels. Of more, it gets a mix.
-    channels = sound.channels if sound.channels <= len(_AAC_LAYOUTS) else 1
-    stream = output.add_stream(
-        "aac",
-        rate,
-        {"aac_coder": "fast", "aac_pns": "0"},
-        layout=_AAC_LAYOUTS[channels - 1],
-        bit_rate=min(_BITS_PER_CHANNEL, 4 * rate) * channels,
-    )
+    # Both codecs have one layout for each number of channels. Of more, it gets a mix.
+    channels = sound.channels if sound.channels <= len(_LAYOUTS) else 1
+    layout = _LAYOUTS[channels - 1]
+    if sound.is_lossless:
+        stream = output.add_stream("flac", rate, layout=layout, format="s32")
+    else:
+        bit_rate = min(_BITS_PER_CHANNEL, 4 * rate) * channels
+        stream = output.add_stream("aac", rate, _AAC, layout=layout, bit_rate=bit_rate)
 
     def packets() -> Iterator[Any]:
         done = 0
@@ -193,7 +201,8 @@ def encoding_of(
     source: ByteSource, tracks: tuple[str, ...], sound: Soundtrack, wanted: TimeRange
 ) -> TrackMaker | None:
     """None if the sound has ended by then."""
-    rates = av.Codec("aac", "w").audio_rates or ()
+    rates = [sound.rate] if sound.is_lossless else av.Codec("aac", "w").audio_rates
+    assert rates
     rate = min((r for r in rates if r >= sound.rate), default=max(rates))
     windows = _windows(source, tracks, wanted, rate)
     if (first := next(windows, None)) is None:

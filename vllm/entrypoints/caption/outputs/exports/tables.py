@@ -19,9 +19,9 @@ Records = Callable[[], Iterable[Record]]
 Row = dict[str, Any]
 Rows = Callable[[], Iterable[Row]]
 
-_FIRST = """file_name id source_id path views camera start end start_utc end_utc question
-    caption labels answers error skipped duplicate_of facts transcript_text transcript
-    columns""".split()  # noqa: SIM905
+_FIRST = """file_name id source_id path views camera start end start_utc end_utc
+    question caption labels answers error skipped duplicate_of facts transcript_text
+    transcript columns""".split()  # noqa: SIM905
 _ALWAYS = ("id", "path", "caption", "error")
 _SPREAD = ("labels", "columns", "facts", "views")
 _SECONDS = ("start", "end", "duration")

@@ -69,6 +69,11 @@ def _array(cells: list[Any], example: Any) -> Any:
         is_typed = example is not UNKNOWN and not isinstance(example, dict)
         if is_typed and example is not None:
             return pyarrow.array(cells, pyarrow.array([example]).type)
+    if any(cells) and all(isinstance(cell, dict | None) for cell in cells):
+        keys = list({key: None for cell in cells for key in cell or ()})
+        parts = [_array([(c or {}).get(key) for c in cells], None) for key in keys]
+        is_null = pyarrow.array([cell is None for cell in cells])
+        return pyarrow.StructArray.from_arrays(parts, keys, mask=is_null)
     try:
         return pyarrow.array(cells)
     except (pyarrow.ArrowException, OverflowError):

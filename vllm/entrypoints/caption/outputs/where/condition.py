@@ -103,9 +103,11 @@ class Condition:
         with self._database() as database:
             number = duckdb.SQLExpression(f'"{_NUMBER}"')
             result = database.from_arrow(table).select(number, self._expression)
-            if (kind := str(result.types[1])) != "BOOLEAN":
-                raise CaptionError(f"--where must be true or false, but gives a {kind}")
-            numbers, verdicts = result.fetchnumpy().values()
+            kind, (numbers, verdicts) = result.types[1], result.fetchnumpy().values()
+        # A field that is always null has no type.
+        is_void = count and np.ma.getmaskarray(verdicts).all()
+        if str(kind) != "BOOLEAN" and not is_void:
+            raise CaptionError(f"--where must be true or false, but its type is {kind}")
         holds = np.zeros(count, bool)
         holds[numbers] = np.ma.filled(verdicts, False)
         return holds
