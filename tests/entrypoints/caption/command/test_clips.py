@@ -167,7 +167,6 @@ def test_shards_are_kept_added_to_and_packed_again_without_their_sources():
 
     os.remove(path)
     store(*lines[:4], piece(path, 4, caption="Anew"))
-    Path(f"{OUT}.exports").unlink()
     assert caption(*IN_TWOS, "--where=labels.n != 2") == 0
     assert files()["part-00.tar"] == before["part-00.tar"]
     assert [[(s["txt"], second_in(s["mp4"])) for s in shard] for shard in shards()] == [
@@ -261,6 +260,18 @@ def test_nobody_elses_file_is_replaced(option, name, server, capsys):
         assert caption(make_clips("a"), server, option) == 2
         assert "was not written from this output" in capsys.readouterr().err
         assert (Path("set", name).read_bytes(), OUT.read_text()) == (content, "")
+
+
+def test_a_shard_with_other_captions_is_not_replaced(capsys):
+    store(piece(path := film(), 0), piece(path, 1))
+    assert caption(SHARDS) == 0
+    shard = Path("set/part-00.tar")
+    shard.write_bytes(edited := shard.read_bytes().replace(b"Second 0", b"My words"))
+    assert caption(SHARDS, "--where=start = 0") == 2
+    store(piece(path, 0), piece(path, 1, caption="By another model"))
+    assert caption(SHARDS) == 2
+    assert capsys.readouterr().err.count("or has been edited") == 2
+    assert shard.read_bytes() == edited
 
 
 def test_a_job_ends_with_the_exports_of_the_chosen_lines(start_server, monkeypatch):

@@ -13,7 +13,8 @@ import math
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -50,6 +51,11 @@ class _Contents(msgspec.Struct):
 class _Shard(NamedTuple):
     contents: _Contents
     is_intact: bool
+
+    def has_only(self, keys: Container[str], samples: Samples) -> bool:
+        """Whether each of its samples has one of these keys, and is up to date."""
+        listed = self.contents.samples.items()
+        return all(key in keys and _digest(samples[key]) == was for key, was in listed)
 
 
 def _texts(sample: Sample) -> dict[str, bytes]:
@@ -90,6 +96,17 @@ def _read(place: Target, size: int) -> _Shard | None:
     return _Shard(contents, end == size)
 
 
+def _is_as_listed(tar: tarfile.TarFile, contents: _Contents) -> bool:
+    """False if someone has added a member, or edited a text."""
+    texts = defaultdict(list)
+    for member in tar:
+        if not member.name.endswith(".mp4") and (file := tar.extractfile(member)):
+            texts[member.name.partition(".")[0]].append(file.read())
+    digests = {key: short_digest(*own) for key, own in texts.items()}
+    size = sum(_stored_size(member.size) for member in tar)
+    return (digests, size) == (contents.samples, contents.size)
+
+
 class Shards:
     def __init__(
         self, folder: Target, pattern: str, most: int, written: WrittenFiles
@@ -111,8 +128,7 @@ class Shards:
                 continue
             shard = _read(place := self._place(number), size)
             # Another machine may have written it, and then it is on no list.
-            keys = shard.contents.samples if shard and shard.is_intact else ()
-            if not any(key in samples for key in keys):
+            if not (shard and shard.is_intact and shard.has_only(samples, samples)):
                 self._written.check(place)
             if shard:
                 shards[number] = shard
@@ -124,8 +140,7 @@ class Shards:
             assert file is not None
             try:
                 with tarfile.open(None, "r:", file) as tar:
-                    size = sum(_stored_size(member.size) for member in tar)
-                    if size == shard.contents.size:
+                    if _is_as_listed(tar, shard.contents):
                         self._written.note(file)
                     else:
                         self._written.check(place)
@@ -164,10 +179,7 @@ class Shards:
     def write(self, samples: Samples, keys: Sequence[str], workshop: "Workshop") -> int:
         """Returns how many samples the shards then have."""
         old, left, number = self.check(samples), dict.fromkeys(keys), 0
-        while number in old and all(
-            key in left and digest == _digest(samples[key])
-            for key, digest in old[number].contents.samples.items()
-        ):
+        while number in old and old[number].has_only(left, samples):
             for key in old.pop(number).contents.samples:
                 del left[key]
             number += 1
@@ -187,10 +199,9 @@ class Shards:
 
         with tempfile.TemporaryDirectory() as folder:
             for origin, made in old_then_new(Path(folder)):
+                is_full = len(batch) >= self._most or size >= _MOST_BYTES
                 # A shard is replaced only when its samples are all in it, or earlier.
-                if (
-                    len(batch) >= self._most or size >= _MOST_BYTES
-                ) and origin > number:
+                if is_full and origin > number:
                     self._write(number, batch)
                     number, batch, size = number + 1, [], 0
                 batch.append(made)
