@@ -19,7 +19,7 @@ import pyarrow.parquet
 from vllm.entrypoints.caption.job.record import Record
 from vllm.utils.torch_utils import available_cpu_count
 
-SECONDS, RATE, PIECE_SECONDS = 48, 25, 4
+SECONDS, RATE = 48, 25
 X264 = "-c:v libx264 -preset veryfast -sc_threshold 0"
 X265 = "-c:v libx265 -preset ultrafast -x265-params scenecut=0:log-level=none"
 VP9 = "-c:v libvpx-vp9 -deadline realtime -cpu-used 8 -b:v 1M -keyint_min 50"
@@ -33,8 +33,8 @@ RECORDINGS = {
     "vp9.webm": ("carphone_pristine", f"-s 640x480 {VP9} -c:a libopus -ac 2"),
     "av1.mp4": ("bikes", f"{AV1} -an"),
 }
-# The start of each piece's first frame behind a keyframe, and its length.
-CASES = {"at keyframes": (0, 3.72), "between keyframes": (0.52, 3.2)}
+# In seconds: a piece's distance from its keyframe, its length, and their spacing.
+CASES = {"at keyframes": (0, 3.72, 4), "between keyframes": (0.52, 3.2, 24)}
 
 
 def ffmpeg(*arguments: object) -> None:
@@ -75,7 +75,9 @@ def count_frames(clip: Path) -> int:
     return int(streams[0]["nb_read_frames"])
 
 
-def measure(folder: Path, offset: float, length: float, scratch: Path) -> dict:
+def measure(
+    folder: Path, scratch: Path, offset: float, length: float, step: int
+) -> dict:
     job = {
         "caption": "A film.",
         "model": "m",
@@ -86,7 +88,7 @@ def measure(folder: Path, offset: float, length: float, scratch: Path) -> dict:
         Record(id=f"{name}{at}", path=str(folder / name), start=at + offset,
                end=round(at + offset + length, 3), **job)
         for name in RECORDINGS
-        for at in range(0, SECONDS, PIECE_SECONDS)
+        for at in range(0, SECONDS, step)
     ]  # fmt: skip
     (output := scratch / "out.jsonl").write_bytes(b"".join(x.to_line() for x in lines))
     clips = scratch / "clips"
@@ -95,10 +97,10 @@ def measure(folder: Path, offset: float, length: float, scratch: Path) -> dict:
     def export() -> None:
         subprocess.run([*command, "--export-clips", clips], check=True)
 
-    def encode(preset: str) -> None:
+    def encode() -> None:
         def one(line: Record) -> None:
             cut = ("-ss", line.start, "-i", line.path, "-t", length)
-            codecs = ("-c:v", "libx264", "-preset", preset, "-c:a", "aac")
+            codecs = ("-c:v", "libx264", "-preset", "veryfast", "-c:a", "aac")
             ffmpeg(*cut, *codecs, "-threads", 1, scratch / f"{line.id}.mp4")
 
         with ThreadPoolExecutor(available_cpu_count()) as pool:
@@ -109,17 +111,15 @@ def measure(folder: Path, offset: float, length: float, scratch: Path) -> dict:
     names = pyarrow.parquet.read_table(clips / "metadata.parquet")["file_name"]
     counts = [count_frames(clips / name) for name in names.to_pylist()]
     assert counts == [round(length * RATE)] * len(lines), counts
-    for preset in ("veryfast", "medium") if not offset else ("veryfast",):
-        result[f"ffmpeg, {preset}"] = timed(lambda: encode(preset))  # noqa: B023
-    return result
+    return result | {"ffmpeg": timed(encode)}
 
 
 def main(folder: Path, result: Path) -> None:
     make_recordings(folder)
     results: dict = {"cores": available_cpu_count()}
-    for case, (offset, length) in CASES.items():
+    for case, pieces in CASES.items():
         with tempfile.TemporaryDirectory() as scratch:
-            results[case] = measure(folder, offset, length, Path(scratch))
+            results[case] = measure(folder, Path(scratch), *pieces)
         print(case, results[case], flush=True)
     result.write_text(json.dumps(results, indent=1) + "\n")
 

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 def _examples(args: argparse.Namespace, job: CaptionJob | None) -> list[Any]:
     if job is None:
         return [any_line()]
-    return lines_of(job, args.keep_columns, getattr(args, "measure", False))
+    measures = any(vars(args).get(option) for option in ("measure", "skip"))
+    return lines_of(job, args.keep_columns, measures)
 
 
 def _chosen(

@@ -55,7 +55,7 @@ def _unknown(name: Name, lines: Iterable[dict[str, Any]]) -> _UnknownField:
     if near:
         hint = f". Did you mean {near[0]}?"
     elif name[0] == "facts":
-        hint = ". Brightness, sharpness, motion and phash come with --measure"
+        hint = ". Facts such as brightness and motion come with --measure"
     elif name[0] == "columns":
         hint = ". A line has the columns that --keep-columns names"
     else:

@@ -15,7 +15,8 @@ UNKNOWN = ...
 
 _OF_SCHEMA_TYPE = {"string": "", "integer": 0, "number": 0.0, "boolean": False}
 _FACTS = {"width": 0, "height": 0, "fps": 0.0, "codec": "", "has_audio": False}
-_MEASURES = {"brightness": 0.0, "sharpness": 0.0, "motion": 0.0, "phash": ""}
+_LEVELS = ("brightness", "highlight", "sharpness", "motion", "change")
+_MEASURES = {**dict.fromkeys(_LEVELS, 0.0), "phash": ""}
 _COMBINED = ("$ref", "allOf", "anyOf", "oneOf", "if", "patternProperties")
 
 
