@@ -116,7 +116,7 @@ class Samples:
             pickle.dump(record, self._file)
         return places
 
-    def __contains__(self, key: str) -> bool:
+    def __contains__(self, key: object) -> bool:
         return key in self._places
 
     def __iter__(self) -> Iterator[str]:
