@@ -137,6 +137,21 @@ def test_a_piece_is_one_sample_with_all_its_answers_and_cameras(monkeypatch):
     assert json.loads(sample["json"])["answers"]["check"]["labels"] == {"safe": True}
 
 
+def test_each_camera_has_its_own_clock_and_version(capsys):
+    views = {"front": film("front.mp4"), "rear": film("rear.mp4", 10)}
+    own = {
+        "view_offsets": {"rear": 2},
+        "view_versions": {"rear": version_of(views["rear"])},
+    }
+    store(piece(views["front"], 1, views=views, **own))
+    assert caption(SHARDS) == 0
+    [[sample]] = shards()
+    assert [second_in(sample[f"{name}.mp4"]) for name in views] == [1, 13]
+    film("rear.mp4", 7)
+    assert caption("--export-clips=anew") == 1
+    assert "has changed" in capsys.readouterr().err and not Path("anew").exists()
+
+
 def test_a_folder_gains_only_what_it_lacks(capsys):
     path = film()
     store(piece(path, 0), piece(path, 1))

@@ -44,10 +44,10 @@ def asked_range(record: Record) -> tuple[float | None, float | None]:
 def key_of(record: Record) -> str:
     """Names the piece's files. It changes whenever they would hold something else."""
     start, end = asked_range(record)
-    others = vars(record).get("view_versions") or {}
+    others = record.view_versions or {}
     versions = map(FileVersion.parse, (record.file_version, *others.values()))
     contents = [v and (v.size, v.sample or v.stamp) for v in versions]
-    offsets = vars(record).get("view_offsets")
+    offsets = record.view_offsets
     parts = [piece_of(record), record.path, record.views, offsets, start, end, contents]
     digest = short_digest(json.dumps(parts).encode())[:12]
     time = "" if start is None else f"{round(1000 * start):08}"

@@ -29,7 +29,6 @@ from ...storage.files import open_clip, why_unreadable
 from ...storage.shards import Members
 from ...storage.versions import Versions
 from ..cutting.cutter import Cutter
-from ..exports.tables import fields_of
 from .samples import Made, Sample, Samples, asked_range
 
 Locate = Callable[[Record], Clip | None]
@@ -55,13 +54,13 @@ def _clip_at(path: str) -> Clip:
 
 
 def _cameras(line: Record, located: Clip | None) -> list[_Camera]:
-    paths, fields = line.views or {"": line.path}, fields_of(line)
+    paths, offsets = line.views or {"": line.path}, line.view_offsets or {}
     first = next(iter(paths))
-    versions = fields.get("view_versions", {}) | {first: line.file_version}
-    places = {view.name: view for view in getattr(located, "views", None) or ()}
+    versions = {**(line.view_versions or {}), first: line.file_version}
+    places = {view.name: view for view in located and located.views or ()}
     cameras = []
     for name, path in paths.items():
-        clip, offset = _clip_at(path), fields.get("view_offsets", {}).get(name, 0)
+        clip, offset = _clip_at(path), offsets.get(name, 0)
         if place := located if name == first else places.get(name):
             clip.path, clip.stored_in = place.path, place.stored_in
         clip.start, clip.end = (

@@ -23,7 +23,7 @@ _FIRST = """file_name id source_id path views camera start end start_utc end_utc
     question caption labels answers error skipped duplicate_of facts transcript_text
     transcript columns""".split()  # noqa: SIM905
 _ALWAYS = ("id", "path", "caption", "error")
-_SPREAD = ("labels", "columns", "facts", "views")
+_SPREAD = ("labels", "columns", "facts", "views", "view_offsets")
 _SECONDS = ("start", "end", "duration")
 _ROWS_PER_GROUP = 16384
 # A spreadsheet would run such a cell as a formula. A negative number is harmless.
