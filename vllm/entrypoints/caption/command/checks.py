@@ -7,6 +7,7 @@ import os
 
 from ..job import CaptionError
 from ..storage.bucket_paths import BucketPath, Target
+from .options import clips
 
 
 def _is_same(target: Target, name: str) -> bool:
@@ -18,7 +19,8 @@ def _is_same(target: Target, name: str) -> bool:
 
 
 def check_options(args: argparse.Namespace) -> None:
-    if not args.words and (args.dry_run or not (args.report or args.export)):
+    is_presented = args.report or args.export or args.export_clips
+    if not args.words and (args.dry_run or not is_presented):
         raise CaptionError("Name a video, a folder, a glob, a URL or a manifest")
     for target in filter(None, (args.report, *args.export)):
         if args.output is None:
@@ -27,6 +29,7 @@ def check_options(args: argparse.Namespace) -> None:
             raise CaptionError(f"{target} would overwrite the output")
         if any(_is_same(target, given) for given in args.words):
             raise CaptionError(f"{target} would overwrite an input")
+    clips.check_options(args)
     if args.output is None and (args.retry_failed or args.retry_truncated):
         raise CaptionError("With -o -, there are no earlier results to try again")
     if isinstance(args.output, BucketPath) and args.output.url in args.words:

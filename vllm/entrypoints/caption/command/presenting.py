@@ -7,13 +7,14 @@ from contextlib import ExitStack
 
 from ..job import CaptionError
 from ..job.progress import say
-from ..outputs.exports.files import export
+from ..job.spec import CaptionJob
 from ..outputs.exports.tables import Records
 from ..outputs.exports.unlisted import adopt
 from ..outputs.exports.written import WrittenFiles
 from ..outputs.jsonl import OutputReader
 from ..resuming.ledger import Ledger
 from ..storage.bucket_paths import BucketPath, Target
+from .exporting import prepare_exports, write_exports
 from .listing import beside_output
 
 
@@ -33,10 +34,14 @@ def _records(output: OutputReader, ledger: Ledger) -> Records:
 
 
 def written_files(
-    args: argparse.Namespace, output: OutputReader, ledger: Ledger
+    args: argparse.Namespace,
+    output: OutputReader,
+    ledger: Ledger,
+    job: CaptionJob | None = None,
 ) -> WrittenFiles:
     """Learn what may be replaced, before the output changes and before days of work."""
     written = WrittenFiles(beside_output(args, ".exports"))
+    prepare_exports(args, job, _records(output, ledger), written)
     for target in filter(None, (args.report, *args.export)):
         adopt(target, _records(output, ledger), written)
         # Which files the subtitles will need is known only at the end.
@@ -50,10 +55,11 @@ def present(
     output: OutputReader,
     ledger: Ledger,
     written: WrittenFiles,
-) -> None:
+    job: CaptionJob | None = None,
+) -> int:
+    """Returns how many clips could not be cut."""
     records = _records(output, ledger)
-    for target in args.export:
-        say(f"Exported: {export(target, records, written)}")
+    uncut = write_exports(args, job, records, ledger.locate, written)
     if args.report:
         from ..outputs.report.writer import write_report
 
@@ -62,3 +68,4 @@ def present(
             args.report, title, records(), size, ledger.locate, frames, written.writing
         )
         say(f"Report: {args.report}")
+    return uncut

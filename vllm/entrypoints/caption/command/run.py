@@ -23,6 +23,7 @@ from ..runners.in_flight import InFlight
 from ..storage.bucket_paths import BucketPath, Target, in_bucket
 from .checks import check_options
 from .doubts import doubts_about_output
+from .exporting import check_where
 from .listing import beside_output, job_of, list_inputs
 from .planning import list_work, plan_work
 from .presenting import open_reader, present, written_files
@@ -46,8 +47,8 @@ def _run(args: argparse.Namespace, stack: ExitStack) -> int:
     if not args.words:
         ledger = stack.enter_context(closing(Ledger(())))
         reader = open_reader(args.output, stack)
-        present(args, reader, ledger, written_files(args, reader, ledger))
-        return 0
+        written = written_files(args, reader, ledger)
+        return 1 if present(args, reader, ledger, written) else 0
     output: Output | PipedOutput
     if args.output is not None:
         for doubt in doubts_about_output(args.output.name):
@@ -59,6 +60,7 @@ def _run(args: argparse.Namespace, stack: ExitStack) -> int:
     if args.dry_run:
         from .dry_run import dry_run
 
+        check_where(args, job, tuple)
         job = job.with_model(args.model or "(the default)")
         pieces = list_work(args, job, inputs, stack)
         dry_run(job, inputs, pieces, args.send_paths or not args.server)
@@ -66,7 +68,7 @@ def _run(args: argparse.Namespace, stack: ExitStack) -> int:
     stored = None
     if args.output is not None:
         output = stored = stack.enter_context(_writer(args.output))
-        written = written_files(args, stored, inputs)
+        written = written_files(args, stored, inputs, job)
     runner = _runner(args, inputs)
     job = job.with_model(runner.model)
     work = plan_work(args, job, inputs, stored, runner, stack)
@@ -77,9 +79,8 @@ def _run(args: argparse.Namespace, stack: ExitStack) -> int:
         summarise(work.tally, output.path, left if work.is_left() else None)
         if stored:
             advise(work.tally, work.is_left())
-    if stored:
-        present(args, stored, work.ledger, written)
-    return 2 if work.is_left() else 1 if work.tally.failed else 0
+    uncut = stored and present(args, stored, work.ledger, written, job)
+    return 2 if work.is_left() else 1 if work.tally.failed or uncut else 0
 
 
 def _writer(place: Target) -> Output:

@@ -4,9 +4,9 @@
 
 import argparse
 
-from . import inputs, outputs, pieces, questions, runners
+from . import clips, inputs, outputs, pieces, questions, runners
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    for group in (inputs, pieces, questions, outputs, runners):
+    for group in (inputs, pieces, questions, outputs, clips, runners):
         group.add_options(parser)
