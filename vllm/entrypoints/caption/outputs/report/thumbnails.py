@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Small copies of the frames that the model was given."""
+"""Copies of the frames that the model was given, large enough to read a sign in."""
 
 import io
 import math
@@ -27,26 +27,28 @@ from ...job.paths import tracks_in
 from ...job.record import Record
 from ...storage.files import open_clip, why_unreadable
 
-_WIDTH, _HEIGHT = 240, 180
+_LONGEST_SIDE = 1280
 _WITHOUT_TIMES = 4
 
 
 @dataclass(frozen=True)
 class Thumbnails:
     pictures: tuple[tuple[float | None, str], ...] = ()
-    """Each frame's time, and its JPEG in base64."""
+    """Each frame's time, and its WebP in base64."""
     note: str = ""
     """How they differ from what the model saw."""
 
 
 def _encoded(image: Image.Image) -> str:
-    image.thumbnail((_WIDTH, _HEIGHT))
-    image.save(jpeg := io.BytesIO(), "JPEG", quality=70)
-    return base64.b64encode(jpeg.getvalue()).decode()
+    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    # Lettering survives a low quality better than a small size.
+    quality = 25 if max(image.size) > _LONGEST_SIDE / 2 else 65
+    image.save(file := io.BytesIO(), "WEBP", quality=quality, method=2)
+    return base64.b64encode(file.getvalue()).decode()
 
 
 def _small(frames: int, height: int, width: int) -> tuple[int, int]:
-    scale = min(1, _HEIGHT / height, _WIDTH / width)
+    scale = min(1, _LONGEST_SIDE / max(height, width))
     return max(1, round(height * scale)), max(1, round(width * scale))
 
 
@@ -87,6 +89,8 @@ def _of_video(source: ByteSource, record: Record, most: int) -> Thumbnails:
         (video.times[number], _encoded(Image.fromarray(frame)))
         for number, frame in zip(video.valid, video.frames)
     )
+    if record.skipped:
+        return Thumbnails(pictures, "The model was not shown this piece.")
     if not record.timestamps:
         return Thumbnails(
             pictures, "The server did not say which frames the model saw."
@@ -100,8 +104,6 @@ def _of_video(source: ByteSource, record: Record, most: int) -> Thumbnails:
 
 def thumbnails(record: Record, clip: Clip, most: int) -> Thumbnails:
     """A line's frames, which alone are read. `clip` says where its file is now."""
-    if record.media == "audio":
-        return Thumbnails()
     try:
         with open_clip(clip) as source:
             if record.media != "image":

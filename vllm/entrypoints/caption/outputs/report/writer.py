@@ -1,18 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""A page for checking an output: counts, timelines, and captions beside frames.
-
-It needs no other file.
-"""
+"""A page for checking an output, in one file: counts, search, timelines and frames."""
 
 import hashlib
-import json
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
-from itertools import count
+from contextlib import AbstractContextManager, closing, suppress
+from importlib.resources import files
+from itertools import repeat
 from typing import BinaryIO
 
 import jinja2
@@ -26,66 +21,56 @@ from ...job.time_ranges import with_range
 from ...storage.bucket_paths import Target
 from ...storage.files import writing
 from ...storage.shards import Members
-from .page import PAGE, SCRIPT
-from .tallies import Label, LabelCounts, Recordings, end_of, labels_of
-from .thumbnails import Thumbnails, thumbnails
+from .contents import Contents, Locate, as_json, packed
+from .counts import Counts, outcome_of
+from .grouping import Piece, SortedLines
+from .thumbnails import thumbnails
 
-_VALUES_SHOWN = 50
+MOST_LINES = 200_000
+"""A page holds every line of an output of up to this many."""
+# A full page still takes the first few pieces of each value, up to a tenth more lines.
+_FEW_PIECES, _MOST_GROWTH = 5, 1.1
+# They share one scope, and each uses only those before it.
+_SCRIPTS = (
+    *("dom", "words", "job", "filter", "counts"),
+    *("player", "frames", "piece", "lanes", "timeline", "results", "main"),
+)
 
-
-@dataclass(frozen=True)
-class _Field:
-    name: str
-    values: list[tuple[str, int]]
-    note: str = ""
-
-
-def _field(name: str, counts: Counter[str]) -> _Field:
-    if not counts:
-        return _Field(name, [], "It has too many different values to count.")
-    values = counts.most_common(_VALUES_SHOWN)
-    if not (others := len(counts) - len(values)):
-        return _Field(name, values)
-    if values[0][1] == 1:
-        return _Field(name, [], f"All its {len(counts)} values differ.")
-    return _Field(name, values, f"{others} more values are no commoner than these.")
+_Shown = tuple[int, Record, list[int]]
+"""A piece's number on the page, its main line and its marks."""
 
 
-def _for_rare_labels(
-    sample: list[Record], examples: dict[Label, Record], most: int
-) -> list[Record]:
-    """More captions, so that ticking a label that the sample lacks shows something."""
-    covered, more = {x for record in sample for x in labels_of(record)}, list[Record]()
-    for label, record in examples.items():
-        if label not in covered and record.caption and len(more) < most:
-            covered.update(labels_of(record))
-            more.append(record)
-    return more
+class _Sample:
+    """Chooses the pieces whose frames are shown."""
 
+    def __init__(self, size: int) -> None:
+        self._random = Reservoir[_Shown](size)
+        self._examples: dict[int, _Shown] = {}
+        """By mark, the first piece that has it."""
 
-def _clock(seconds: float, digits: int = 1) -> str:
-    minutes, rest = divmod(round(seconds, digits), 60)
-    hours, minutes = divmod(int(minutes), 60)
-    start = f"{hours}:{minutes:02}" if hours else str(minutes)
-    return f"{start}:{rest:0{digits + 3}.{digits}f}".rstrip("0").rstrip(".")
+    def offer(self, number: int, piece: Piece, marks: list[int]) -> None:
+        line = piece.main
+        outcome = outcome_of(line)
+        # A camera's path gives what it sees now, and not what the model saw.
+        has_no_frames = piece.is_summary or line.camera or line.media == "audio"
+        if has_no_frames or outcome == "failed":
+            return
+        if outcome == "captioned":
+            self._random.offer((number, line, marks))
+        for mark in marks:
+            self._examples.setdefault(mark, (number, line, marks))
 
-
-def _text(record: Record) -> str:
-    if record.labels is None:
-        return record.caption or record.error or "The model's answer is empty"
-    return json.dumps(record.labels, indent=2, ensure_ascii=False)
-
-
-def _facts(record: Record) -> str:
-    facts = (
-        record.timestamps and f"{len(record.timestamps)} frames",
-        record.decoder,
-        record.prompt_tokens
-        and f"{record.prompt_tokens} tokens in, {record.completion_tokens} out",
-        record.finish_reason == "length" and "cut short by --max-tokens",
-        *(warning.get("message") for warning in record.warnings or ()),
-    )
-    return " · ".join(str(fact) for fact in facts if fact)
+    def chosen(self, counts: Counts) -> list[_Shown]:
+        """The random ones, and up to as many again for common values that those lack."""
+        chosen = list(self._random.items)
+        covered = {mark for *_, marks in chosen for mark in marks}
+        wanted = (mark for f in counts.fields() for _, mark, _ in f["values"][:10])
+        for mark in wanted:
+            has_room = len(chosen) < 2 * self._random.size
+            if has_room and mark not in covered and mark in self._examples:
+                chosen.append(self._examples[mark])
+                covered.update(chosen[-1][2])
+        return sorted(chosen, key=lambda shown: shown[0])
 
 
 def _clip_of(record: Record) -> Clip:
@@ -95,17 +80,23 @@ def _clip_of(record: Record) -> Clip:
     return Clip(record.id, record.path)
 
 
-def _pictures(
-    records: list[Record], locate: Callable[[Record], Clip | None], most: int
-) -> list[Thumbnails]:
-    members = Members()
-    clips = [members.locate(locate(r) or _clip_of(r)) for r in records]
+def _frames(
+    sample: list[_Shown], locate: Locate, most: int
+) -> Iterator[tuple[int, str]]:
+    members, lines = Members(), [line for _, line, _ in sample]
+    clips = [members.locate(locate(line) or _clip_of(line)) for line in lines]
     pool = ThreadPoolExecutor(4)
     try:
-        made = pool.map(thumbnails, records, clips, [most] * len(records))
-        return list(progress_bar("Making thumbnails", " clips", len(records), made))
+        made = pool.map(thumbnails, lines, clips, repeat(most))
+        bar = progress_bar("Making thumbnails", " clips", len(lines), made)
+        for frames, (number, *_) in zip(bar, sample):
+            yield number, as_json(vars(frames))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _read(name: str) -> str:
+    return (files(__package__) / "page" / name).read_text("utf-8")
 
 
 def write_report(
@@ -113,51 +104,43 @@ def write_report(
     title: str,
     records: Iterable[Record],
     size: int,
-    locate: Callable[[Record], Clip | None] = lambda _: None,
+    locate: Locate = lambda _: None,
     frames: int = 16,
     open_page: Callable[[Target], AbstractContextManager[BinaryIO]] = writing,
 ) -> None:
-    """Show `size` random captions, and as many failures. `locate` finds their clips."""
-    captioned, failed = Reservoir[Record](size), Reservoir[Record](size)
-    counts, recordings, prompt = LabelCounts(_VALUES_SHOWN), Recordings(), None
-    for record in records:
-        (captioned if record.caption else failed).offer(record)
-        counts.add(record)
-        recordings.add(record)
-        if record.caption and record.prompt_source == "command" and not record.question:
-            prompt = record.prompt
-    fields = [_field(*item) for item in counts.counts.items()]
-    listed = [(field.name, value) for field in fields for value, _ in field.values]
-    numbers = {label: str(number) for number, label in enumerate(listed)}
-    examples = {x: counts.examples[x] for x in listed if x in counts.examples}
-    shown = captioned.items + _for_rare_labels(captioned.items, examples, size)
-    for sample in (shown, failed.items):
-        sample.sort(key=lambda record: (record.path, record.start or 0, record.id))
-
-    def marks(record: Record) -> str:
-        return " ".join(filter(None, map(numbers.get, labels_of(record))))
-
-    anchors = defaultdict[str, int](count().__next__)
-    digest = hashlib.sha256(SCRIPT.encode()).digest()
-    html = jinja2.Template(PAGE, autoescape=True, trim_blocks=True).render(
+    """Write the report, with the frames of `size` pieces. `locate` finds their files."""
+    counts, contents, sample = Counts(), Contents(locate), _Sample(size)
+    summaries = 0
+    with closing(SortedLines()) as lines:
+        for piece in lines.pieces(records, MOST_LINES):
+            marks = counts.add(piece, lines.questions)
+            summaries += piece.is_summary
+            if contents.lines < MOST_LINES or (
+                contents.lines < MOST_LINES * _MOST_GROWTH
+                and any(counts.pieces[mark] <= _FEW_PIECES for mark in marks)
+            ):
+                sample.offer(contents.add(piece, marks), piece, marks)
+    chosen = sample.chosen(counts)
+    head = {
+        "fields": counts.fields(),
+        "pieces": sum(counts.results.values()),
+        "summaries": summaries,
+        "sampled": [number for number, *_ in chosen],
+    }
+    script = '"use strict";\n' + "".join(_read(f"{name}.js") for name in _SCRIPTS)
+    template = jinja2.Template(_read("report.html"), autoescape=True, trim_blocks=True)
+    parts = template.generate(
         title=title,
-        prompt=prompt,
-        captioned=captioned,
-        failed=failed,
-        rows=list(zip(shown, _pictures(shown, locate, frames))),
-        fields=fields,
-        has_more_fields=counts.has_more_fields,
-        numbers=numbers,
-        recordings=recordings.in_several_pieces(),
-        has_all_recordings=recordings.are_all,
-        script=SCRIPT,
-        script_digest=base64.b64encode(digest).decode(),
-        anchor=lambda record: f"line-{anchors[record.id]}",
-        clock=_clock,
-        end_of=end_of,
-        facts=_facts,
-        marks=marks,
-        text=_text,
+        counts=counts,
+        lines=lines.count,
+        lines_held=contents.lines,
+        summaries=summaries,
+        blocks=[packed(head), *contents.blocks()],
+        frames=_frames(chosen, locate, frames),
+        style=_read("report.css"),
+        script=script,
+        digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        number="{:,}".format,
     )
     with open_page(page) as file:
-        file.write(html.encode(errors="replace"))
+        file.writelines(part.encode(errors="replace") for part in parts)
