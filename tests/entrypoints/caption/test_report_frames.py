@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+import io
 import tarfile
 from pathlib import Path
 
 import av
 import numpy as np
+import pybase64 as base64
 import pytest
 from PIL import Image
 
@@ -13,8 +15,8 @@ from vllm.multimodal.loading.video_info import describe_video
 from vllm.multimodal.media import MediaConnector
 from vllm.multimodal.sources.file import FileSource
 
+from .report_browser import sampled
 from .samples import store, stored
-from .test_report import pictures
 
 
 def greys(name, ticks):
@@ -33,8 +35,13 @@ def numbers(frames):
     return [round(np.mean(frame) / 12) for frame in frames]
 
 
-def report(frames=16):
-    write_report(Path("a.html"), "Title", stored(), 100, frames=frames)
+def pictures(page):
+    found = (data for piece in sampled(page) for _, data in piece["pictures"])
+    return [Image.open(io.BytesIO(base64.b64decode(data))) for data in found]
+
+
+def report(frames=16, size=100):
+    write_report(Path("a.html"), "Title", stored(), size, frames=frames)
     return Path("a.html").read_text()
 
 
@@ -55,6 +62,23 @@ def test_the_frames_are_those_that_a_server_took(name):
     page = report(frames=2)
     assert numbers(pictures(page)) == [seen[n] for n in (0, 4, 5, 9)]
     assert "2 of the 5 frames" in page
+
+
+def test_a_rare_label_and_a_skipped_piece_have_frames_besides_the_sample():
+    path = str(greys("a.mp4", range(20)))
+    lines = [{"caption": "a", "labels": "usual", "timestamps": [0]}] * 200
+    lines[77] = {"caption": "a", "labels": "rare", "timestamps": [0.1]}
+    lines[99] = {"error": "Dark", "skipped": "black", "start": 0.5, "end": 0.6}
+    lines[0] = {"error": "Bad"}
+    store(*(line | {"path": path} for line in lines))
+    assert sorted(numbers(pictures(page := report(size=2)))) == [0, 0, 3, 15, 16, 17]
+    assert sampled(page)[-1]["note"] == "The model was not shown this piece."
+
+
+def test_without_timestamps_the_frames_are_spread_over_the_clip():
+    store({"path": str(greys("a.mp4", range(10))), "caption": "a"})
+    assert numbers(pictures(page := report())) == [0, 3, 6, 9]
+    assert "did not say which frames" in page
 
 
 def test_members_of_shards_photos_sounds_and_changed_files():
