@@ -229,7 +229,7 @@ def test_a_camera_has_a_timeline_in_utc_and_is_never_read(report, site):
 def test_a_frame_of_720p_can_be_seen_in_full(report, screen):
     # Stripes of 4 pixels, as in small lettering.
     picture = np.zeros((720, 1280, 3), "u1")
-    picture[300:340, 600:680] = np.tile(np.repeat([0, 255], 4), 10)[:, None]
+    picture[200:400, 600:680] = np.tile(np.repeat([0, 255], 4), 10)[:, None]
     with av.open("a.mp4", "w") as file:
         stream = file.add_stream("libx264", 1, width=1280, height=720)
         for each in (0 * picture, picture):
@@ -246,7 +246,7 @@ def test_a_frame_of_720p_can_be_seen_in_full(report, screen):
     dialog.locator("img").click()
     assert dialog.locator("img").bounding_box()["width"] >= 1280
     seen = Image.open(io.BytesIO(dialog.locator(".view").screenshot())).convert("L")
-    is_bright = np.asarray(seen)[seen.height // 2 :: -1].max(axis=0) > 128
+    is_bright = np.asarray(seen)[seen.height // 2 - 50, 5:-25] > 128
     assert np.diff(is_bright).sum() == 20
     page.keyboard.press("Escape")
     expect(dialog).to_be_hidden()

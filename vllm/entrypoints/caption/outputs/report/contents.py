@@ -4,7 +4,7 @@
 
 import gzip
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -94,9 +94,11 @@ class Contents:
         self.lines += len(lines)
         return self.pieces - 1
 
-    def blocks(self) -> list[str]:
+    def blocks(self) -> Iterator[str]:
+        """Give them up, one by one."""
         self._pack()
-        return self._blocks
+        while self._blocks:
+            yield self._blocks.pop(0)
 
     def _pack(self) -> None:
         block = {"requests": list(self._requests), "pieces": self._waiting}

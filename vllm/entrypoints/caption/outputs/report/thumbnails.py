@@ -13,6 +13,7 @@ from PIL import Image
 
 from vllm.multimodal.loading.context import current_context, using
 from vllm.multimodal.loading.frame_fit import FrameLoad
+from vllm.multimodal.loading.index_cache import IndexCache
 from vllm.multimodal.media.image import ImageMediaIO
 from vllm.multimodal.prepare.fit import FrameFit
 from vllm.multimodal.sources.byte_source import ByteSource
@@ -79,11 +80,9 @@ def _sample(record: Record, most: int, timeline: Timeline, _: list[int]) -> Samp
     return Sample(timeline.source, frames, timeline)
 
 
-def _of_video(source: ByteSource, record: Record, most: int) -> Thumbnails:
-    fit = FrameLoad(FrameFit(_small, "pillow_bicubic"))
-    with using(
-        replace(current_context(), frame_load=fit, tracks=tracks_in(record.path))
-    ):
+def _of_video(source: ByteSource, record: Record, most: int, indexes: IndexCache) -> Thumbnails:
+    fit, tracks = FrameLoad(FrameFit(_small, "pillow_bicubic")), tracks_in(record.path)
+    with using(replace(current_context(), frame_load=fit, tracks=tracks, indexes=indexes)):
         video = decode_on_cpu(source, partial(_sample, record, most))
     pictures = tuple(
         (video.times[number], _encoded(Image.fromarray(frame)))
@@ -102,12 +101,12 @@ def _of_video(source: ByteSource, record: Record, most: int) -> Thumbnails:
     return Thumbnails(pictures)
 
 
-def thumbnails(record: Record, clip: Clip, most: int) -> Thumbnails:
+def thumbnails(record: Record, clip: Clip, most: int, indexes: IndexCache) -> Thumbnails:
     """A line's frames, which alone are read. `clip` says where its file is now."""
     try:
         with open_clip(clip) as source:
             if record.media != "image":
-                return _of_video(source, record, most)
+                return _of_video(source, record, most, indexes)
             photo = (
                 ImageMediaIO(max_filesize_mb=LARGEST_FILE_MB)
                 .load_bytes(bytes(source))

@@ -83,12 +83,14 @@ class Timeline {
     if (pieces[n]) this.reveal(pieces[n]);
   }
 
+  /** Open a piece, and zoom in if it is narrow. Its middle then stands where `time` did. */
   reveal(piece, time = (piece.from + piece.to) / 2) {
     const pixels = ((piece.to - piece.from) / this.seconds) * this.canvas.clientWidth;
-    if (pixels < EASY_WIDTH / 2) this.zoom(pixels / EASY_WIDTH, clamp(time, piece.from, piece.to));
-    const [first, last] = this.recording.view;
-    if (time < first || time > last || piece.to <= first || piece.from >= last) {
-      this.show((piece.from + piece.to - this.seconds) / 2, this.seconds);
+    const share = (time - this.recording.view[0]) / this.seconds;
+    const [isInView, isNarrow] = [share >= 0 && share <= 1, pixels < EASY_WIDTH / 2];
+    if (isNarrow || !isInView) {
+      const seconds = this.seconds * (isNarrow ? pixels / EASY_WIDTH : 1);
+      this.show((piece.from + piece.to) / 2 - (isInView ? share : 0.5) * seconds, seconds);
     }
     this.select(piece);
     this.panel.firstChild.scrollIntoView({ block: "nearest" });
