@@ -18,7 +18,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from itertools import accumulate
+from fractions import Fraction
+from itertools import accumulate, cycle
 from pathlib import Path
 from string import ascii_lowercase
 from typing import Any
@@ -61,20 +62,28 @@ def captions(is_chinese: bool) -> Iterator[str]:
     ]
     weights = list(accumulate(1 / rank for rank in range(1, len(words) + 1)))
     while True:
-        text = space.join(lots.choices(words, cum_weights=weights, k=80 - 20 * len(space)))
+        text = space.join(
+            lots.choices(words, cum_weights=weights, k=80 - 20 * len(space))
+        )
         yield text.capitalize() + "。."[len(space)]
 
 
 def windows(folder: Path, is_chinese: bool) -> Iterator[Line]:
-    """One recording, in windows of 4 s that begin a second apart."""
+    """One grey recording in 720p, in windows of 4 s that begin a second apart."""
     if not (path := folder / "long.mp4").exists():
         with av.open(str(path), "w") as file:
             options = {"preset": "ultrafast", "g": "30"}
-            stream = file.add_stream("libx264", 1, options, width=64, height=48)
-            for number in range(PIECES + 4):
-                picture = np.full((72, 64), number % 200, np.uint8)
-                file.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "yuv420p")))
-            file.mux(stream.encode())
+            stream = file.add_stream("libx264", 1, options, width=1280, height=720)
+            grey = np.full((720, 1280, 3), 128, np.uint8)
+            frames = [*(av.VideoFrame.from_ndarray(grey) for _ in range(30)), None]
+            group = [
+                (bytes(p), p.is_keyframe) for f in frames for p in stream.encode(f)
+            ]
+            for number, (data, is_keyframe) in zip(range(PIECES + 4), cycle(group)):
+                packet = av.Packet(data)
+                packet.stream, packet.time_base = stream, Fraction(1)
+                packet.pts, packet.dts, packet.is_keyframe = number, number, is_keyframe
+                file.mux(packet)
     for start, text in zip(range(PIECES), captions(is_chinese)):
         line: Line = {"id": f"{path}#t={start},{start + 4}", "path": str(path)}
         line |= {"source_id": str(path), "start": start, "end": start + 4}
@@ -169,7 +178,9 @@ def main() -> None:
             found = write(lines, page)
             runs = [use(browser, page, TYPED[name]) for _ in range(3)]
             found |= {key: statistics.median(r[key] for r in runs) for key in runs[0]}
-            print(name, json.dumps({k: round(v, 3) for k, v in found.items()}), flush=True)
+            print(
+                name, json.dumps({k: round(v, 3) for k, v in found.items()}), flush=True
+            )
             if not is_clips:
                 missed += [f"{name}: {k}" for k in TARGETS if found[k] > TARGETS[k]]
     if missed:

@@ -2,12 +2,10 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Open reports in Chromium, and read them as a person would."""
 
-import gzip
 import json
 import shutil
 from pathlib import Path
 
-import pybase64 as base64
 import pytest
 import regex as re
 from playwright.sync_api import expect, sync_playwright
@@ -17,7 +15,11 @@ from vllm.entrypoints.caption.outputs.report.writer import write_report
 from .samples import store, stored
 
 DESKTOP = {"viewport": {"width": 1280, "height": 800}}
-PHONE = {"viewport": {"width": 360, "height": 640}, "is_mobile": True, "has_touch": True}
+PHONE = {
+    "viewport": {"width": 360, "height": 640},
+    "is_mobile": True,
+    "has_touch": True,
+}
 on_both_screens = pytest.mark.parametrize(
     "screen", [DESKTOP, PHONE], ids=["desktop", "phone"]
 )
@@ -84,7 +86,9 @@ def field(page, name):
 def counts(page, name):
     """Each value of a field that is on show, with its count."""
     rows = field(page, name).locator("label").all_text_contents()
-    return dict(re.fullmatch(r"(?s)(.*?) ([\d,]+(?: of [\d,]+)?)", r).groups() for r in rows)
+    return dict(
+        re.fullmatch(r"(?s)(.*?) ([\d,]+(?: of [\d,]+)?)", r).groups() for r in rows
+    )
 
 
 def tick(page, name, value):
@@ -98,12 +102,6 @@ def names(page):
 def facts(element):
     rows = element.locator(".said > .facts").locator("dt, dd").all_inner_texts()
     return dict(zip(rows[::2], rows[1::2]))
-
-
-def unpacked(page):
-    """A report's text, with that of its packed blocks."""
-    blocks = re.findall(r'class="block">([\w+/=]+)<', page)
-    return page + "".join(gzip.decompress(base64.b64decode(b)).decode() for b in blocks)
 
 
 def sampled(page):

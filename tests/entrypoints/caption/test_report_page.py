@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 from playwright.sync_api import expect
 
+from .report_browser import browser as browser
 from .report_browser import (
-    browser,  # noqa: F401
     counts,
     facts,
     names,
@@ -60,11 +60,16 @@ def test_every_recording_is_listed_even_with_one_piece_or_none(report):
     assert page.inner_text("#shown") == f"{len(lines) + 1} pieces · 27 recordings"
     seen = page.locator("h3").all_inner_texts()
     page.get_by_role("button", name="Next page").click()
-    assert seen + page.locator("h3").all_inner_texts() == [f"r{n}.mp4" for n in range(27)]
+    assert seen + page.locator("h3").all_inner_texts() == [
+        f"r{n}.mp4" for n in range(27)
+    ]
     press(page, page.locator("canvas").last, 0.5)
     expect(page.locator(".panel .failed")).to_have_text("Failed: Empty")
     assert search(page, "dog") == f"17 of {len(lines) + 1} pieces · 17 of 27 recordings"
-    assert page.locator(".count").all_inner_texts()[:2] == ["1 of 2 pieces", "1 of 3 pieces"]
+    assert page.locator(".count").all_inner_texts()[:2] == [
+        "1 of 2 pieces",
+        "1 of 3 pieces",
+    ]
 
 
 def test_a_timeline_has_every_piece_in_its_place(report):
@@ -94,7 +99,9 @@ def test_a_timeline_has_every_piece_in_its_place(report):
 @on_both_screens
 def test_a_piece_of_a_long_recording_opens_in_place_and_zooms_in(report, screen):
     paths = [f"/{n}.mp4" for n in range(8)]
-    page = report([piece(p, s, s + 3) for p in paths for s in range(0, 1800, 3)], screen)
+    page = report(
+        [piece(p, s, s + 3) for p in paths for s in range(0, 1800, 3)], screen
+    )
     card = page.locator(".recording").nth(4)
     canvas, text = card.locator("canvas"), card.locator(".answer > .text")
     press(page, canvas, 0.5)
@@ -126,7 +133,10 @@ def test_a_piece_of_a_long_recording_opens_in_place_and_zooms_in(report, screen)
     expect(axis).not_to_have_text("0:00")
     card.get_by_label("Zoom out").click()
     expect(axis).to_have_text("0:00")
-    assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
+    assert (
+        page.evaluate("document.documentElement.scrollWidth")
+        == page.viewport_size["width"]
+    )
 
 
 def test_the_keyboard_reaches_any_piece_in_a_few_presses(report):
@@ -175,7 +185,9 @@ def test_all_that_the_lines_say_is_shown(report):
         [
             first | {"id": f"{name}#q=a", "question": "a", "finish_reason": "length"},
             first | {"id": f"{name}#q=b", "question": "b", "labels": {"x": [1, "y"]}},
-            piece("/a.mp4", 63, 66, error="Same", skipped="duplicate", duplicate_of=name),
+            piece(
+                "/a.mp4", 63, 66, error="Same", skipped="duplicate", duplicate_of=name
+            ),
             {"id": "s", "path": "/a.mp4", "summarizes": 2, "caption": "All in all"},
         ],
         size=0,
@@ -184,7 +196,9 @@ def test_all_that_the_lines_say_is_shown(report):
     assert page.locator("#totals > *").all_inner_texts() == totals
     assert counts(page, "Skipped because") == {"duplicate": "1"}
     assert counts(page, "Warnings") == {"answer cut short": "1", "file: cut short": "1"}
-    expect(page.locator(".recording summary")).to_contain_text("Summary of 2 piecesAll in")
+    expect(page.locator(".recording summary")).to_contain_text(
+        "Summary of 2 piecesAll in"
+    )
     canvas, panel = page.locator("canvas"), page.locator(".panel")
     canvas.press("Home")
     assert facts(panel) == {
@@ -273,7 +287,9 @@ def test_text_stays_text(report):
         ],
         size=0,
     )
-    assert counts(page, f"{MARKUP}.__proto__.constructor".replace("\u2028", " ")) == {"NaN": "1"}
+    assert counts(page, f"{MARKUP}.__proto__.constructor".replace("\u2028", " ")) == {
+        "NaN": "1"
+    }
     page.locator("canvas").first.hover(position={"x": 50, "y": 5})
     expect(page.locator(".hint").first).to_contain_text("<img src=x")
     tick(page, "Warnings", f"file: {MARKUP}")

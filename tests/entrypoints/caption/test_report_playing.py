@@ -13,7 +13,8 @@ from playwright.sync_api import expect
 
 from vllm.entrypoints.caption.job.clip import Clip
 
-from .report_browser import browser, piece  # noqa: F401
+from .report_browser import browser as browser
+from .report_browser import piece
 from .report_browser import report as report
 from .web import Replying, Site
 
@@ -30,11 +31,15 @@ def counting(name, first_tick=0, codec="libx264", sound_from=None):
         sound = sound_from is not None and file.add_stream("libopus", layout="mono")
         for number in range(40):
             if codec:
-                frame = av.VideoFrame.from_ndarray(np.full((48, 64, 3), 6 * number, "u1"))
+                frame = av.VideoFrame.from_ndarray(
+                    np.full((48, 64, 3), 6 * number, "u1")
+                )
                 frame.pts = first_tick + number
                 file.mux(stream.encode(frame))
             if sound:
-                frame = av.AudioFrame.from_ndarray(np.zeros((1, 4800), "i2"), layout="mono")
+                frame = av.AudioFrame.from_ndarray(
+                    np.zeros((1, 4800), "i2"), layout="mono"
+                )
                 frame.sample_rate, frame.pts = 48000, 4800 * (sound_from + number)
                 file.mux(sound.encode(frame))
         for each in file.streams:
@@ -149,7 +154,9 @@ def test_sounds_and_photos(report):
     sound = counting("a.ogg", codec=None, sound_from=0)
     Image.new("RGB", (90, 30), "red").save(photo := Path("b.png").absolute())
     lines = [piece(sound, 1.5, 2, media="audio")]
-    page = report([*lines, {"path": str(photo), "media": "image", "caption": "x"}], size=0)
+    page = report(
+        [*lines, {"path": str(photo), "media": "image", "caption": "x"}], size=0
+    )
     for canvas in page.locator("canvas").all():
         canvas.press("Home")
     page.get_by_role("button", name="Play", exact=True).click()
@@ -177,6 +184,8 @@ def test_it_says_why_a_piece_cannot_be_played(report):
     }
     page = report([piece(path, 9, 10) for path in reasons], size=0)
     for path, reason in reasons.items():
-        card = page.locator(".recording", has=page.locator(f'header p:text-is("· {path}")'))
+        card = page.locator(
+            ".recording", has=page.locator(f'header p:text-is("· {path}")')
+        )
         card.locator("canvas").press("Home")
         expect(card.locator(".why")).to_contain_text(reason)

@@ -10,8 +10,8 @@ from playwright.sync_api import expect
 
 from vllm.entrypoints.caption.outputs.report import writer
 
+from .report_browser import browser as browser
 from .report_browser import (
-    browser,  # noqa: F401
     counts,
     field,
     names,
@@ -79,9 +79,14 @@ def test_every_count_is_that_of_the_output(report, screen):
     parts = page.locator("#totals > *").all_inner_texts()
     assert parts == ["3,000 pieces", *(f"{totals[r]} {r}" for r in results)]
     failed = sum(len(clip["errors"]) for clip in known)
-    assert page.inner_text("#asked summary") == f"6,000 lines from m, of which {failed} failed"
+    assert (
+        page.inner_text("#asked summary")
+        == f"6,000 lines from m, of which {failed} failed"
+    )
     reasons = Counter(e for clip in known for e in {*clip["errors"]} if e in REASONS)
-    assert counts(page, "Failed because") == as_shown(reasons) | {"Frame … is lost": "3"}
+    assert counts(page, "Failed because") == as_shown(reasons) | {
+        "Frame … is lost": "3"
+    }
     tags = Counter(tag for clip in known for tag in {*clip["labels"].get("tags", ())})
     assert counts(page, "scene.tags") == as_shown(tags)
 
@@ -98,8 +103,13 @@ def test_every_count_is_that_of_the_output(report, screen):
     # "dog" is a folder too, and "place" is a folder and a key.
     assert search(page, "dog") == f"{matching('dog')} of 3,000 pieces"
     assert search(page, "place") == "0 of 3,000 pieces"
-    assert search(page, 'man "red car"') == f"{matching('man', 'red car')} of 3,000 pieces"
-    assert search(page, "man home") == f"{matching('man', places=['home'])} of 3,000 pieces"
+    assert (
+        search(page, 'man "red car"') == f"{matching('man', 'red car')} of 3,000 pieces"
+    )
+    assert (
+        search(page, "man home")
+        == f"{matching('man', places=['home'])} of 3,000 pieces"
+    )
     tick(page, "scene.place", "road")
     assert search(page, "man") == f"{matching('man', places=['road'])} of 3,000 pieces"
     tick(page, "scene.place", "shop")
@@ -117,7 +127,9 @@ def test_every_count_is_that_of_the_output(report, screen):
     expect(page.locator("#shown")).to_have_text(f"{one} of 3,000 pieces")
     page.get_by_role("button", name="Clear all").click()
     expect(page.locator("#shown")).to_have_text("3,000 pieces")
-    assert not page.input_value("#search") and not page.locator("#counts :checked").count()
+    assert (
+        not page.input_value("#search") and not page.locator("#counts :checked").count()
+    )
 
     tick(page, "scene.place", "zoo")
     zoos = [clip["name"] for clip in known if clip["labels"].get("place") == "zoo"]
@@ -136,7 +148,9 @@ def test_words_in_any_script_and_ids(report):
         "e": "남자가 걷는다. Мой ёж. Οδός.",
         "f": "Cafeteria: 40 km/h (c++) 🐕",
     }
-    lines = [{"id": f"_{k}_", "path": "/x.mp4", "caption": t} for k, t in captions.items()]
+    lines = [
+        {"id": f"_{k}_", "path": "/x.mp4", "caption": t} for k, t in captions.items()
+    ]
     speech = [{"start": 0, "end": 1, "text": t} for t in ("Mind the", "gap")]
     lines[0]["transcript"] = speech
     lines += [

@@ -87,9 +87,7 @@ class SortedLines:
         name = piece_id(line).encode(errors="surrogatepass")
         return _recording(line), start, name, marshal.dumps(fields)
 
-    def pieces(
-        self, lines: Iterable[Record], most_by_name: int
-    ) -> Iterator[Piece]:
+    def pieces(self, lines: Iterable[Record], most_by_name: int) -> Iterator[Piece]:
         """Recording by recording, each with its summaries first and then by time.
 
         Recordings come by name, or at random if there are over `most_by_name` lines.

@@ -80,9 +80,13 @@ def _sample(record: Record, most: int, timeline: Timeline, _: list[int]) -> Samp
     return Sample(timeline.source, frames, timeline)
 
 
-def _of_video(source: ByteSource, record: Record, most: int, indexes: IndexCache) -> Thumbnails:
+def _of_video(
+    source: ByteSource, record: Record, most: int, indexes: IndexCache
+) -> Thumbnails:
     fit, tracks = FrameLoad(FrameFit(_small, "pillow_bicubic")), tracks_in(record.path)
-    with using(replace(current_context(), frame_load=fit, tracks=tracks, indexes=indexes)):
+    with using(
+        replace(current_context(), frame_load=fit, tracks=tracks, indexes=indexes)
+    ):
         video = decode_on_cpu(source, partial(_sample, record, most))
     pictures = tuple(
         (video.times[number], _encoded(Image.fromarray(frame)))
@@ -101,7 +105,9 @@ def _of_video(source: ByteSource, record: Record, most: int, indexes: IndexCache
     return Thumbnails(pictures)
 
 
-def thumbnails(record: Record, clip: Clip, most: int, indexes: IndexCache) -> Thumbnails:
+def thumbnails(
+    record: Record, clip: Clip, most: int, indexes: IndexCache
+) -> Thumbnails:
     """A line's frames, which alone are read. `clip` says where its file is now."""
     try:
         with open_clip(clip) as source:

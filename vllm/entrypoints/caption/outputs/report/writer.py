@@ -41,7 +41,7 @@ def write_report(
     records: Iterable[Record],
     size: int,
     locate: Locate = lambda _: None,
-    frames: int = 16,
+    frames: int = 8,
     open_page: Callable[[Target], AbstractContextManager[BinaryIO]] = writing,
 ) -> None:
     """Write the report, with the frames of `size` pieces. `locate` finds their files."""

@@ -2,6 +2,13 @@
 // SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 // Decide which pieces match the search and the ticked values.
 
+function having(pieces, { pattern, inPath }) {
+  if (!inPath) return pieces.filter((piece) => pattern.test(piece.words));
+  const isInPlace = ({ id, recording: { path } }) =>
+    inPath.test(folded(id)) || (!id.startsWith(path) && inPath.test(folded(path)));
+  return pieces.filter((piece) => isInPlace(piece) || pattern.test(piece.words));
+}
+
 class Filter {
   constructor(job) {
     this.job = job;
@@ -14,8 +21,10 @@ class Filter {
     job.fields.forEach(({ values }, field) => {
       for (const [, mark] of values) this.fieldOf[mark] = field;
     });
-    /** By piece, whether it has the words, and whether it has the ticked values too. */
-    this.hasWords = new Uint8Array(job.entries.length).fill(1);
+    /** For each term, the pieces that have it and all before it. Typing changes only the last. */
+    this.steps = [];
+    this.withWords = job.entries;
+    /** By piece, whether it has the words and the ticked values. */
     this.matches = new Uint8Array(job.entries.length);
   }
 
@@ -27,22 +36,21 @@ class Filter {
     if (query.trim() === this.query) return;
     this.query = query.trim();
     this.terms = termsOf(query);
+    let pieces = this.job.entries;
+    this.steps = this.terms.map((term, n) => {
+      const old = this.steps[n];
+      const isKnown = old?.typed === term.typed && old.among === pieces;
+      const step = isKnown ? old : { typed: term.typed, among: pieces, found: having(pieces, term) };
+      pieces = step.found;
+      return step;
+    });
+    // The id of a piece or a line names it alone: `#t=0,3` does not find `#t=0,3.5`.
     const [id, question] = this.query.split(/#q=(?=[^#]*$)/);
-    const hasId = (piece) =>
+    const isNamed = (piece) =>
       piece.id === this.query ||
       (piece.id === id && piece.answers.some((answer) => answer.question === question));
-    // A whole id that is no plain word names its piece alone: `#t=0,3` is not `#t=0,3.5`.
-    const isId = id.includes("#") && this.job.entries.some(hasId);
-    const has = (piece, term) => {
-      if (term.find(piece.words)) return true;
-      if (!term.isPath) return false;
-      piece.place ??= folded(`${piece.id}${APART}${piece.recording.path}`);
-      return term.find(piece.place, 0, term.inPath);
-    };
-    for (const piece of this.job.entries) {
-      const hasAll = !isId && this.terms.every((term) => has(piece, term));
-      this.hasWords[piece.number] = hasAll || hasId(piece);
-    }
+    const named = /[/#]/.test(this.query) ? this.job.entries.filter(isNamed) : [];
+    this.withWords = named.length ? named : pieces;
   }
 
   /** Work out `matches`, `found` and `counts`. A piece needs one ticked value of each field. */
@@ -56,13 +64,15 @@ class Filter {
     this.counts = new Uint32Array(fieldOf.length);
     this.found = [];
     this.matches.fill(0);
-    for (const piece of job.entries) {
+    for (const piece of this.withWords) {
       const { number, marks } = piece;
-      if (!this.hasWords[number]) continue;
       for (const mark of marks) if (isTicked[mark]) lastToHave[fieldOf[mark]] = number;
-      let [lacks, lacked] = [0, -1];
+      let lacks = 0;
+      let lacked = -1;
       for (const field of fields) {
-        if (lastToHave[field] !== number) [lacks, lacked] = [lacks + 1, field];
+        if (lastToHave[field] === number) continue;
+        lacks++;
+        lacked = field;
       }
       if (lacks > 1) continue;
       for (const mark of marks) if (!lacks || fieldOf[mark] === lacked) this.counts[mark]++;

@@ -2,13 +2,17 @@
 // SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 // Read the job from the page's blocks. contents.py and counts.py write them.
 
+function bytesOf(binary) {
+  const bytes = new Uint8Array(binary.length);
+  for (let n = 0; n < bytes.length; n++) bytes[n] = binary.charCodeAt(n);
+  return bytes;
+}
+
 async function unpacked(block) {
   const text = block.textContent;
   block.remove();
   if (text.startsWith("{")) return JSON.parse(text);
-  const binary = atob(text);
-  const bytes = new Uint8Array(binary.length);
-  for (let n = 0; n < bytes.length; n++) bytes[n] = binary.charCodeAt(n);
+  const bytes = Uint8Array.fromBase64?.(text) ?? bytesOf(atob(text));
   return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
@@ -27,10 +31,9 @@ function fileName(path) {
 }
 
 /** The id that the user gave it, if that is more than its path. */
-function ownId({ id, recording: { path, camera } }) {
+function ownId({ id, recording: { path } }) {
   if (path && id.startsWith(path)) return "";
   const own = id.replace(/#t=[\d.,]*$/, "");
-  if (camera && own.startsWith(camera)) return "";
   return own.includes("/") && path.includes(own) ? "" : own;
 }
 
@@ -47,13 +50,13 @@ function wordsOf(piece) {
 
 /** Its fields and totals, its pieces with the summaries among them, and its recordings. */
 async function readJob() {
-  const [head, ...blocks] = document.querySelectorAll("script.block");
-  const job = { ...(await unpacked(head)), entries: [], recordings: [] };
+  const [head, ...blocks] = [...document.querySelectorAll("script.block")].map(unpacked);
+  const job = { ...(await head), entries: [], recordings: [] };
   let recording;
   const results = job.fields[0]?.values ?? [];
   const states = new Map(results.map(([result, mark]) => [mark, result.split(" ")[0]]));
   for (const block of blocks) {
-    const { requests, pieces } = await unpacked(block);
+    const { requests, pieces } = await block;
     for (const piece of pieces) {
       if (piece.recording) {
         recording = piece.recording;

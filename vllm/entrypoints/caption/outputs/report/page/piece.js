@@ -85,7 +85,7 @@ function opened(piece, { job, terms }) {
 function excerpt(text, terms, most = 400) {
   if (text.length <= most) return text;
   const plain = folded(text);
-  const found = terms.map((term) => term.find(plain)?.[0]).find((place) => place >= 0) ?? 0;
+  const found = terms.map((term) => plain.search(term.pattern)).find((place) => place >= 0) ?? 0;
   const start = found > most - 50 ? found - 100 : 0;
   const part = text.slice(start, start + most).replace(/^[\udc00-\udfff]|[\ud800-\udbff]$/g, "");
   return `${start ? "… " : ""}${part}${start + most < text.length ? " …" : ""}`;
@@ -93,7 +93,7 @@ function excerpt(text, terms, most = 400) {
 
 function gistsOf(piece, terms, most) {
   const speech = piece.transcript?.map(({ text }) => text).join(" ") ?? "";
-  const isHeard = terms.some((term) => term.find(folded(speech)));
+  const isHeard = terms.some((term) => term.pattern.test(folded(speech)));
   const answers = [...piece.answers, ...(isHeard ? [{ question: "Transcript", text: speech }] : [])];
   return answers.map((answer) =>
     make(

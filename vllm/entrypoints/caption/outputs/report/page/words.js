@@ -9,7 +9,8 @@ const ACCENTS = /(?<=[a-zα-ωæø])[\u0300-\u036f]+|[\u00ad\u0591-\u05bd\u05c1\
 const UNSPACED = ["Han", "Hiragana", "Katakana", "Hangul", "Thai", "Lao", "Khmer", "Myanmar"]
   .map((script) => `\\p{sc=${script}}`)
   .join("") + "ー";
-const IN_WORD = new RegExp(`^(?![${UNSPACED}])[\\p{L}\\p{N}\\p{M}]`, "u");
+const LETTER = `[^\\p{Z}\\p{P}\\p{S}\\p{C}${UNSPACED}]`;
+const [BEGINS_WORD, ENDS_WORD] = [`^${LETTER}`, `${LETTER}$`].map((each) => new RegExp(each, "u"));
 const WORDS = /[\p{L}\p{N}][\p{L}\p{N}\p{M}]*|\p{So}/gu;
 /** It stands between two texts, and no phrase reaches across it. */
 const APART = "\0";
@@ -25,48 +26,36 @@ function folded(text) {
 }
 
 const escaped = (text) => text.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&");
-const isAsciiWord = (code) => (code >= 97 && code <= 122) || (code >= 48 && code <= 57);
 
-function isInWord(text, place) {
-  if (place < 0 || place >= text.length) return false;
-  const code = text.charCodeAt(place);
-  return code < 128 ? isAsciiWord(code) : IN_WORD.test(text[place]);
+/** It finds these words in a row, but not as parts of others. */
+function patternOf(words, isPrefix) {
+  const parts = words.map((word, n) => {
+    const [text, isSpaced] = [escaped(word), BEGINS_WORD.test(word)];
+    // Looking back only after the word has been found is several times as fast.
+    if (!n) return isSpaced ? `${text}(?<!${LETTER}${text})` : text;
+    return `[^\\p{L}\\p{N}\\0]${isSpaced && ENDS_WORD.test(words[n - 1]) ? "+" : "*"}${text}`;
+  });
+  const end = !isPrefix && ENDS_WORD.test(words.at(-1)) ? `(?!${LETTER})` : "";
+  return new RegExp(parts.join("") + end, "u");
 }
 
-/** One word or phrase of a search. */
-class Term {
-  constructor(typed) {
-    this.isPrefix = /.\*$/.test(typed);
-    this.literal = folded(this.isPrefix ? typed.slice(0, -1) : typed);
-    const words = this.literal.match(WORDS) ?? [this.literal];
+/** One word or phrase of a search, with patterns for folded text. */
+function termOf(typed) {
+  const isPrefix = /.\*$/.test(typed);
+  const literal = folded(isPrefix ? typed.slice(0, -1) : typed);
+  return literal && {
+    typed,
+    pattern: patternOf(literal.match(WORDS) ?? [literal], isPrefix),
     // Only a term that looks like part of a path or an id is looked for in folders' names.
-    this.isPath = /[/#]/.test(typed);
-    const needsSpace = (n) => IN_WORD.test(words[n - 1].at(-1)) && IN_WORD.test(words[n]);
-    const space = (n) => `[^\\p{L}\\p{N}\\0]${needsSpace(n) ? "+" : "*"}`;
-    const parts = words.map((word, n) => (n ? space(n) : "") + escaped(word));
-    this.pattern = new RegExp(parts.join(""), "gu");
-    this.inPath = new RegExp(escaped(this.literal), "g");
-  }
-
-  /** The start and end of its first match at or after `from` in folded text, or null. */
-  find(text, from = 0, pattern = this.pattern) {
-    pattern.lastIndex = from;
-    for (let found; (found = pattern.exec(text)); ) {
-      const [start, end] = [found.index, pattern.lastIndex];
-      const beginsInside = isInWord(text, start - 1) && isInWord(text, start);
-      const endsInside = !this.isPrefix && isInWord(text, end) && isInWord(text, end - 1);
-      if (!beginsInside && !endsInside) return [start, end];
-      pattern.lastIndex = start + (text.codePointAt(start) > 0xffff ? 2 : 1);
-    }
-    return null;
-  }
+    inPath: /[/#]/.test(typed) && patternOf([literal], isPrefix),
+  };
 }
 
 /** The terms of a search. A quote that is still open goes on to the end. */
 function termsOf(query) {
   return [...query.matchAll(/["“”„«»「」]([^"“”„«»「」]*)["“”„«»「」]?|([^\s"“”„«»「」]+)/g)]
-    .map((found) => new Term((found[1] ?? found[2]).trim()))
-    .filter((term) => term.literal);
+    .map((found) => termOf((found[1] ?? found[2]).trim()))
+    .filter(Boolean);
 }
 
 /** The text as nodes, with what the terms match marked. */
@@ -79,10 +68,9 @@ function marked(text, terms) {
     while (places.length < plain.length) places.push(index);
   }
   places.push(text.length);
-  const spans = [];
-  for (const term of terms) {
-    for (let span = term.find(plain); span; span = term.find(plain, span[1])) spans.push(span);
-  }
+  const spans = terms
+    .flatMap(({ pattern }) => [...plain.matchAll(new RegExp(pattern, "gu"))])
+    .map((found) => [found.index, found.index + found[0].length]);
   let done = 0;
   const nodes = [];
   for (const span of spans.sort((a, b) => a[0] - b[0])) {
