@@ -101,7 +101,7 @@ class Ranges(Replying):
         if not (file := Path(self.path[1:])).exists():
             return self.reply(404)
         data = file.read_bytes()
-        if not self.headers["Range"]:
+        if not self.headers["Range"] or "whole" in self.path:
             return self.reply(200, data, {"Content-Type": "text/html"})
         start = int(self.headers["Range"][6:].partition("-")[0])
         part = {"Content-Range": f"bytes {start}-{len(data) - 1}/{len(data)}"}
@@ -129,6 +129,23 @@ def test_a_url_is_fetched_only_to_be_played(report):
         )
         start = page.locator("video").evaluate("(video) => video.played.start(0)")
         assert start == pytest.approx(1.5, abs=0.01)
+
+
+def test_a_server_without_ranges_shows_no_wrong_picture(report):
+    counting("whole.mp4")
+    with Site(Ranges) as site:
+        page = report([piece(f"{site.url}/whole.mp4", 1.5, 2)], size=0)
+        open_first(page)
+        page.get_by_role("button", name="Play from its URL").click()
+        expect(page.locator(".why")).to_contain_text("does not allow seeking")
+
+
+def test_a_whole_clip_plays_to_its_end(report):
+    page = report([{"path": counting("a.mp4"), "caption": "x"}], size=0)
+    page.click(".piece > summary")
+    expect_frame(page, 0)
+    page.get_by_label("Time in the piece").press("End")
+    expect_frame(page, 39)
 
 
 def test_a_page_from_a_server_plays_a_copy_that_the_reader_chooses(report):

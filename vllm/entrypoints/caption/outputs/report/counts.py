@@ -14,7 +14,7 @@ from .grouping import Piece
 
 Outcome = Literal["captioned", "failed", "skipped"]
 Name = tuple[int, str]
-"""A field's place on the page, and its name. The places keep the model's fields apart."""
+"""A field's place on the page, and its name. Places keep the labels' names apart."""
 
 _RESULT: Name = (0, "Result")
 _FAILED: Name = (1, "Failed because")
@@ -92,7 +92,7 @@ class Question:
 
 
 class Counts:
-    """Counts the pieces that have each value, and gives each value a number: its mark."""
+    """Counts the pieces that have each value, and numbers each value with a mark."""
 
     def __init__(self) -> None:
         self._fields: dict[Name, dict[str, int] | None] = {}
@@ -143,7 +143,7 @@ class Counts:
         return {result: self.pieces[mark] for result, mark in marks.items()}
 
     def fields(self) -> list[dict[str, Any]]:
-        """As the page takes them: each value with its mark and count, commonest first."""
+        """For the page: each value with its mark and count, the commonest first."""
         return [
             {"name": name[1], "of_summaries": name == _SUMMARIES, **self._listed(name)}
             for name in sorted(self._fields, key=lambda name: name[0])

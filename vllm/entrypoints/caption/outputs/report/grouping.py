@@ -50,7 +50,7 @@ def _instant(text: str) -> float:
 
 
 def span_of(line: Record) -> tuple[float, float] | None:
-    """Seconds on the file's clock, or since 1970 for a camera. A whole file has none."""
+    """Seconds on the file's clock, or since 1970 for a camera. None for a file."""
     if line.start_utc:
         return _instant(line.start_utc), _instant(line.end_utc or line.start_utc)
     if line.start is None:

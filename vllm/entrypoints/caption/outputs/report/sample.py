@@ -44,7 +44,7 @@ class Sample:
             self._examples.setdefault(mark, (number, line, marks))
 
     def chosen(self, counts: Counts) -> list[Shown]:
-        """The random ones, and up to as many again for common values that those lack."""
+        """The random ones, and up to as many again for values that those lack."""
         chosen = list(self._random.items)
         covered = {mark for *_, marks in chosen for mark in marks}
         wanted = (mark for f in counts.fields() for _, mark, _ in f["values"][:10])

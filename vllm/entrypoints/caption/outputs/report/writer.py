@@ -44,7 +44,7 @@ def write_report(
     frames: int = 8,
     open_page: Callable[[Target], AbstractContextManager[BinaryIO]] = writing,
 ) -> None:
-    """Write the report, with the frames of `size` pieces. `locate` finds their files."""
+    """Write the report, with the frames of `size` pieces. `locate` finds files."""
     counts, contents, sample = Counts(), Contents(locate), Sample(size)
     summaries = 0
     with closing(SortedLines()) as lines:

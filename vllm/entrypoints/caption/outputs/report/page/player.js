@@ -3,6 +3,8 @@
 // Play a piece from its file or URL, or say why a browser cannot.
 
 const UNPLAYED = /\.(avi|asf|wmv|flv|ts|m2ts?|mts|mpe?g|m2v|vob|mxf|dv|h?26[45]|hevc|y4m|wma|ac3|amr|heic|heif|tiff?|jp2)$/i;
+const CANNOT_SEEK = "Its server or its format does not allow seeking.";
+const TOO_SHORT = "The file ends before this piece, so it may have changed.";
 const fragmentOf = (path) => (isUrl(path) ? (path.match(/#.*/s)?.[0] ?? "") : "");
 
 /** Why there is no use in trying it, if that is so. */
@@ -40,39 +42,53 @@ function urlOf(path) {
   return `file://${path.split("/").map(encodeURIComponent).join("/")}`;
 }
 
+const next = (media, event) =>
+  new Promise((done) => media.addEventListener(event, done, { once: true }));
+
 /** The time of a video's first picture on the browser's clock. A piece's times count from it. */
-function firstPicture(video) {
-  return new Promise((done) => {
-    video.requestVideoFrameCallback?.((_, frame) => done(frame.mediaTime));
-    // A hidden tab shows no picture.
-    video.addEventListener("loadeddata", () => setTimeout(done, 1500, video.currentTime));
-  });
+async function firstPicture(video) {
+  if (!video.requestVideoFrameCallback) return next(video, "loadeddata").then(() => video.currentTime);
+  return new Promise((done) => video.requestVideoFrameCallback((_, frame) => done(frame.mediaTime)));
 }
 
+/** Seek, and say whether it got there. If a clock begins late, the duration grows as it is read. */
+async function reach(media, time) {
+  for (let known = -1; media.duration > known; ) {
+    known = media.duration;
+    media.currentTime = time;
+    await next(media, "seeked");
+    if (known > time && media.currentTime > time - 0.25) return true;
+    if (media.duration <= known) {
+      await Promise.race([next(media, "durationchange"), new Promise((done) => setTimeout(done, 500))]);
+    }
+  }
+  return false;
+}
+
+// A seek to a frame's very time may round down to the frame before it.
+const NUDGE = 0.001;
+
 /** Controls that reach the piece's own range, and nothing else of its file. */
-function rangeControls(media, origin, [start, end], failed) {
-  const first = origin + start;
-  const last = Math.min(end > start ? origin + end : Infinity, media.duration);
-  if (first >= last) return failed("The file ends before this piece, so it may have changed.");
-  // A seek to a frame's very time may round down to the frame before it.
-  const seek = (time) => (media.currentTime = clamp(time, first + 0.001, last - 0.002));
-  const isAtEnd = () => media.currentTime >= last - 0.01;
+function rangeControls(media, origin, [start, end]) {
+  const [first, last] = [origin + start, end > start ? origin + end : Infinity];
+  const seek = (time) => (media.currentTime = clamp(time, first + NUDGE, last - 2 * NUDGE));
+  const isAtEnd = () => media.ended || media.currentTime >= last - 0.01;
   const toggle = () => {
     if (!media.paused) return media.pause();
     if (isAtEnd()) seek(first);
     media.play().catch(() => {});
   };
   const play = button("Play", toggle, { className: "play" });
-  const most = Number.isFinite(last) ? last : first;
-  const slider = make("input", { type: "range", min: first, max: most, step: "any" });
+  const slider = make("input", { type: "range", min: first, step: "any" });
   slider.ariaLabel = "Time in the piece";
   slider.oninput = () => seek(slider.valueAsNumber);
   const time = make("span.note");
   const follow = () => {
     if (!media.paused && isAtEnd()) {
       media.pause();
-      seek(last);
+      seek(Math.min(last, media.duration));
     }
+    slider.max = [last, media.duration, media.currentTime].find(Number.isFinite);
     slider.value = media.currentTime;
     time.textContent = clock(Math.max(0, media.currentTime - origin), 1);
     play.textContent = media.paused ? "Play" : "Pause";
@@ -83,10 +99,6 @@ function rangeControls(media, origin, [start, end], failed) {
   };
   Object.assign(media, { ontimeupdate: follow, onpause: follow, onplay: followClosely });
   media.onclick = toggle;
-  media.onseeked = () => {
-    if (media.currentTime < first - 0.5) failed("Its server or its format does not allow seeking.");
-  };
-  seek(first);
   follow();
   const controls = make("div.controls", play, slider, time);
   if (media.videoWidth && document.fullscreenEnabled) {
@@ -138,12 +150,15 @@ class Player {
     const media = make(isVideo ? "video" : "audio", { preload: "auto", playsInline: true, onerror });
     const origin = isVideo ? firstPicture(media) : 0;
     fill(this.element, make("div.screen.loading", Object.assign(media, { src })));
-    await new Promise((done) => (media.onloadedmetadata = done));
+    await next(media, "loadedmetadata");
     if (isVideo && !media.videoWidth) return this.refuse("This browser cannot decode its pictures.");
-    const controls = rangeControls(media, await origin, span ?? [0, 0], (why) => this.refuse(why));
-    if (!controls) return;
+    const first = (await origin) + (span?.[0] ?? 0);
+    if (span?.[0] && !(await reach(media, first + NUDGE))) {
+      return this.refuse(media.duration > first + NUDGE ? CANNOT_SEEK : TOO_SHORT);
+    }
+    const controls = rangeControls(media, await origin, span ?? [0, 0]);
     media.parentNode.append(controls);
-    media.addEventListener("seeked", () => media.parentNode.classList.remove("loading"));
+    media.parentNode.classList.remove("loading");
     if (atOnce && media.isConnected) controls.firstChild.click();
   }
 }
