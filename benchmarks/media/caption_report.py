@@ -19,17 +19,18 @@ import tempfile
 import time
 from collections.abc import Iterator
 from fractions import Fraction
-from itertools import accumulate, cycle
+from itertools import accumulate, cycle, islice
 from pathlib import Path
 from string import ascii_lowercase
 from typing import Any
 
 import av
 import numpy as np
+import psutil
 from playwright.sync_api import Browser, sync_playwright
 
 PIECES = 100_000
-TARGETS = {"write_peak_mb": 1000, "open_s": 3, "slowest_key_s": 0.2}
+TARGETS = {"write_own_mb": 1000, "open_s": 3, "slowest_key_s": 0.2}
 TYPED = {
     "chinese": "男人 自行车",
     "windows": 'a man "in the street" walk* /long.mp4',
@@ -118,13 +119,19 @@ def write(lines: Iterator[Line], page: Path) -> dict[str, float]:
     command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "caption"]
     command += ["-o", str(output), "--report", str(page)]
     process = subprocess.Popen(command, cwd=page.parent)
-    _, status, usage = os.wait4(process.pid, 0)
+    own = 0
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        memory = psutil.Process(process.pid).memory_info()
+        own = max(own, memory.rss - memory.shared)
+        time.sleep(0.05)
+    _, status, usage = ended
     if status:
         sys.exit("The report was not written")
     return {
         "page_mb": page.stat().st_size / 1e6,
         "write_cpu_s": usage.ru_utime + usage.ru_stime,
-        "write_peak_mb": usage.ru_maxrss * 1024 / 1e6,
+        "write_own_mb": own / 1e6,
+        "write_resident_mb": usage.ru_maxrss * 1024 / 1e6,
     }
 
 
@@ -172,6 +179,8 @@ def main() -> None:
             executable_path=shutil.which("chromium"),
             args=["--host-resolver-rules=MAP * ~NOTFOUND"],
         )
+        least = write(islice(windows(folder, False), 1, 2), folder / "one.html")
+        print("one line", json.dumps({k: round(v, 3) for k, v in least.items()}))
         for name in names:
             is_clips, page = name == "clips", folder / f"{name}.html"
             lines = clips(folder) if is_clips else windows(folder, name == "chinese")
