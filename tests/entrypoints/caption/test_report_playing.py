@@ -18,9 +18,9 @@ from .report_browser import piece
 from .report_browser import report as report
 from .web import Replying, Site
 
-AT_REST = """() => {
-  const video = document.querySelector(".screen:not(.loading) video");
-  return video && video.paused && !video.seeking;
+AT_REST = """(view) => {
+  const video = document.querySelectorAll("video")[view];
+  return video && !video.closest(".loading") && video.paused && !video.seeking;
 }"""
 
 
@@ -51,11 +51,11 @@ def open_first(page):
     page.locator("canvas").press("Home")
 
 
-def expect_frame(page, number):
+def expect_frame(page, number, view=0):
     """Wait until the video has come to rest on this frame."""
-    page.wait_for_function(AT_REST)
+    page.wait_for_function(AT_REST, arg=view)
     for _ in range(10):
-        shot = Image.open(io.BytesIO(page.locator("video").screenshot()))
+        shot = Image.open(io.BytesIO(page.locator("video").nth(view).screenshot()))
         seen = round(shot.getpixel((shot.width // 2, shot.height // 2))[1] / 6)
         if seen == number:
             return
@@ -165,6 +165,15 @@ def test_a_file_that_has_moved_is_played_from_its_input(report):
     page = report([piece("/old.mp4", 1.5, 2)], size=0, locate=lambda _: moved)
     open_first(page)
     expect_frame(page, 15)
+
+
+def test_each_view_is_played_on_its_own_clock(report):
+    views = {name: counting(f"{name}.mp4") for name in ("front", "rear")}
+    line = piece(views["front"], 1.5, 2, views=views, view_offsets={"rear": 1.2})
+    page = report([line], size=0)
+    open_first(page)
+    expect_frame(page, 15)
+    expect_frame(page, 27, view=1)
 
 
 def test_sounds_and_photos(report):

@@ -50,6 +50,13 @@ def _pairs(value: Any) -> list[tuple[str, str]] | None:
     return None if value is None else list(flattened(value))
 
 
+def _views(line: Record) -> list[tuple[str, str, float]] | None:
+    """Each camera's name and path, and how much later the piece lies in that file."""
+    offsets = line.view_offsets or {}
+    views = [(n, path, offsets.get(n, 0)) for n, path in (line.views or {}).items()]
+    return views or None
+
+
 class Contents:
     """Collects the pieces that the page holds."""
 
@@ -82,7 +89,7 @@ class Contents:
                 duplicateOf=main.duplicate_of,
                 facts=_pairs(main.facts),
                 columns=_pairs(main.columns),
-                views=_pairs(main.views),
+                views=_views(main),
                 otherTracks=len(main.other_tracks or ()) or None,
                 transcript=next((x.transcript for x in lines if x.transcript), None),
                 warnings=list(dict.fromkeys(warnings)) or None,

@@ -110,9 +110,8 @@ function rangeControls(media, origin, [start, end]) {
 }
 
 class Player {
-  constructor(piece, path) {
-    Object.assign(this, { piece, path, element: make("div.player") });
-    const { recording } = piece;
+  constructor(recording, path, span) {
+    Object.assign(this, { recording, path, span, element: make("div.player") });
     /** By path, the copies that the reader has chosen. */
     recording.copies ??= new Map();
     const why = whyUnplayable(path, recording);
@@ -126,7 +125,7 @@ class Player {
   }
 
   refuse(why) {
-    const { recording } = this.piece;
+    const { recording } = this;
     const chooser = make("input", { type: "file", hidden: true });
     chooser.onchange = () => {
       recording.copies.set(this.path, URL.createObjectURL(chooser.files[0]));
@@ -138,7 +137,7 @@ class Player {
   }
 
   async load(src, atOnce = false) {
-    const { recording, span } = this.piece;
+    const { recording, span } = this;
     const why = src.startsWith("blob:") ? "This browser cannot decode the copy." : whyFailed(this.path);
     const onerror = () => this.refuse(why);
     if (recording.media === "image") {
@@ -166,9 +165,10 @@ class Player {
 /** A player for each of its cameras. */
 function playersOf(piece) {
   const { path, now } = piece.recording;
-  const views = piece.views ?? [["", path]];
-  return views.map(([name, own]) => {
-    const { element } = new Player(piece, own === path ? (now ?? path) : own);
+  const views = piece.views ?? [["", path, 0]];
+  return views.map(([name, own, offset]) => {
+    const span = piece.span?.map((time) => Math.max(0, time + offset));
+    const { element } = new Player(piece.recording, own === path ? (now ?? path) : own, span);
     return make("figure", element, name && make("figcaption", name));
   });
 }
