@@ -133,6 +133,12 @@ def test_a_piece_of_a_long_recording_opens_in_place_and_zooms_in(report, screen)
     expect(axis).not_to_have_text("0:00")
     card.get_by_label("Zoom out").click()
     expect(axis).to_have_text("0:00")
+    canvas.press("+")
+    expect(axis).not_to_have_text("0:00")
+    canvas.hover()
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, 2000)
+    expect(axis).to_have_text("0:00")
     assert (
         page.evaluate("document.documentElement.scrollWidth")
         == page.viewport_size["width"]
