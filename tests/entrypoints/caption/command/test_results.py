@@ -40,8 +40,9 @@ def test_a_finished_job_gives_a_sample(server):
     assert caption("clips", server) == 0
     assert caption("clips", server, "--report=a/b.html", "--report-clips=5") == 0
     page = Path("a/b.html").read_text()
-    shown = list(map(int, re.findall(r"Describe this video\. (\d+)", page)))
-    assert "30 captioned" in page and len(set(shown)) == 5 and max(shown) > 4
+    assert len(set(re.findall(r"Describe this video\. (\d+)", page))) == 30
+    sampled = list(map(int, re.findall(r'id="frames-(\d+)"', page)))
+    assert "30 captioned" in page and len(sampled) == 5 and max(sampled) > 4
 
 
 @pytest.mark.parametrize("option", ["--export=a.csv", "--report=a.html"])

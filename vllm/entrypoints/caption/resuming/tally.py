@@ -6,12 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import regex as re
-
+from ..job.causes import cause_of
 from ..job.record import Record
 from ..outputs.briefs import Brief
-
-_URL_OR_NUMBER = re.compile(r"\w+://\S+|(?<!HTTP )(?<![\w=.-])\d+([.,x]\d+)*\b")
 
 
 @dataclass(frozen=True)
@@ -44,8 +41,7 @@ class Tally:
             self.skipped[line.skipped] += 1
         else:
             self.failed += 1
-            error = line.error or "The model's answer is empty"
-            cause = _URL_OR_NUMBER.sub("…", error.partition("\n")[0])[:200]
+            cause = cause_of(line.error, line.path)
             self._causes[cause] += 1
             example = line.path or line.id
             self._examples[cause] = min(example, self._examples.get(cause, example))

@@ -37,19 +37,19 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--report",
         type=explained(types.html_file),
         metavar="FILE.html",
-        help="Write a page of captions beside the frames that the model saw.",
+        help="Write a page in which to count, search and play the captioned clips.",
     )
     add(
         "--report-clips",
         type=explained(types.count),
         default=100,
         metavar="N",
-        help="How many clips the page samples. Default: %(default)s.",
+        help="How many clips the page holds frames of. Default: %(default)s.",
     )
     add(
         "--report-frames",
         type=explained(types.count),
-        default=16,
+        default=8,
         metavar="N",
         help="The most frames that it shows of each. Default: %(default)s.",
     )
