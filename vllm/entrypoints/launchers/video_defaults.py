@@ -117,6 +117,16 @@ def gpus_per_server(given: ServeOptions) -> int:
     return math.prod(given.get(f"{kind}_parallel_size", 1) for kind in kinds)
 
 
+def with_machine_defaults(given: ServeOptions, machine: Machine) -> ServeOptions:
+    """Complete `given` with what any model needs here. Whatever it sets stays."""
+    if not machine.is_cpu:
+        return given
+    options: ServeOptions = {"enforce_eager": True, "dtype": "float32"}
+    if not os.getenv("VLLM_CPU_KVCACHE_SPACE"):
+        options["kv_cache_memory_bytes"] = 10**9
+    return options | given
+
+
 def with_video_defaults(given: ServeOptions, machine: Machine) -> ServeOptions:
     """Complete `given`, which names a model. Whatever it sets stays."""
     video: dict[str, Any] = {"backend": "auto"}
@@ -133,11 +143,8 @@ def with_video_defaults(given: ServeOptions, machine: Machine) -> ServeOptions:
     elif "qwen3-vl" in name:
         options["max_model_len"] = 32768
 
-    if machine.is_cpu:
-        options |= {"enforce_eager": True, "dtype": "float32"}
-        if not os.getenv("VLLM_CPU_KVCACHE_SPACE"):
-            options["kv_cache_memory_bytes"] = 10**9
-    elif machine.gpus:
+    options = with_machine_defaults(options, machine)
+    if machine.gpus:
         engines = given.get("data_parallel_size", 1)
         # An API process keeps about a core busy, and takes over 2 GiB of the GPU.
         each = min(4, machine.cores // engines // 2, machine.gpu_bytes // (10 << 30))

@@ -10,7 +10,7 @@ done. Every word then lies whole in exactly one of them.
 import io
 import sys
 import wave
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,6 +36,7 @@ from .voice import RATE, Samples, speech_probabilities
 _PART = 300 * RATE
 # The detector hears a word late, and not its soft end.
 _AROUND = 2 * RATE // 5
+_FADE = 3 * RATE // 100
 _MOST_UNLABELLED_BYTES = 256 << 20
 
 
@@ -48,11 +49,22 @@ class Passage:
     wav: bytes
 
 
-def _as_wav(samples: Samples) -> bytes:
+@dataclass(frozen=True)
+class Part:
+    """The passages in some minutes of a clip, and the time up to which it has sound."""
+
+    passages: list[Passage]
+    end: float
+
+
+def as_wav(samples: Samples) -> bytes:
+    # As loud as can be, or 16 bits would leave little of a very quiet voice.
+    samples = samples * (32000 / max(abs(samples).max(), 1e-6))
+    # From a sudden end, a model guesses the next word, which the next passage has too.
+    samples *= np.minimum(np.arange(len(samples), 0, -1) / _FADE, 1)
     with wave.open(file := io.BytesIO(), "wb") as wav:
         wav.setparams((1, 2, RATE, 0, "NONE", ""))
-        # As loud as can be, or 16 bits would leave little of a very quiet voice.
-        wav.writeframes((samples * (32000 / (abs(samples).max() or 1))).astype("<i2"))
+        wav.writeframes(samples.astype("<i2").tobytes())
     return file.getvalue()
 
 
@@ -95,7 +107,7 @@ class _Soundtrack:
         samples = self._load(first, place + REACH + MARGIN)
         return first + nearest_pause(samples, place - first)
 
-    def speech(self, start: int, end: int) -> Generator[Passage, None, None]:
+    def speech(self, start: int, end: int) -> Iterator[Part]:
         first = start and self._cut_near(start)
         while start < end:
             # The detector needs to hear what leads up to the first word.
@@ -104,7 +116,9 @@ class _Soundtrack:
             samples = self._load(origin, start + 2 * REACH)
             last = origin + len(samples)
             stop = last if last <= max(origin, start - REACH) else self._cut_near(start)
-            yield from _passages(samples, origin, first - origin, stop - origin)
+            found = list(_passages(samples, origin, first - origin, stop - origin))
+            del samples
+            yield Part(found, min(start, last) / RATE)
             if last <= stop:
                 return
             first = stop
@@ -112,7 +126,7 @@ class _Soundtrack:
 
 def _passages(
     samples: Samples, origin: int, first: int, stop: int
-) -> Generator[Passage, None, None]:
+) -> Iterator[Passage]:
     if first >= (stop := min(stop, len(samples))):
         return
     found = list(passages(samples, speech_probabilities(samples), first, stop))
@@ -120,11 +134,11 @@ def _passages(
     for (start, end), before, after in zip(found, ends, starts[1:]):
         heard = samples[max(before, start - _AROUND) : min(after, end + _AROUND)]
         times = (round((origin + place) / RATE, 2) for place in (start, end))
-        yield Passage(*times, wav=_as_wav(heard))
+        yield Passage(*times, wav=as_wav(heard))
 
 
-def speech_in(clip: Clip) -> Generator[Passage, None, None]:
-    """A clip's passages in their order. Raises `OSError` or `ValueError`."""
+def speech_in(clip: Clip) -> Generator[Part, None, None]:
+    """A clip's speech, in its order. Raises `OSError` or `ValueError`."""
     start = round((clip.start or 0) * RATE)
     end = sys.maxsize if clip.end is None else round(clip.end * RATE)
     with open_clip(clip) as source:

@@ -1,0 +1,169 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Transcribe clips through a server, with the patience that captioning has."""
+
+import asyncio
+import json
+from contextlib import aclosing, suppress
+from functools import cached_property
+from http import HTTPStatus
+from typing import TYPE_CHECKING, Any
+
+import aiohttp
+import regex as re
+from urllib3 import encode_multipart_formdata
+
+from vllm.entrypoints.launchers.protocol import NETWORK_ERRORS
+
+from ..job import CaptionError
+from ..job.clip import Clip
+from ..job.flow import read_aside
+from ..job.media import default_prompt, media_of
+from ..job.record import Record
+from ..job.spec import CaptionJob
+from ..job.transcripts import Transcript, spoken_text
+from ..requests.chat import ClipError
+from ..storage.files import why_unreadable
+from ..storage.versions import Versions, is_local
+from .client import CHAT, HOST_PATIENCE_SECONDS, Client
+from .endpoint import Endpoint
+from .outages import HostDown
+
+if TYPE_CHECKING:
+    from ..speech.soundtrack import Passage
+
+_ROUTE = "/v1/audio/transcriptions"
+# At 0, the server samples ever more wildly until it is sure, and so makes up words for
+# a short passage. That is needed only to get out of a loop.
+_GREEDY, _WITH_FALLBACK = 0.01, 0.0
+_MOST_LETTERS_A_SECOND, _SPARE_SECONDS = 30, 2
+# As in "[BLANK_AUDIO]" and "(soft music)".
+_REMARK = re.compile(r"\[[^\]]*\]|\([^)]*\)|\*[^*]*\*")
+
+
+async def only_transcribes(endpoint: Endpoint) -> bool:
+    """Whether the server has a route for transcriptions, and none for chat."""
+
+    async def status(route: str) -> int:
+        url, timeout = endpoint.url + route, aiohttp.ClientTimeout(total=60)
+        async with endpoint.session.get(url, timeout=timeout) as reply:
+            return reply.status
+
+    with suppress(*NETWORK_ERRORS):
+        if await status(CHAT) == HTTPStatus.NOT_FOUND:
+            return await status(_ROUTE) == HTTPStatus.METHOD_NOT_ALLOWED
+    return False
+
+
+def check_asks_nothing(job: CaptionJob) -> None:
+    """Refuse a job for a model that only transcribes, if it expects more of it."""
+    has_prompt = job.prompt != default_prompt(job.media) or job.system_prompt
+    wishes = (job.questions, job.json_schema, job.summary_prompt, job.speech_model)
+    if has_prompt or any(wishes) or "image" in job.media:
+        raise CaptionError(
+            f"{job.model} only transcribes, so it takes no photos, prompts, schemas, "
+            "--summarize or --transcribe. Give it as --transcribe, beside another model"
+        )
+
+
+class Transcriber(Client):
+    """A client whose captions are what is spoken. It uploads only the speech."""
+
+    @cached_property
+    def _requests(self) -> asyncio.Semaphore:
+        return asyncio.Semaphore(self.width)
+
+    async def check(self) -> None:
+        """Send a moment of silence, so that a mistake in the job fails no clip."""
+        import numpy as np
+
+        from ..speech.soundtrack import as_wav
+        from ..speech.voice import RATE, detector
+
+        detector()
+        try:
+            await self._text(as_wav(np.zeros(RATE, np.float32)), _GREEDY)
+        except (ClipError, CaptionError) as error:
+            raise CaptionError(f"{self._job.model} cannot transcribe: {error}") from None
+
+    async def _caption(self, clip: Clip, session: aiohttp.ClientSession) -> Record:
+        version = None
+        try:
+            with self._hosts.trying(clip):
+                _, version = await self._files.look_at(clip, is_uploaded=False)
+                outcome = await self._transcribe(clip)
+        except ClipError as error:
+            outcome = {"error": str(error)}
+        outcome["settings"] = {"language": self._job.language}
+        return Record.of(self._job, clip, file_version=version, **outcome)
+
+    async def _transcribe(self, clip: Clip) -> dict[str, Any]:
+        from ..speech.soundtrack import speech_in
+
+        transcript: Transcript = []
+        end = 0.0
+        try:
+            async with aclosing(read_aside(speech_in(clip))) as parts:
+                async for part in parts:
+                    transcript += await self._passages(part.passages)
+                    end = part.end
+        except (OSError, ValueError) as error:
+            await self._blame_the_host(clip)
+            raise ClipError(f"Cannot read its sound: {why_unreadable(error)}") from None
+        outcome = {"caption": spoken_text(transcript), "transcript": transcript}
+        # A video's sound may end before its piece does.
+        if clip.start is None or media_of(clip.path, self._job.media) == "audio":
+            outcome["duration"] = round(max(end - (clip.start or 0), 0), 3) or None
+        return outcome
+
+    async def _blame_the_host(self, clip: Clip) -> None:
+        if is_local(clip):
+            return
+        try:
+            await asyncio.to_thread(Versions().of, clip)
+        except ConnectionError as error:
+            cause = f"Its host is down: {why_unreadable(error)}"
+            raise HostDown(cause, 1, HOST_PATIENCE_SECONDS) from None
+        except OSError:
+            pass
+
+    async def _passages(self, passages: list["Passage"]) -> Transcript:
+        tasks = [asyncio.create_task(self._words(passage)) for passage in passages]
+        try:
+            texts = await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+        return [
+            {"start": passage.start, "end": passage.end, "text": text}
+            for passage, text in zip(passages, texts)
+            if any(map(str.isalnum, _REMARK.sub("", text)))
+        ]
+
+    async def _words(self, passage: "Passage") -> str:
+        most = (passage.end - passage.start + _SPARE_SECONDS) * _MOST_LETTERS_A_SECOND
+        for temperature in (_GREEDY, _WITH_FALLBACK):
+            if len(text := await self._text(passage.wav, temperature)) <= most:
+                return text
+        raise ClipError(
+            f"The speech model gives more words for {passage.start:g} to "
+            f"{passage.end:g} s than can be spoken in that time"
+        )
+
+    async def _text(self, wav: bytes, temperature: float) -> str:
+        fields: dict[str, Any] = {"model": self._served_name, "seed": "0"}
+        fields["temperature"] = str(temperature)
+        if self._job.language:
+            fields["language"] = self._job.language
+        fields["file"] = "speech.wav", wav, "audio/wav"
+
+        async def attempt() -> str:
+            body, kind = encode_multipart_formdata(fields)
+            reply = await self._answer(body, self._endpoint.session, _ROUTE, kind)
+            try:
+                return " ".join(json.loads(reply)["text"].split())
+            except (ValueError, LookupError, TypeError, AttributeError):
+                raise ConnectionError("its reply is not a transcription") from None
+
+        async with self._requests:
+            return await self._persist(attempt, len(wav), is_remote=False)
