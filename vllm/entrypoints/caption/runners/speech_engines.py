@@ -45,7 +45,9 @@ class SpeechRunner(Protocol):
     gpu_bytes: int
     """The same in bytes."""
 
-    def connected(self, job: CaptionJob) -> AbstractAsyncContextManager[Transcriber]: ...
+    def connected(
+        self, job: CaptionJob
+    ) -> AbstractAsyncContextManager[Transcriber]: ...
 
 
 def _check_names(given: ServeOptions) -> None:
@@ -103,7 +105,9 @@ class SpeechEngine:
             raise CaptionError("For speech on several GPUs, use --transcribe-server")
         if not (share := given.get("gpu_memory_utilization")):
             working = max(_LEAST_WORKING_BYTES, _WORKING_SHARE * machine.gpu_bytes)
-            share = math.ceil(100 * (_weight_bytes(given) + working) / machine.gpu_bytes)
+            share = math.ceil(
+                100 * (_weight_bytes(given) + working) / machine.gpu_bytes
+            )
             share = min(share / 100, USUAL_GPU_SHARE)
         self._env["CUDA_VISIBLE_DEVICES"] = machine.gpus[-1]
         self._options = {
@@ -113,7 +117,11 @@ class SpeechEngine:
         } | self._options
         if beside is None:
             return
-        if is_ray or "device_ids" in beside or gpus_per_server(beside) >= len(machine.gpus):
+        if (
+            is_ray
+            or "device_ids" in beside
+            or gpus_per_server(beside) >= len(machine.gpus)
+        ):
             self.gpu_share, self.gpu_bytes = share, int(share * machine.gpu_bytes)
 
     @asynccontextmanager
@@ -162,7 +170,7 @@ def speech_runner(
     beside: ServeOptions | None,
     is_ray: bool = False,
 ) -> SpeechRunner | None:
-    """The runner for `server`, or else for an engine with `model`, if there is either."""
+    """The runner for `server`, or else for an engine with `model`, or else none."""
     if server:
         return SpeechServer(server, api_key, model)
     if model:

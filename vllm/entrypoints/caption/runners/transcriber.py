@@ -24,15 +24,17 @@ from ..job.spec import CaptionJob
 from ..job.transcripts import Transcript, spoken_text
 from ..requests.chat import ClipError
 from ..storage.files import why_unreadable
-from ..storage.versions import Versions, is_local
-from .client import CHAT, HOST_PATIENCE_SECONDS, Client
+from ..storage.versions import is_local
+from .client import CHAT, Client
 from .endpoint import Endpoint
+from .in_flight import InFlight
 from .outages import HostDown
 
 if TYPE_CHECKING:
     from ..speech.soundtrack import Passage
 
 _ROUTE = "/v1/audio/transcriptions"
+_HOST_PATIENCE_SECONDS = 180
 # At 0, the server samples ever more wildly until it is sure, and so makes up words for
 # a short passage. That is needed only to get out of a loop.
 _GREEDY, _WITH_FALLBACK = 0.01, 0.0
@@ -41,7 +43,18 @@ _MOST_LETTERS_A_SECOND, _SPARE_SECONDS = 30, 2
 _REMARK = re.compile(r"\[[^\]]*\]|\([^)]*\)|\*[^*]*\*")
 
 
-async def only_transcribes(endpoint: Endpoint) -> bool:
+def _may_pass(error: Exception) -> bool:
+    """Whether a file's host failed in a way that a server would call worth a retry."""
+    from vllm.connections import MediaFetchDeadlineExceededError, _is_retryable
+    from vllm.multimodal.sources.storage_remote import StorageError
+
+    is_late = isinstance(error, MediaFetchDeadlineExceededError)
+    return (
+        is_late or _is_retryable(error) or isinstance(error.__context__, StorageError)
+    )
+
+
+async def _only_transcribes(endpoint: Endpoint) -> bool:
     """Whether the server has a route for transcriptions, and none for chat."""
 
     async def status(route: str) -> int:
@@ -55,7 +68,7 @@ async def only_transcribes(endpoint: Endpoint) -> bool:
     return False
 
 
-def check_asks_nothing(job: CaptionJob) -> None:
+def _check_asks_nothing(job: CaptionJob) -> None:
     """Refuse a job for a model that only transcribes, if it expects more of it."""
     has_prompt = job.prompt != default_prompt(job.media) or job.system_prompt
     wishes = (job.questions, job.json_schema, job.summary_prompt, job.speech_model)
@@ -84,13 +97,15 @@ class Transcriber(Client):
         try:
             await self._text(as_wav(np.zeros(RATE, np.float32)), _GREEDY)
         except (ClipError, CaptionError) as error:
-            raise CaptionError(f"{self._job.model} cannot transcribe: {error}") from None
+            raise CaptionError(
+                f"{self._job.model} cannot transcribe: {error}"
+            ) from None
 
     async def _caption(self, clip: Clip, session: aiohttp.ClientSession) -> Record:
         version = None
         try:
             with self._hosts.trying(clip):
-                _, version = await self._files.look_at(clip, is_uploaded=False)
+                _, version = await self._files.look_at(clip)
                 outcome = await self._transcribe(clip)
         except ClipError as error:
             outcome = {"error": str(error)}
@@ -108,24 +123,15 @@ class Transcriber(Client):
                     transcript += await self._passages(part.passages)
                     end = part.end
         except (OSError, ValueError) as error:
-            await self._blame_the_host(clip)
-            raise ClipError(f"Cannot read its sound: {why_unreadable(error)}") from None
+            cause = f"Cannot read its sound: {why_unreadable(error)}"
+            if not is_local(clip) and _may_pass(error):
+                raise HostDown(cause, 1, _HOST_PATIENCE_SECONDS) from None
+            raise ClipError(cause) from None
         outcome = {"caption": spoken_text(transcript), "transcript": transcript}
         # A video's sound may end before its piece does.
         if clip.start is None or media_of(clip.path, self._job.media) == "audio":
             outcome["duration"] = round(max(end - (clip.start or 0), 0), 3) or None
         return outcome
-
-    async def _blame_the_host(self, clip: Clip) -> None:
-        if is_local(clip):
-            return
-        try:
-            await asyncio.to_thread(Versions().of, clip)
-        except ConnectionError as error:
-            cause = f"Its host is down: {why_unreadable(error)}"
-            raise HostDown(cause, 1, HOST_PATIENCE_SECONDS) from None
-        except OSError:
-            pass
 
     async def _passages(self, passages: list["Passage"]) -> Transcript:
         tasks = [asyncio.create_task(self._words(passage)) for passage in passages]
@@ -167,3 +173,25 @@ class Transcriber(Client):
 
         async with self._requests:
             return await self._persist(attempt, len(wav), is_remote=False)
+
+
+async def client_for(
+    endpoint: Endpoint,
+    job: CaptionJob,
+    served_name: str,
+    limits: InFlight,
+    engines: int,
+    send_paths: bool,
+    is_cpu: bool = False,
+    has_ranks: bool = False,
+) -> Client:
+    """The client that suits the server's model. The arguments are those of `Client`."""
+    shared = endpoint, job, served_name, limits, engines
+    if not await _only_transcribes(endpoint):
+        if job.language and not job.speech_model:
+            raise CaptionError("--transcribe-language needs a model that transcribes")
+        return Client(*shared, send_paths, is_cpu, has_ranks)
+    _check_asks_nothing(job)
+    # No file is uploaded, so none is too large for that.
+    await (transcriber := Transcriber(*shared, True, is_cpu)).check()
+    return transcriber

@@ -32,7 +32,7 @@ _SHORTEST_CUT, _LONGEST = 6 * RATE, 15 * RATE
 
 
 def _levels(samples: Samples) -> Samples:
-    """The loudness around each step, in decibels over silence, without hum and rumble."""
+    """The loudness around each step, in decibels over silence. Hum does not count."""
     steps = np.pad(samples, (0, -len(samples) % STEP)).reshape(-1, STEP)
     spectra = np.fft.rfft(steps * np.hanning(STEP), norm="forward")[:, 3:]
     power = 5 * np.square(np.abs(spectra)).sum(1)

@@ -14,7 +14,11 @@ import numpy as np
 import numpy.typing as npt
 import torch
 import torch.nn.functional as F
+from numpy.lib.stride_tricks import sliding_window_view
 from safetensors.torch import load_file
+
+from vllm.multimodal.prepare.threads import single_threaded
+from vllm.utils.math_utils import cdiv
 
 Samples = npt.NDArray[np.float32]
 
@@ -40,9 +44,12 @@ def detector() -> Callable[[torch.Tensor], torch.Tensor]:
     memory.load_state_dict({n: weights[f"lstm_cell.{n[:-3]}"] for n in names})
 
     def layer(name: str, x: torch.Tensor, **options: int) -> torch.Tensor:
-        return F.conv1d(x, weights[f"{name}.weight"], weights[f"{name}.bias"], **options)
+        return F.conv1d(
+            x, weights[f"{name}.weight"], weights[f"{name}.bias"], **options
+        )
 
     @torch.inference_mode()
+    @single_threaded()
     def detect(rows: torch.Tensor) -> torch.Tensor:
         frames = F.pad(rows, (_CONTEXT, 0)).unfold(1, _CONTEXT + FRAME, FRAME)
         x = F.pad(frames.flatten(0, 1), (0, _CONTEXT), "reflect").unfold(1, 256, 128)
@@ -58,10 +65,12 @@ def detector() -> Callable[[torch.Tensor], torch.Tensor]:
 def speech_probabilities(samples: Samples) -> Samples:
     """For each frame, how likely it is that someone speaks."""
     step, lead = _STRETCH * FRAME, _LEAD * FRAME
-    padded = torch.from_numpy(np.pad(samples, (lead, -len(samples) % step)))
+    padded = np.pad(samples, (lead, -len(samples) % step))
+    stretches = sliding_window_view(padded, lead + step)[::step]
     found = []
-    for rows in padded.unfold(0, lead + step, step).split(_STRETCHES_AT_ONCE):
+    for first in range(0, len(stretches), _STRETCHES_AT_ONCE):
+        rows = stretches[first : first + _STRETCHES_AT_ONCE]
         # The detector misses a quiet voice, which a speech model understands well.
-        peaks = rows.abs().amax(1, keepdim=True).clamp(min=1 / _MOST_GAIN)
-        found.append(detector()(rows / peaks)[:, _LEAD:].flatten())
-    return torch.cat(found)[: -(-len(samples) // FRAME)].numpy()
+        peaks = np.maximum(abs(rows).max(1, keepdims=True), 1 / _MOST_GAIN)
+        found.append(detector()(torch.from_numpy(rows / peaks)).numpy()[:, _LEAD:])
+    return np.concatenate(found).ravel()[: cdiv(len(samples), FRAME)]

@@ -39,7 +39,7 @@ def has_notes(line: Record) -> bool:
 
 
 def as_text(lines: Iterable[Record]) -> str:
-    """A note on each line, in the order of time. Questions share their piece's speech."""
+    """A note to a line, in the order of time. What several lines share comes once."""
     notes = sorted({note for line in lines for note in _notes_of(line)})
     return "\n".join(" ".join(text.split()) for *_, text in notes)
 

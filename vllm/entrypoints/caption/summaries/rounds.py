@@ -78,7 +78,8 @@ class _InRounds:
             await self._asker.try_asking([asked], answers.append)
             return answers[0]
 
-        write(await summary_of(clip.prompt or "", ask))
+        summary = await summary_of(clip.prompt or "", ask)
+        write(replace(summary, file_version=clip.version))
         questions.clear()
         return None
 

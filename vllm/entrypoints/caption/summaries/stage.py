@@ -5,7 +5,7 @@
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from ..job.clip import Clip
@@ -14,6 +14,8 @@ from ..job.spec import SUMMARY, CaptionJob
 from ..outputs.jsonl import Output
 from ..resuming.resume import Retries
 from ..resuming.tally import Tally
+from ..runners.background import results_of
+from ..runners.dispatch import Runner
 from .notes import Key, Recording, as_text, gathered, key_of, survey
 
 
@@ -56,7 +58,7 @@ class Summaries:
             self._changed.notify_all()
 
     def after(self, groups: Iterable[list[Clip]]) -> Iterator[list[Clip]]:
-        """The groups, and when each has its results, what is `due` then."""
+        """The groups, and when each has its results, a clip for each summary."""
         for questions in groups:
             with self._changed:
                 self._open += len(questions)
@@ -64,7 +66,16 @@ class Summaries:
         with self._changed:
             self._changed.wait_for(lambda: not self._open or self._is_closed)
         if not self._is_closed:
-            yield from self.due()
+            yield from self._due()
+
+    def results(
+        self, runner: Runner, job: CaptionJob, groups: Iterable[list[Clip]]
+    ) -> Iterator[Record]:
+        """As `results_of`, with the summaries at the end."""
+        with closing(results_of(runner, job, self.after(groups))) as records:
+            for record in records:
+                self.note(record)
+                yield record
 
     def _holds(self, line: Record, recording: Recording) -> bool:
         if line.notes_sha256 != recording.notes_sha256:
@@ -74,8 +85,8 @@ class Summaries:
         is_cut = self._retries.truncated and line.finish_reason == "length"
         return not is_cut and line.prompt == self._job.prompt
 
-    def due(self) -> Iterator[list[Clip]]:
-        """Remove the summaries that no longer hold, and give a clip for each new one."""
+    def _due(self) -> Iterator[list[Clip]]:
+        """Remove the summaries that are outdated, and give a clip for each new one."""
         recordings = survey(self._output.numbered_records())
         outdated, counts = set[int](), dict[Key, int]()
         for key, recording in recordings.items():
@@ -101,7 +112,6 @@ class Summaries:
             "question": None,
             "summarizes": len({(line.start, line.end) for line in lines}),
             "notes_sha256": recording.notes_sha256,
-            "file_version": first.file_version,
         }
         return Clip(
             f"{name}{SUMMARY}",
@@ -109,5 +119,6 @@ class Summaries:
             prompt=as_text(lines),
             question=SUMMARY,
             source_id=name,
+            version=first.file_version,
             learnt=learnt,
         )
