@@ -95,12 +95,17 @@ def test_a_long_recording_is_taken_in_parts_and_short_passages(monkeypatch):
 
 
 def test_times_are_on_the_clock_of_the_pictures():
-    samples, times = talk(WORDS[:4], gaps=[3])
+    samples, times = talk(WORDS[:4], gaps=[4])
     film("early.mp4", samples)
     late = "-i early.mp4 -itsoffset 2 -i early.mp4 -map 0:v -map 1:a -c copy late.mkv"
     subprocess.run(["ffmpeg", "-v", "error", *late.split()], check=True)
-    found = [(each.start, each.end) for each in passages("late.mkv", 5, 13)]
+    found = [(each.start, each.end) for each in passages("late.mkv", 5, 15)]
     np.testing.assert_allclose(found, np.add(times[1:3], 2), atol=0.2)
+
+
+def test_a_lone_word_joins_those_nearby():
+    record("a.wav", talk(WORDS[:4], gaps=[2, 2, 5, 1])[0])
+    assert [heard(each.wav) for each in passages("a.wav")] == [WORDS[:3], WORDS[3:4]]
 
 
 def test_sound_that_ends_before_the_pictures_is_not_doubled():

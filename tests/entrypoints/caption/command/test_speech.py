@@ -134,7 +134,7 @@ def test_nothing_is_made_up_where_nobody_speaks(both, eyes):
 
 
 def test_remarks_are_dropped_and_a_loop_is_asked_again(both, ears):
-    film("a.mp4", talk(WORDS[:3], gaps=[2.5])[0])
+    film("a.mp4", talk(WORDS[:3], gaps=[4])[0])
 
     def answer(request):
         if request["words"] == [WORDS[0]]:
@@ -230,7 +230,7 @@ def test_options_that_would_do_nothing_are_refused(options, message, eyes, capsy
 
 def test_a_model_that_only_transcribes_writes_the_caption(ears, capsys):
     Path("in").mkdir()
-    samples, times = talk(WORDS[:2], gaps=[3])
+    samples, times = talk(WORDS[:2], gaps=[4])
     record("in/talk.flac", samples)
     record("in/silent.wav", np.zeros(RATE))
     job = "in", "--media=audio", f"--server={ears.url}"

@@ -42,9 +42,6 @@ OPTIONS = """
 
 @pytest.fixture(scope="module")
 def whisper():
-    if url := os.getenv("DEV_WHISPER"):
-        yield url
-        return
     port, env = free_port(), os.environ | Machine.detect().env
     with running("serve", MODEL, *OPTIONS, f"--port={port}", env=env) as server:
         until(lambda: is_listening(port) or server.poll() is not None, 1800)

@@ -32,7 +32,7 @@ _PASSAGES_AT_ONCE = 32
 _LEAST_WORKING_BYTES, _WORKING_SHARE = 3 << 30, 0.08
 # Whisper's largest.
 _USUAL_WEIGHT_BYTES = 3 << 30
-_LARGEST_SHARE = 0.6
+_LARGEST_SHARE, _SHARE_OF_UNKNOWN_CARD = 0.6, 0.2
 
 
 class SpeechRunner(Protocol):
@@ -72,6 +72,14 @@ def _weight_bytes(given: ServeOptions) -> int:
     return size * weights or _USUAL_WEIGHT_BYTES
 
 
+def _usual_share(given: ServeOptions, machine: Machine) -> float:
+    if not machine.gpus:
+        return _SHARE_OF_UNKNOWN_CARD
+    working = max(_LEAST_WORKING_BYTES, _WORKING_SHARE * machine.gpu_bytes)
+    percent = math.ceil(100 * (_weight_bytes(given) + working) / machine.gpu_bytes)
+    return min(percent / 100, USUAL_GPU_SHARE)
+
+
 @asynccontextmanager
 async def _transcriber(
     endpoint: Endpoint, name: str | None, job: CaptionJob, is_cpu: bool
@@ -99,17 +107,13 @@ class SpeechEngine:
         # Each passage comes once, so a cache of them would only grow.
         options = {"mm_processor_cache_gb": 0, "disable_uvicorn_access_log": True}
         self._options = with_machine_defaults(options | given, machine)
-        if not machine.gpus:
+        if machine.is_cpu:
             return
         if gpus_per_server(given) > 1:
             raise CaptionError("For speech on several GPUs, use --transcribe-server")
-        if not (share := given.get("gpu_memory_utilization")):
-            working = max(_LEAST_WORKING_BYTES, _WORKING_SHARE * machine.gpu_bytes)
-            share = math.ceil(
-                100 * (_weight_bytes(given) + working) / machine.gpu_bytes
-            )
-            share = min(share / 100, USUAL_GPU_SHARE)
-        self._env["CUDA_VISIBLE_DEVICES"] = machine.gpus[-1]
+        share = given.get("gpu_memory_utilization") or _usual_share(given, machine)
+        if machine.gpus:
+            self._env["CUDA_VISIBLE_DEVICES"] = machine.gpus[-1]
         self._options = {
             "gpu_memory_utilization": share,
             "enable_extensible_kv_cache": False,
@@ -117,11 +121,8 @@ class SpeechEngine:
         } | self._options
         if beside is None:
             return
-        if (
-            is_ray
-            or "device_ids" in beside
-            or gpus_per_server(beside) >= len(machine.gpus)
-        ):
+        may_take_any = is_ray or "device_ids" in beside
+        if may_take_any or gpus_per_server(beside) >= len(machine.gpus):
             self.gpu_share, self.gpu_bytes = share, int(share * machine.gpu_bytes)
 
     @asynccontextmanager

@@ -127,7 +127,8 @@ class Transcriber(Client):
             if not is_local(clip) and _may_pass(error):
                 raise HostDown(cause, 1, _HOST_PATIENCE_SECONDS) from None
             raise ClipError(cause) from None
-        outcome = {"caption": spoken_text(transcript), "transcript": transcript}
+        outcome: dict[str, Any] = {"transcript": transcript}
+        outcome["caption"] = spoken_text(transcript)
         # A video's sound may end before its piece does.
         if clip.start is None or media_of(clip.path, self._job.media) == "audio":
             outcome["duration"] = round(max(end - (clip.start or 0), 0), 3) or None

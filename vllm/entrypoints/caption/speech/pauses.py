@@ -5,11 +5,13 @@
 Places are counted in samples, at `RATE`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from .voice import FRAME, RATE, Samples
+
+Stretch = tuple[int, int]
 
 REACH = 3 * RATE // 2
 """How far a cut may move to find a pause."""
@@ -27,6 +29,7 @@ _DECIBELS = 3.0
 _SURE, _LIKELY = 0.5, 0.35
 _FEWEST_FRAMES = 5
 _LONG_PAUSE = 3 * RATE // 2
+_FEW_WORDS, _NEARBY = 3 * RATE // 2, 3 * RATE
 # Whisper hears 30 s at once. Less gives finer times, and it then skips fewer words.
 _SHORTEST_CUT, _LONGEST = 6 * RATE, 15 * RATE
 
@@ -57,21 +60,35 @@ def _runs(frames: np.ndarray, gap: int) -> list[np.ndarray]:
     return runs if frames.size else []
 
 
-def passages(
-    samples: Samples, probabilities: Samples, first: int, stop: int
-) -> Iterator[tuple[int, int]]:
-    """The stretches of speech between `first` and `stop`, none of them long."""
+def _utterances(probabilities: Samples, first: int, stop: int) -> Iterator[Stretch]:
+    """What lies between long pauses."""
     middles = np.arange(len(probabilities)) * FRAME + FRAME // 2
     likely = (probabilities >= _LIKELY) & (first <= middles) & (middles < stop)
     is_sure = probabilities >= _SURE
     spoken = [run for run in _runs(np.flatnonzero(likely), 1) if is_sure[run].any()]
-    if not spoken:
-        return
-    for run in _runs(np.concatenate(spoken), _LONG_PAUSE // FRAME):
-        if is_sure[run].sum() < _FEWEST_FRAMES:
-            continue
-        start = max(first, int(run[0]) * FRAME)
-        end = min(stop, int(run[-1] + 1) * FRAME)
+    for run in _runs(np.concatenate(spoken), _LONG_PAUSE // FRAME) if spoken else ():
+        if is_sure[run].sum() >= _FEWEST_FRAMES:
+            yield max(first, int(run[0]) * FRAME), min(stop, int(run[-1] + 1) * FRAME)
+
+
+def _with_company(utterances: Iterable[Stretch]) -> list[Stretch]:
+    """A word or two are often misheard alone, so they join what is said nearby."""
+    joined: list[Stretch] = []
+    for start, end in utterances:
+        if joined:
+            before, after = joined[-1]
+            is_near = start - after <= _NEARBY and end - before <= _LONGEST
+            if is_near and min(after - before, end - start) < _FEW_WORDS:
+                start = joined.pop()[0]
+        joined.append((start, end))
+    return joined
+
+
+def passages(
+    samples: Samples, probabilities: Samples, first: int, stop: int
+) -> Iterator[Stretch]:
+    """The stretches of speech between `first` and `stop`, none of them long."""
+    for start, end in _with_company(_utterances(probabilities, first, stop)):
         while end - start > _LONGEST:
             levels = _levels(samples[start : min(start + _LONGEST, end - REACH)])
             # A wider view prefers the end of a sentence to a gap between two words.

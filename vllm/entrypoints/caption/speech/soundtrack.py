@@ -133,8 +133,8 @@ def _passages(
     ends, starts = [first, *(b for _, b in found)], [*(a for a, _ in found), stop]
     for (start, end), before, after in zip(found, ends, starts[1:]):
         heard = samples[max(before, start - _AROUND) : min(after, end + _AROUND)]
-        times = (round((origin + place) / RATE, 2) for place in (start, end))
-        yield Passage(*times, wav=as_wav(heard))
+        times = [round((origin + place) / RATE, 2) for place in (start, end)]
+        yield Passage(times[0], times[1], as_wav(heard))
 
 
 def speech_in(clip: Clip) -> Generator[Part, None, None]:
