@@ -19,8 +19,9 @@ from vllm.multimodal.audio_decoders.clock import Recording
 from vllm.multimodal.audio_decoders.excerpt import load_excerpt
 from vllm.multimodal.audio_decoders.labels import with_header
 from vllm.multimodal.audio_decoders.probe import as_file, streams_of
+from vllm.multimodal.audio_decoders.pyav import resample
 from vllm.multimodal.audio_decoders.source import UnreadableAudioError
-from vllm.multimodal.audio_decoders.waveform import AudioLimits
+from vllm.multimodal.audio_decoders.waveform import AudioLimits, at_rate
 from vllm.multimodal.sources.byte_source import ByteSource
 from vllm.multimodal.sources.demuxing import demux, opened
 from vllm.utils.media_fragments import TimeRange
@@ -33,7 +34,7 @@ from .voice import RATE, Samples, speech_probabilities
 
 # The most that is held at once. Each part of a file that cannot seek is decoded from
 # the file's start, so less would be slow.
-_PART = 300 * RATE
+_PART = 180 * RATE
 # The detector hears a word late, and not its soft end.
 _AROUND = 2 * RATE // 5
 _FADE = 3 * RATE // 100
@@ -88,8 +89,8 @@ class _Soundtrack:
         wanted = TimeRange(first / RATE, stop / RATE)
         source = self._source if self._whole is None else io.BytesIO(self._whole)
         try:
-            samples, _ = load_excerpt(
-                source, wanted, RATE, True, AudioLimits(), self._tracks
+            samples, rate = load_excerpt(
+                source, wanted, None, True, AudioLimits(), self._tracks
             )
         except UnreadableAudioError:
             if self._is_missing():
@@ -100,7 +101,10 @@ class _Soundtrack:
             name = without_query(split_part(self._path)[0])
             self._whole = with_header(bytes(self._source), None, name)
             return self._load(first, stop)
-        return np.nan_to_num(samples, copy=False, posinf=0, neginf=0)
+        np.nan_to_num(samples, copy=False, posinf=0, neginf=0)
+        # Given a rate, the decoder would resample each packet, which is much slower.
+        blocks = at_rate([(samples[None], rate)], RATE, resample, 1 << 20)
+        return np.concatenate([block[0] for block, _ in blocks])
 
     def _cut_near(self, place: int) -> int:
         first = max(0, place - REACH - MARGIN) // STEP * STEP
@@ -113,9 +117,14 @@ class _Soundtrack:
             # The detector needs to hear what leads up to the first word.
             origin = max(0, min(first, start) - RATE)
             start = min(end, start + _PART)
-            samples = self._load(origin, start + 2 * REACH)
+            samples = self._load(origin, start + REACH + MARGIN)
             last = origin + len(samples)
-            stop = last if last <= max(origin, start - REACH) else self._cut_near(start)
+            if last <= max(origin, start - REACH):
+                stop = last
+            elif start < end:  # No other piece needs to agree on this place.
+                stop = origin + nearest_pause(samples, start - origin)
+            else:
+                stop = self._cut_near(end)
             found = list(_passages(samples, origin, first - origin, stop - origin))
             del samples
             yield Part(found, min(start, last) / RATE)
