@@ -100,6 +100,18 @@ def test_questions_share_one_transcript_and_cells_stay_text(both, ears, eyes):
     assert sum(bool(request["words"]) for request in ears.asked) == 1
 
 
+def test_the_first_of_several_cameras_is_heard(server, both):
+    film("a.mp4", talk(WORDS[:2])[0])
+    film("b.mp4", talk(WORDS[2:4])[0])
+    Path("m.csv").write_text("front,rear\na.mp4,b.mp4")
+    job = "m.csv", "--path-column=front,rear", "--summarize", server, *both[1:]
+    assert caption(*job) == 0
+    before = OUT.read_text()
+    assert caption(*job) == 0 and OUT.read_text() == before
+    line, summary = read_lines()
+    assert words_of([line]) == WORDS[:2] and summary["summarizes"] == 1
+
+
 def test_without_a_speech_model_the_field_is_a_column(eyes):
     Path("a.mp4").touch()
     Path("m.csv").write_text("path,transcript\na.mp4,old")

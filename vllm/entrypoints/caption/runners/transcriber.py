@@ -102,15 +102,15 @@ class Transcriber(Client):
             ) from None
 
     async def _caption(self, clip: Clip, session: aiohttp.ClientSession) -> Record:
-        version = None
+        versions: dict[str, Any] = {}
         try:
             with self._hosts.trying(clip):
-                _, version = await self._files.look_at(clip)
+                _, versions = await self._files.look_at(clip)
                 outcome = await self._transcribe(clip)
         except ClipError as error:
             outcome = {"error": str(error)}
         outcome["settings"] = {"language": self._job.language}
-        return Record.of(self._job, clip, file_version=version, **outcome)
+        return Record.of(self._job, clip, **versions, **outcome)
 
     async def _transcribe(self, clip: Clip) -> dict[str, Any]:
         from ..speech.soundtrack import speech_in

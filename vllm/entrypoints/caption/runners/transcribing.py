@@ -44,9 +44,13 @@ class _HearsFirst:
             if heard.transcript is not None:
                 questions[:] = [self._with(c, heard.transcript) for c in questions]
                 return
-            error, version = f"Cannot transcribe it: {heard.error}", heard.file_version
+            outcome = {
+                "error": f"Cannot transcribe it: {heard.error}",
+                "file_version": heard.file_version,
+                "view_versions": heard.view_versions,
+            }
             for clip in questions:
-                write(Record.of(self._job, clip, error=error, file_version=version))
+                write(Record.of(self._job, clip, **outcome))
             questions.clear()
 
         if media_of(questions[0].path, self._job.media) == "image":
