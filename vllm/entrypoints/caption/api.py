@@ -20,7 +20,7 @@ from .job.clip import Clip
 from .job.credentials import known_without_credentials
 from .job.media import SUFFIXES
 from .job.record import Record
-from .job.spec import CaptionJob, make_job
+from .job.spec import SUMMARY_PROMPT, CaptionJob, make_job
 from .pieces.shot_finder import decoders_within
 from .pieces.splitter import Splitter
 from .pieces.splitting import make_splitting
@@ -30,8 +30,13 @@ from .requests.questions import (
     questions_about,
 )
 from .runners.background import results_of
+from .runners.dispatch import Runner
 from .runners.engines import make_runner, temporary_log
 from .runners.in_flight import InFlight
+from .runners.speech_engines import leaving_room, speech_runner
+from .runners.transcribing import TranscribingRunner
+from .summaries.rounds import SummarizingRunner
+from .summaries.stage import Summaries
 
 Row = str | os.PathLike[str] | list[str | os.PathLike[str]] | Mapping[str, Any]
 _BYTES_IN_FLIGHT = 2 << 30
@@ -55,6 +60,13 @@ def caption(
     split: str | None = None,
     min_seconds: float | None = None,
     max_seconds: float | None = None,
+    transcribe: str | None = None,
+    transcribe_language: str | None = None,
+    transcribe_options: Mapping[str, Any] | None = None,
+    transcribe_server: str | None = None,
+    transcribe_api_key: str | None = None,
+    summarize: bool = False,
+    summary_prompt: str | None = None,
     **settings: Any,
 ) -> Iterator[Record]:
     """Yield a record for each row, or each of its questions, as they are answered.
@@ -75,6 +87,10 @@ def caption(
     if server and (engine_options or preset):
         name = "engine_options" if engine_options else "preset"
         raise ValueError(f"{name} cannot change a running server")
+    if transcribe_options and (transcribe_server or not transcribe):
+        raise ValueError("transcribe_options are for the engine that transcribe starts")
+    if summary_prompt and not summarize:
+        raise ValueError("summary_prompt needs summarize")
     asked = parse_questions(dict(questions), Path()) if questions else {}
     limits = InFlight(None, _BYTES_IN_FLIGHT, len(asked) > 1)
     options = dict(engine_options or {})
@@ -87,14 +103,39 @@ def caption(
         engine_options=options,
         preset=preset,
         split=None if splitting is None else str(splitting),
+        speech_model=transcribe or transcribe_server,
+        language=transcribe_language,
+        summary_prompt=(summary_prompt or SUMMARY_PROMPT) if summarize else None,
         **settings,
     )
 
     def answers() -> Iterator[Record]:
-        where = temporary_log(), options, model, server, api_key, send_paths
+        log = temporary_log()
         # Reaching a server needs an event loop, and this thread may have its own.
         with ThreadPoolExecutor(1) as aside:
-            runner = aside.submit(make_runner, limits, *where).result()
+            speech = aside.submit(
+                speech_runner,
+                transcribe,
+                dict(transcribe_options or {}),
+                transcribe_server,
+                transcribe_api_key,
+                log.with_suffix(".speech.log"),
+                beside=None if server else options,
+            ).result()
+            where = (
+                log,
+                leaving_room(options, speech),
+                model,
+                server,
+                api_key,
+                send_paths,
+            )
+            runner: Runner = aside.submit(make_runner, limits, *where).result()
+        named = job.with_model(runner.model).with_speech(
+            speech.model if speech else None
+        )
+        runner = SummarizingRunner(runner) if summarize else runner
+        runner = TranscribingRunner(runner, speech) if speech else runner
         with ExitStack() as stack:
             clips = _clips(rows, job, prompt is not None)
             if splitting:
@@ -102,7 +143,10 @@ def caption(
                 splitter = Splitter(splitting, job.media, None, decoders)
                 clips = stack.enter_context(closing(splitter)).pieces(clips)
             groups = (questions_about(clip, job, ["*"]) for clip in clips)
-            yield from results_of(runner, job.with_model(runner.model), groups)
+            if summarize:
+                yield from Summaries(named, stack).results(runner, named, groups)
+            else:
+                yield from results_of(runner, named, groups)
 
     return answers()
 

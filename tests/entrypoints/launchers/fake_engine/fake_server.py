@@ -210,6 +210,11 @@ async def answer(request, body, clip, prompt):
     return completion(content, reason, request.get("times"), request["track"])
 
 
+async def transcribe(request):
+    note(speech=len((await request.post())["file"].file.read()))
+    return error(500, DEAD) if deaths else web.json_response({"text": " Some words."})
+
+
 async def only_wait(request):
     async for _ in request.content.iter_any():
         pass
@@ -284,7 +289,10 @@ def main(argument):
     app.router.add_get("/health_generate", health_generate)
     app.router.add_get("/metrics", metrics)
     handler = only_wait if os.getenv("FAKE_SECONDS") else chat
-    app.router.add_post("/v1/chat/completions", handler)
+    if "whisper" in options["model"]:
+        app.router.add_post("/v1/audio/transcriptions", transcribe)
+    else:
+        app.router.add_post("/v1/chat/completions", handler)
     app.router.add_get("/v1/models", models)
     app.router.add_get("/health", health)
     # Like an engine core, it neither notices its parent's death nor heeds SIGTERM.

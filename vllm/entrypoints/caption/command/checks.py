@@ -7,7 +7,7 @@ import os
 
 from ..job import CaptionError
 from ..storage.bucket_paths import BucketPath, Target
-from .options import clips
+from .options import clips, speech
 
 
 def _is_same(target: Target, name: str) -> bool:
@@ -19,6 +19,7 @@ def _is_same(target: Target, name: str) -> bool:
 
 
 def check_options(args: argparse.Namespace) -> None:
+    speech.check_options(args)
     is_presented = args.report or args.export or args.export_clips
     if not args.words and (args.dry_run or not is_presented):
         raise CaptionError("Name a video, a folder, a glob, a URL or a manifest")

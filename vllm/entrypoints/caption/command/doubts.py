@@ -26,6 +26,12 @@ def doubts_about_prompts(
     unused = set(map(column_key, unused_columns))
     where = "a question's template" if job.questions else "--prompt-template"
     for asked in job.questions.values() or [job]:
+        if (
+            job.speech_model
+            and "{transcript}" in asked.prompt
+            and not asked.is_template
+        ):
+            yield f"{{transcript}} is sent as it is. For the speech, put it in {where}"
         for field in _IN_BRACES.finditer(asked.prompt):
             if column_key(name := field[1].strip()) in unused:
                 advice = f"For the row's cell, put {{{name}}} in {where}"

@@ -21,6 +21,7 @@ from ..resuming.ledger import Ledger
 from ..runners.engines import temporary_log
 from ..storage.bucket_paths import BucketPath
 from .doubts import doubts_about_prompts
+from .options.speech import summary_prompt
 from .summary import tell_inputs
 
 
@@ -55,6 +56,9 @@ def job_of(args: argparse.Namespace) -> CaptionJob:
         num_frames=args.num_frames,
         split=None if splitting is None else str(splitting),
         preset=args.preset,
+        speech_model=args.transcribe or (args.transcribe_server and "(the server's)"),
+        language=args.transcribe_language,
+        summary_prompt=summary_prompt(args),
     )
 
 

@@ -5,8 +5,10 @@
 import argparse
 import signal
 from contextlib import ExitStack, closing
+from itertools import chain
 
 from vllm.entrypoints.launchers.utils.signals import exit_on_signals, run_interruptibly
+from vllm.entrypoints.launchers.video_defaults import ServeOptions
 
 from ..job import CaptionError
 from ..job.progress import say
@@ -16,17 +18,23 @@ from ..job.views import views_of
 from ..outputs.jsonl import Output
 from ..outputs.piped import PipedOutput, ReaderGone, piped_output
 from ..resuming.ledger import Ledger
+from ..resuming.resume import Retries
 from ..resuming.work import Work
 from ..runners.dispatch import Runner, caption_all
-from ..runners.engines import LocalRunner, make_runner, own_options
+from ..runners.engines import make_runner, own_options
 from ..runners.in_flight import InFlight
+from ..runners.speech_engines import leaving_room
+from ..runners.transcribing import TranscribingRunner
 from ..storage.bucket_paths import BucketPath, Target, in_bucket
+from ..summaries.rounds import SummarizingRunner
+from ..summaries.stage import Summaries
 from .checks import check_options
 from .doubts import doubts_about_output
 from .exporting import check_where
 from .listing import beside_output, job_of, list_inputs
 from .planning import list_work, plan_work
 from .presenting import open_reader, present, written_files
+from .speech import speech_of, tell_summaries
 from .summary import Progress, advise, summarise
 
 
@@ -69,18 +77,30 @@ def _run(args: argparse.Namespace, stack: ExitStack) -> int:
     if args.output is not None:
         output = stored = stack.enter_context(_writer(args.output))
         written = written_files(args, stored, inputs, job)
-    runner = _runner(args, inputs)
-    job = job.with_model(runner.model)
-    work = plan_work(args, job, inputs, stored, runner, stack)
+    speech = speech_of(args)
+    runner = _runner(args, inputs, leaving_room(args.serve_options, speech))
+    job = job.with_model(runner.model).with_speech(speech.model if speech else None)
+    summaries = None
+    if job.summary_prompt:
+        retries = Retries(args.retry_failed, args.retry_truncated)
+        summaries = Summaries(job, stack, stored, retries)
+        runner = SummarizingRunner(runner)
+    with_speech = TranscribingRunner(runner, speech) if speech else runner
+    work = plan_work(args, job, inputs, stored, with_speech, stack)
+    # Summaries alone need no speech engine.
+    runner = with_speech if work.is_left() else runner
     try:
-        _caption(args, runner, job, work, output)
+        _caption(args, runner, job, work, output, summaries)
     finally:
         left = str(work.count_pending()) if work.is_all_found else "more"
         summarise(work.tally, output.path, left if work.is_left() else None)
+        if summaries and not work.is_left():
+            tell_summaries(summaries)
         if stored:
             advise(work.tally, work.is_left())
     uncut = stored and present(args, stored, work.ledger, written, job)
-    return 2 if work.is_left() else 1 if work.tally.failed or uncut else 0
+    failed = work.tally.failed or (summaries and summaries.tally.failed)
+    return 2 if work.is_left() else 1 if failed or uncut else 0
 
 
 def _writer(place: Target) -> Output:
@@ -97,18 +117,22 @@ def _caption(
     job: CaptionJob,
     work: Work,
     output: Output | PipedOutput,
+    summaries: Summaries | None,
 ) -> None:
     for clip in work.ledger.faulty():
         output.append(record := Record.of(job, clip, error=clip.fault))
         work.ledger.tick(record)
+    groups = summaries.after(work.groups()) if summaries else work.groups()
     if not work.is_left():
-        return
+        if not (first := next(groups, None)):
+            return
+        groups = chain([first], groups)
     if pending := work.ledger.count_pending():
         what = "Questions to ask" if job.questions else "Clips to caption"
         say(f"{what}: {pending}, with {job.model}")
     if work.recordings:
         say(f"Recordings to split and caption: {work.recordings}, with {job.model}")
-    if isinstance(runner, LocalRunner):
+    if not (args.server or args.ray):
         say(f"Starting the engine. Its log is {beside_output(args, '.log')}")
     if args.server and not args.send_paths and job.split:
         say("Without --send-paths, each piece of a local file uploads the whole file")
@@ -119,16 +143,20 @@ def _caption(
                 output.append(record)
                 work.tick(record)
                 progress.update()
+            elif record.summarizes is not None:
+                output.append(record)
+            if summaries:
+                summaries.note(record)
 
-        run_interruptibly(caption_all(runner, job, work.groups(), write))
+        run_interruptibly(caption_all(runner, job, groups, write))
 
 
-def _runner(args: argparse.Namespace, inputs: Ledger) -> Runner:
+def _runner(args: argparse.Namespace, inputs: Ledger, options: ServeOptions) -> Runner:
     limits = InFlight(
         args.max_inflight, args.max_inflight_mb << 20, len(args.questions or ()) > 1
     )
     if not args.ray:
-        log, options = beside_output(args, ".log"), args.serve_options
+        log = beside_output(args, ".log")
         return make_runner(
             limits, log, options, args.model, args.server, args.api_key, args.send_paths
         )
@@ -138,5 +166,5 @@ def _runner(args: argparse.Namespace, inputs: Ledger) -> Runner:
         raise CaptionError(f"--ray needs the extra vllm[ray]: {error}") from None
     paths = (view.path for c in inputs.clips() for view in views_of(c).values())
     schemes = {path[:2].lower() for path in paths if in_bucket(path)}
-    options = own_options(args.serve_options, args.model)
+    options = own_options(options, args.model)
     return RayRunner(args.ray, options, limits, schemes)

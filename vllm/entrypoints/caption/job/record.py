@@ -80,7 +80,9 @@ class Record:
     duplicate_of: str | None = None
     facts: dict[str, Any] | None = None
     transcript: list[dict[str, Any]] | None = None
+    speech_model: str | None = None
     summarizes: int | None = None
+    notes_sha256: str | None = None
     views: dict[str, str] | None = None
     view_offsets: dict[str, float] | None = None
     view_versions: dict[str, str] | None = None
@@ -116,6 +118,7 @@ class Record:
             end=end,
             asked_range=None if end == clip.end else [clip.start, clip.end],
             split=job.split,
+            speech_model=job.speech_model,
             columns=clip.columns,
             **stored_views(clip),
         )

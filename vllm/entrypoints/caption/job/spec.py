@@ -12,6 +12,15 @@ from .media import default_prompt
 Questions = dict[str, dict[str, Any]]
 """By name, the fields in which each question differs from the job as a whole."""
 
+SUMMARY = "#summary"
+"""The question of a clip that asks for a summary. It has text alone, and no media."""
+SUMMARY_PROMPT = (
+    "These are notes on a recording, in the order of time. Summarize what happens and "
+    "what is said in it, in one paragraph."
+)
+
+# These fields of a request are about a clip's answer, and would not suit a summary.
+_FORMING_FIELDS = ("response_format", "structured_outputs")
 _SHAPING_OPTIONS = (
     *("media_io_kwargs", "mm_processor_kwargs"),
     *("quantization", "kv_cache_dtype"),
@@ -50,6 +59,11 @@ class CaptionJob:
     shares_pixels: bool = False
     """Whether a clip's cameras share their pixels, to fit that engine's context."""
 
+    speech_model: str | None = None
+    """The model that gives each piece its transcript."""
+    language: str | None = None
+    summary_prompt: str | None = None
+
     def on_engine(self, options: dict[str, Any]) -> "CaptionJob":
         """The same job, with more `engine` options to record."""
         asked = {name: job.on_engine(options) for name, job in self.questions.items()}
@@ -61,7 +75,34 @@ class CaptionJob:
         return replace(self, model=model, questions=asked)
 
     def asking(self, question: str | None) -> "CaptionJob":
+        if question == SUMMARY:
+            body = {
+                k: v for k, v in self.extra_body.items() if k not in _FORMING_FIELDS
+            }
+            return CaptionJob(
+                self.model,
+                self.summary_prompt or SUMMARY_PROMPT,
+                self.max_tokens,
+                extra_body=body,
+                media=self.media,
+                temperature=self.temperature,
+                engine=self.engine,
+                split=self.split,
+                speech_model=self.speech_model,
+            )
         return self if question is None else self.questions.get(question, self)
+
+    def with_speech(self, model: str | None) -> "CaptionJob":
+        """The same job, once it is known which model transcribes."""
+        asked = {name: job.with_speech(model) for name, job in self.questions.items()}
+        return replace(self, speech_model=model, questions=asked)
+
+    def awaits_transcript(self, question: str | None) -> bool:
+        """Whether a clip's prompt is whole only `with_transcript`."""
+        job = self.asking(question)
+        return (
+            bool(self.speech_model) and job.is_template and "{transcript}" in job.prompt
+        )
 
     def asks(self, question: str | None) -> bool:
         return question in self.questions if self.questions else question is None
@@ -77,6 +118,7 @@ class CaptionJob:
             "temperature": self.temperature,
             "fps": self.fps,
             "num_frames": self.num_frames,
+            "language": self.language,
             "engine": self.engine or None,
         }
         return {k: v for k, v in own.items() if v is not None} | self.extra_body

@@ -2,7 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Read only as much of an output's lines as resuming needs, which is much quicker."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -34,6 +34,9 @@ class Brief(msgspec.Struct, gc=False):
     asked_range: tuple[float | None, float | None] | None = None
     split: str | None = None
     skipped: str | None = None
+    transcript: list[dict[str, Any]] | None = None
+    speech_model: str | None = None
+    summarizes: int | None = None
     file_version: str | None = None
     views: dict[str, str] | None = None
     view_offsets: dict[str, float] | None = None

@@ -58,6 +58,10 @@ class OutputReader:
         for numbers, block in self._blocks():
             yield from self._records_in(block, numbers.start).values()
 
+    def numbered_records(self) -> Iterator[tuple[int, Record]]:
+        for numbers, block in self._blocks():
+            yield from self._records_in(block, numbers.start).items()
+
     def count_lines(self) -> int:
         return sum(len(numbers) for numbers, _ in self._blocks())
 

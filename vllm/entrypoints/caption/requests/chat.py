@@ -202,6 +202,11 @@ def request_body(
     return Upload([*parts, rest]) if parts else rest
 
 
+def text_request(job: CaptionJob, clip: Clip, served_name: str) -> bytes:
+    """A request with the clip's prompt alone."""
+    return _body(job, clip, served_name, None)
+
+
 def request_without_clip(job: CaptionJob, clip: Clip, served_name: str) -> bytes:
     """The job's request with nothing of the clip's own, to see which is at fault."""
     return _body(job, replace(clip, prompt="Hello."), served_name, None)

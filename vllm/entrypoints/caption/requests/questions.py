@@ -102,7 +102,8 @@ def _question(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 def columns_asked_for(job: CaptionJob) -> list[str]:
     prompts = [q.prompt for q in job.questions.values() or [job] if q.is_template]
-    return columns_in("\n".join(prompts))
+    names = columns_in("\n".join(prompts))
+    return [name for name in names if not (job.speech_model and name == "transcript")]
 
 
 def questions_about(clip: Clip, job: CaptionJob, keep: Collection[str]) -> list[Clip]:
@@ -119,7 +120,7 @@ def questions_about(clip: Clip, job: CaptionJob, keep: Collection[str]) -> list[
             one.source_id = clip.source_id or clip.id
         if asked.is_template and not clip.fault:
             try:
-                one.prompt = filled_in(asked.prompt, clip)
+                one.prompt = filled_in(asked.prompt, clip, job.awaits_transcript(name))
             except LookupError as error:
                 one.fault = f"Its row has no value for {{{error}}}"
             if not (one.fault or str(one.prompt).strip()):

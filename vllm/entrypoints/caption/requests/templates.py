@@ -8,9 +8,11 @@ import regex as re
 
 from ..job.clip import Clip
 from ..job.credentials import cell_without_credentials, without_credentials
+from ..job.transcripts import awaiting_transcript
 
 # Other braces, such as those of an example in JSON, are text.
 _FIELD = re.compile(r"\{\{(\w[\w .-]*)\}\}|\{(\w[\w .-]*)\}")
+_TRANSCRIPT = re.compile(r"\{\{transcript\}\}(*SKIP)(*FAIL)|\{transcript\}")
 _OF_THE_CLIP = ("id", "path", "start", "end")
 
 
@@ -19,8 +21,11 @@ def columns_in(template: str) -> list[str]:
     return [name for name in names if name and name not in _OF_THE_CLIP]
 
 
-def filled_in(template: str, clip: Clip) -> str:
+def filled_in(template: str, clip: Clip, awaits_transcript: bool = False) -> str:
     """A clip's prompt. Raises `LookupError` with a field that has no value."""
+    if awaits_transcript:
+        parts = _TRANSCRIPT.split(template)
+        return awaiting_transcript(filled_in(part, clip) for part in parts)
     values = (clip.columns or {}) | {
         "id": clip.source_id or clip.id,
         "path": without_credentials(clip.path),

@@ -11,6 +11,7 @@ from ..job.credentials import is_same_but_for_tokens, without_credentials
 from ..job.record import schema_digest
 from ..job.spec import CaptionJob
 from ..job.time_ranges import fragment
+from ..job.transcripts import with_transcript
 from ..outputs.briefs import Brief
 from .views import other_cameras
 
@@ -23,7 +24,10 @@ def _other_job(job: CaptionJob, line: Brief) -> str | None:
         return f"--media {media}"
     if line.split != job.split:
         return f"{line.split or 'whole clips'}, not {job.split or 'whole clips'}"
-    if not job.asks(line.question):
+    if line.speech_model != job.speech_model:
+        old, new = (x.speech_model or "no model" for x in (line, job))
+        return f"--transcribe with {old}, not {new}"
+    if line.summarizes is not None or not job.asks(line.question):
         return None
     job = job.asking(line.question)
     if line.schema_sha256 != schema_digest(job.json_schema):
@@ -57,6 +61,9 @@ def conflict_of(job: CaptionJob, line: Brief, clip: Clip | None) -> str | None:
         advice = "" if old else ". If the files are cut already, see --ignore-columns"
         return f"{old or 'the whole file'} under the id {line.id!r}, not {new}{advice}"
     prompt = job.prompt_for(clip) if clip else job.asking(line.question).prompt
+    if clip and clip.prompt and line.transcript is not None:
+        is_awaited = job.awaits_transcript(clip.question)
+        prompt = with_transcript(prompt, line.transcript) if is_awaited else prompt
     is_jobs = line.prompt_source == "command" and job.asks(line.question)
     if (clip or is_jobs) and not is_same_but_for_tokens(line.prompt, prompt):
         return f"the prompt {line.prompt!r}, not {prompt!r}"

@@ -25,7 +25,7 @@ from .views import ViewsFreshness
 
 _JOB_FIELDS = attrgetter(
     *("model", "schema_sha256", "system_prompt", "question", "media", "split"),
-    *("prompt_source", "prompt"),
+    *("speech_model", "prompt_source", "prompt"),
 )
 _LOOKERS = 32
 
@@ -169,7 +169,8 @@ class _Reading:
         ledger, is_derived = self._ledger, self._ledger.inputs is not None
         for (number, line), row in zip(lines, ledger.rows_at([x for _, x in lines])):
             # An input's failure is outdated once it has other pieces.
-            if line.error is not None and is_derived and ledger.input_of(line):
+            has_failed = line.error is not None and line.summarizes is None
+            if has_failed and is_derived and ledger.input_of(line):
                 self.redone.add(number)
             elif row != UNLISTED:
                 clip, version = ledger[row], FileVersion.parse(line.file_version)
@@ -182,7 +183,7 @@ class _Reading:
         """Whether it is a piece that its whole recording is no longer split into."""
         if not (self._has_all_pieces and line.split and self._job.asks(line.question)):
             return False
-        whole = self._ledger.input_of(line)
+        whole = self._ledger.input_of(line) if line.summarizes is None else None
         is_split_now = clip.start is not None and clip.source_id == line.source_id
         return is_split_now and whole is not None and whole.start is None
 

@@ -6,7 +6,7 @@ import asyncio
 import contextvars
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 
@@ -51,7 +51,7 @@ class _Results:
 
 def results_of(
     runner: Runner, job: CaptionJob, groups: Iterable[list[Clip]]
-) -> Iterator[Record]:
+) -> Generator[Record, None, None]:
     """`caption_all` as a generator, which works inside an event loop too.
 
     The engine ends when it is closed.

@@ -5,10 +5,11 @@
 import asyncio
 import resource
 import time
-from collections.abc import AsyncIterator, Sized
+from collections.abc import AsyncIterator, Awaitable, Callable, Sized
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 from urllib3.exceptions import InvalidHeader
@@ -21,9 +22,9 @@ from ..job.clip import Clip
 from ..job.media import media_of
 from ..job.paths import local_file
 from ..job.record import Record
-from ..job.spec import CaptionJob
+from ..job.spec import SUMMARY, CaptionJob
 from ..job.views import views_of
-from ..requests.chat import ClipError, request_body, request_without_clip
+from ..requests.chat import ClipError, request_body, request_without_clip, text_request
 from ..requests.replies import check_range, error_message, read_reply
 from ..requests.views import outcome_of_views
 from .clip_files import ClipFiles
@@ -32,6 +33,9 @@ from .endpoint import Endpoint
 from .in_flight import BytesInFlight, InFlight
 from .outages import HostDown, MediaHosts
 
+_Result = TypeVar("_Result")
+
+CHAT = "/v1/chat/completions"
 _ATTEMPTS = 3
 _PAUSE_SECONDS = 1.0
 _BUSY_PATIENCE_SECONDS = 900
@@ -142,9 +146,15 @@ class Client:
                 and media_of(clip.path, self._job.media) == "image"
             ):
                 raise ClipError("A photo has no time range")
+            attempt = partial(self._ask, clip, session)
+            if clip.question == SUMMARY:
+                outcome = await self._persist(attempt, 0, is_remote=False)
+                return Record.of(self._job, clip, **outcome)
             with self._hosts.trying(clip):
                 size, versions = await self._files.look_at(clip)
-                outcome = await self._persist(clip, size, session)
+                paths = (view.path for view in views_of(clip).values())
+                is_remote = None in map(local_file, paths)
+                outcome = await self._persist(attempt, size, is_remote)
         except ClipError as error:
             await self._blame_the_job(clip, error)
             outcome = {"error": str(error)}
@@ -167,11 +177,10 @@ class Client:
         return None
 
     async def _persist(
-        self, clip: Clip, size: int, session: aiohttp.ClientSession
-    ) -> dict[str, Any]:
+        self, attempt: Callable[[], Awaitable[_Result]], size: int, is_remote: bool
+    ) -> _Result:
         """Retry. A clip that saw two crashes goes alone, to see if it causes them."""
-        endpoint, paths = self._endpoint, (v.path for v in views_of(clip).values())
-        is_remote = None in map(local_file, paths)
+        endpoint = self._endpoint
         crashes = faults = 0
         waited = 0.0
         while True:
@@ -180,7 +189,9 @@ class Client:
                 await endpoint.ready()
                 outages = endpoint.outages
                 try:
-                    return await self._ask(clip, session)
+                    result = await attempt()
+                    endpoint.note_success()
+                    return result
                 except _Busy as busy:
                     if (waited := waited + busy.seconds) > _BUSY_PATIENCE_SECONDS:
                         raise ClipError(f"The server stayed busy: {busy}") from None
@@ -205,30 +216,38 @@ class Client:
                 raise ClipError("The server stopped each time it was given this clip")
 
     async def _post(
-        self, body: Sized, session: aiohttp.ClientSession
+        self,
+        body: Sized,
+        session: aiohttp.ClientSession,
+        route: str = CHAT,
+        kind: str = "application/json",
     ) -> tuple[aiohttp.ClientResponse, bytes]:
         async with session.post(
-            f"{self._endpoint.url}/v1/chat/completions",
+            f"{self._endpoint.url}{route}",
             data=body,
-            headers={
-                "Content-Type": "application/json",
-                "Content-Length": str(len(body)),
-            },
+            headers={"Content-Type": kind, "Content-Length": str(len(body))},
         ) as reply:
             return reply, await reply.read()
 
     async def _ask(self, clip: Clip, session: aiohttp.ClientSession) -> dict[str, Any]:
+        job = self._job.asking(clip.question)
+        if clip.question == SUMMARY:
+            text = text_request(job, clip, self._served_name)
+            return read_reply(job, await self._answer(text, session))
         body = request_body(self._job, clip, self._served_name, self._send_paths)
-        reply, content = await self._post(body, session)
-        status = reply.status
-        if status == HTTPStatus.OK:
-            outcome = read_reply(self._job.asking(clip.question), content)
-            if clip.views:
-                outcome |= outcome_of_views(self._job, clip, content)
-            else:
-                check_range(clip, content)
-            self._endpoint.note_success()
-            return outcome
+        outcome = read_reply(job, content := await self._answer(body, session))
+        if clip.views:
+            return outcome | outcome_of_views(self._job, clip, content)
+        check_range(clip, content)
+        return outcome
+
+    async def _answer(
+        self, body: Sized, session: aiohttp.ClientSession, *route_and_kind: str
+    ) -> bytes:
+        """The reply to a request that succeeds. Else it raises what is to be done."""
+        reply, content = await self._post(body, session, *route_and_kind)
+        if (status := reply.status) == HTTPStatus.OK:
+            return content
         message = error_message(status, content)
         retry_after = reply.headers.get("Retry-After", "")
         is_late = status == HTTPStatus.REQUEST_TIMEOUT

@@ -31,7 +31,13 @@ _OUTAGES_IN_A_ROW = 7
 class Endpoint:
     """The way to a server: one at a URL, or one of our own that is started on need."""
 
-    def __init__(self, server: str | PrivateServer, api_key: str | None) -> None:
+    def __init__(
+        self,
+        server: str | PrivateServer,
+        api_key: str | None,
+        key_option: str = "--api-key",
+    ) -> None:
+        self._key_option = key_option
         self._own = server if isinstance(server, PrivateServer) else None
         self.url = "http://localhost"
         if isinstance(server, str):
@@ -88,7 +94,7 @@ class Endpoint:
 
     async def _cards(self, reply: aiohttp.ClientResponse) -> list[dict[str, Any]]:
         if reply.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-            raise CaptionError(f"{self.url} needs the right --api-key")
+            raise CaptionError(f"{self.url} needs the right {self._key_option}")
         try:
             cards = (await reply.json(content_type=None))["data"]
             cards[0]["id"]

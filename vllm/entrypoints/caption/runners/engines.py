@@ -32,10 +32,11 @@ from ..storage.bucket_paths import SCHEMES
 from .client import Client
 from .endpoint import Endpoint
 from .in_flight import InFlight
+from .transcriber import client_for
 
 _DECODED_CACHE = "VLLM_MEDIA_DECODED_CACHE_MB"
 _CACHE_GIB = 2
-_USUAL_GPU_SHARE = 0.92
+USUAL_GPU_SHARE = 0.92
 # With these, vLLM does not go by a share of the GPU.
 _OTHER_MEASURES = ("enable_extensible_kv_cache", "kv_cache_memory_bytes")
 
@@ -43,6 +44,17 @@ _OTHER_MEASURES = ("enable_extensible_kv_cache", "kv_cache_memory_bytes")
 def model_name(model: str, revision: str | None = None) -> str:
     name = os.path.abspath(model) if os.path.exists(model) else model
     return f"{name}@{revision}" if revision else name
+
+
+def card_for(
+    cards: list[dict[str, Any]], wanted: str | None, url: str
+) -> dict[str, Any]:
+    """Of a server's models, the one that is wanted, or else the first."""
+    for card in cards:
+        if wanted in (None, card["id"], card.get("root")):
+            return card
+    names = ", ".join(card["id"] for card in cards)
+    raise CaptionError(f"{url} serves {names}, not {wanted}")
 
 
 def _room_for_questions(machine: Machine) -> ServeOptions:
@@ -68,7 +80,7 @@ def spare_gpu_bytes(given: ServeOptions, machine: Machine) -> int | None:
         return None
     if any(map(given.get, _OTHER_MEASURES)):
         return 0
-    share = given.get("gpu_memory_utilization") or _USUAL_GPU_SHARE
+    share = given.get("gpu_memory_utilization") or USUAL_GPU_SHARE
     return int((1 - share) * machine.gpu_bytes)
 
 
@@ -105,7 +117,7 @@ async def own_engine(
             async with endpoint.session:
                 name = (await endpoint.connect())[0]["id"]
                 engines = given.get("data_parallel_size", 1)
-                yield Client(
+                yield await client_for(
                     endpoint,
                     job,
                     name,
@@ -151,17 +163,10 @@ class ServerRunner:
     def __post_init__(self) -> None:
         self.url = self.url if "://" in self.url else f"http://{self.url}"
         cards, self._engines = run_interruptibly(self._ask())
-        fitting = [
-            card
-            for card in cards
-            if self.wanted_model in (None, card["id"], card.get("root"))
-        ]
-        if not fitting:
-            names = ", ".join(card["id"] for card in cards)
-            raise CaptionError(f"{self.url} serves {names}, not {self.wanted_model}")
-        self._served_name = fitting[0]["id"]
+        card = card_for(cards, self.wanted_model, self.url)
+        self._served_name = card["id"]
         # An alias could be given to another model tomorrow.
-        self.model = fitting[0].get("root") or self._served_name
+        self.model = card.get("root") or self._served_name
 
     def spare_gpu_bytes(self) -> None:
         return None
@@ -176,7 +181,9 @@ class ServerRunner:
         endpoint = Endpoint(self.url, self.api_key)
         async with endpoint.session:
             name, engines = self._served_name, self._engines
-            yield Client(endpoint, job, name, self.limits, engines, self.send_paths)
+            yield await client_for(
+                endpoint, job, name, self.limits, engines, self.send_paths
+            )
 
 
 def temporary_log() -> Path:

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 
 from ...job.paths import is_url
 from ...job.record import Record
+from ...job.transcripts import spoken_text
 from ...storage.bucket_paths import Target
 
 _Cue = tuple[float, float, str]
@@ -66,8 +67,11 @@ def tracks(
         start = record.start or 0
         end = start + (record.duration or 0) if record.end is None else record.end
         if record.caption and end > start:
-            recording = record.recording
-            cues[recording, record.question].append((start, end, text(record)))
+            recording, passages = record.recording, record.transcript or []
+            own = [(start, end, text(record))]
+            if record.caption == spoken_text(passages):
+                own = [(each["start"], each["end"], each["text"]) for each in passages]
+            cues[recording, record.question] += own
             stems[recording] = stem_of(record.path)
     uses = Counter(stem.lower() for stem in stems.values())
     named = {}
