@@ -66,7 +66,8 @@ def test_facts_cameras_and_speech_have_columns_of_their_own():
     table = pyarrow.parquet.read_table("a.parquet").to_pydict()
     assert {name: table[f"facts.{name}"][0] for name in facts} == facts
     assert (table["facts.brightness"], table["skipped"]) == ([0.5, 0], [None, "black"])
-    assert (table["views.rear"][0], table["transcript_text"][0]) == ("/r", "Good day.")
+    assert json.loads(table["views"][0])["rear"] == "/r"
+    assert table["transcript_text"][0] == "Good day."
     assert json.loads(table["transcript"][0]) == said
 
 
