@@ -8,7 +8,7 @@ crosses those in one context variable. A request's options cannot reach it.
 """
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -55,6 +55,10 @@ class MediaContext:
     """Only requests with an equal scope share decoded items."""
     video_info: "list[VideoInfo] | None" = None
     """Gains an entry for each video, if the request asked how they were read."""
+    measures_video: bool = False
+    """Whether each video's entry is to have the measures of its frames."""
+    video_gate: "Callable[[list[VideoInfo]], Awaitable[None]] | None" = None
+    """Is shown the entries once all media is decoded. The request waits for it."""
 
     # Each item sets these.
     span: "Span | None" = None

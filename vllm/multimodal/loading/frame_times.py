@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .video_report import VideoReport
+from .video_report import VideoMeasures, VideoReport
 
 # Closer than this to `index / fps`, a frame's time needs no correction.
 _TOLERANCE_SECONDS = 0.02
@@ -32,6 +32,7 @@ class TimedMetadata(dict[str, Any]):
     """With a time range, the time of frame 0. The model's clock begins there."""
 
     report: VideoReport | None = None
+    measures: VideoMeasures | None = None
 
 
 def with_frame_times(

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from .context import current_context, using
 from .frame_times import TimedMetadata
-from .video_report import VideoTrack, VideoWarning
+from .video_report import VideoFacts, VideoMeasures, VideoTrack, VideoWarning
 
 _Video = TypeVar("_Video")
 
@@ -31,6 +31,9 @@ class VideoInfo(BaseModel):
     """The file's other cameras, which the model did not see."""
     warnings: list[VideoWarning] | None = None
     """What was cut short, damaged, missing or replaced. Empty for a sound file."""
+    facts: VideoFacts | None = None
+    measures: VideoMeasures | None = None
+    """Only if the request asked for them."""
 
 
 @contextmanager
@@ -66,6 +69,8 @@ def describe_video(metadata: dict[str, Any]) -> VideoInfo:
         track=report.track if report else None,
         other_tracks=list(report.other_tracks) if report else None,
         warnings=list(report.warnings) if report else None,
+        facts=report.facts if report else None,
+        measures=metadata.measures if isinstance(metadata, TimedMetadata) else None,
     )
 
 

@@ -8,8 +8,7 @@ would have had anyway.
 """
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,17 +17,15 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from ..gpu.streams import on_own_stream
-from ..gpu_ipc_memory import get_mm_gpu_ipc_pool
 from ..loading.stages import stage
 from .change import SCRATCH_PER_BYTE, differs
 from .fit import FrameFit, FrameOutput
 from .packed_frames import PackedFrames
+from .pictures import reading_pictures
 from .threads import single_threaded
 
 DROP_OPTIONS = ("drop_unchanged", "change_threshold")
 DEFAULT_THRESHOLD = 16
-_HOST = torch.device("cpu")
 
 _Video = tuple[Any, dict[str, Any]]
 
@@ -99,8 +96,7 @@ class FrameDropper:
         # A processor that samples by itself counts on having every frame.
         if metadata["do_sample_frames"] or len(indices) != len(frames):
             return video
-        picture, device = _pictures_of(frames)
-        with _working_on(device, frames.nbytes // max(1, len(frames))):
+        with reading_pictures(frames, SCRATCH_PER_BYTE) as picture:
             rows = self.changed_rows(picture, len(frames))
             if len(rows) == len(frames):
                 return video
@@ -122,30 +118,6 @@ class FrameDropper:
                 [FrameOutput(*size, fit.filter).resize(f) for f in frames]
             )
         return frames, metadata
-
-
-def _pictures_of(frames: Any) -> tuple[Callable[[int], torch.Tensor], torch.device]:
-    """How to read one frame, and where: on the GPU if the clip is there."""
-    if isinstance(frames, torch.Tensor):
-        return frames.__getitem__, frames.device
-    if isinstance(frames, PackedFrames) and frames.patch_device is not None:
-        assert frames.patches is not None
-        picture = partial(frames.layout.picture, frames.patches, frames.shape)
-        return picture, frames.patch_device
-    return lambda row: torch.from_numpy(np.ascontiguousarray(frames[row])), _HOST
-
-
-@contextmanager
-def _working_on(device: torch.device, picture_bytes: int) -> Iterator[None]:
-    if device.type == "cpu":
-        yield
-        return
-    pool, wanted = get_mm_gpu_ipc_pool(), SCRATCH_PER_BYTE * picture_bytes
-    # Frames may hold the other half of the pool, and these may be among them.
-    lease = pool.acquire(min(wanted, pool.total_bytes // 2)) if pool else nullcontext()
-    # On one stream, each clip reuses the memory that the last one freed.
-    with lease, on_own_stream(device, torch.cuda.default_stream(device)):
-        yield
 
 
 def _move_up(tensor: torch.Tensor, rows: list[int]) -> torch.Tensor:

@@ -95,7 +95,8 @@ class EveryFrame:
         with file.open(file.extents[0], True) as (_, stream):
             timeline = Timeline.of(stream, stamps, self._last_duration)
             is_cut = file.is_cut(stream, timeline.start, timeline.source.duration)
-            findings = replace(Findings.of(stream, file.tracks), is_cut=is_cut)
+            findings = Findings.of(stream, file.tracks, self.format, timeline.fps)
+            findings = replace(findings, is_cut=is_cut)
         damaged = timeline.times.take(np.array(self._damaged, int), mode="clip")
         findings, container = findings.with_damage(damaged), self.format.container
         self.timeline = timeline.with_findings(findings, container, file.splices)

@@ -9,6 +9,7 @@ from PIL import Image, ImageSequence
 
 from vllm.multimodal.image import rgba_to_rgb
 from vllm.multimodal.loading.stages import note_packets
+from vllm.multimodal.loading.video_report import VideoFacts
 from vllm.multimodal.loading.waits import stop_if_cancelled
 
 from ..base import check_frame_pixel_limit
@@ -16,6 +17,7 @@ from ..errors import InvalidVideoError
 from ..fitting import reserve_frames
 from ..job import Sampler
 from ..limits import check_decode_work, check_packet_count
+from ..planning.findings import Findings
 from ..planning.timeline import Timeline
 from ..result import DecodedVideo
 
@@ -31,7 +33,9 @@ def _timeline(image: Image.Image) -> Timeline:
         stated = frame.info["duration"]
         durations.append(stated if stated > _SHORTEST_MS else _USUAL_MS)
     ends = np.cumsum([0, *durations]) / 1000
-    return Timeline(ends[:-1], len(durations) / float(ends[-1]), 0.0)
+    fps = len(durations) / float(ends[-1])
+    facts = VideoFacts(*image.size, round(fps, 3), "webp", has_audio=False)
+    return Timeline(ends[:-1], fps, 0.0, Findings(facts=facts))
 
 
 def _decode(image: Image.Image, num_bytes: int, sampler: Sampler) -> DecodedVideo:

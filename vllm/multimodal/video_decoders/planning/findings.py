@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""What reading a video shows beside its frames: its tracks, and what is missing."""
+"""What reading a video shows beside its frames: its facts, tracks and faults."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from vllm.multimodal.loading.video_report import VideoTrack
+from vllm.multimodal.loading.video_report import VideoFacts, VideoTrack
+from vllm.multimodal.prepare.stream_format import StreamFormat
 from vllm.multimodal.sources.tracks import cameras, size_of, title_of
 
 Spans = npt.NDArray[np.float64]
@@ -30,9 +31,12 @@ class Findings:
     damaged: Spans = field(default_factory=_no_spans)
     gaps: Spans = field(default_factory=_no_spans)
     """Where pictures are missing. One that was closed has no length."""
+    facts: VideoFacts | None = None
 
     @classmethod
-    def of(cls, stream: Any, tracks: tuple[str, ...]) -> "Findings":
+    def of(
+        cls, stream: Any, tracks: tuple[str, ...], format_: StreamFormat, fps: float
+    ) -> "Findings":
         others = (
             VideoTrack(
                 s.index, title_of(s), s.codec_context.width, s.codec_context.height
@@ -40,7 +44,10 @@ class Findings:
             for s in cameras(stream.container)[:_MAX_TRACKS]
             if s.index != stream.index and size_of(s) and s.frames != 1
         )
-        return cls(stream.index, tuple(others), tracks)
+        height, width = format_.upright_size
+        has_audio = any(map(size_of, stream.container.streams.audio))
+        facts = VideoFacts(width, height, round(fps, 3), format_.codec, has_audio)
+        return cls(stream.index, tuple(others), tracks, facts=facts)
 
     def with_damage(self, times: npt.ArrayLike) -> "Findings":
         spans = np.repeat(np.unique(times), 2).reshape(-1, 2)

@@ -190,13 +190,19 @@ def _is_decodable(
 
 
 def _findings(
-    file: VideoFile, stream: Any, packets: Packets, timeline: Timeline, shown: Ints
+    file: VideoFile,
+    stream: Any,
+    format_: StreamFormat,
+    packets: Packets,
+    timeline: Timeline,
+    shown: Ints,
 ) -> Findings:
     """`shown` has each frame's packet."""
     is_cut = packets.is_cut or file.is_cut(
         stream, timeline.start, timeline.source.duration
     )
-    findings = replace(Findings.of(stream, file.tracks), is_cut=is_cut)
+    findings = Findings.of(stream, file.tracks, format_, timeline.fps)
+    findings = replace(findings, is_cut=is_cut)
     damaged = [*packets.damaged, *packets.suspect]
     if packets.extents is not None:
         # A packet of zeros parses as one that has no picture.
@@ -271,7 +277,7 @@ def index_packets(
         is_sparse = np.isnan(stamps).any()
         stamps = np.full_like(stamps, np.nan) if is_sparse else np.sort(stamps)
     timeline = Timeline.of(stream, stamps, last_duration)
-    findings = _findings(file, stream, packets, timeline, frame_packets)
+    findings = _findings(file, stream, format_, packets, timeline, frame_packets)
     is_spoilt = spoilt_packets(packets.flags, ranks, packets.damaged)
     return VideoIndex(
         data=file.data,

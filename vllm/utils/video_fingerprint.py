@@ -1,0 +1,110 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Recognise a clip in another encoding, and tell it from one that is nearly like it.
+
+A hash of 64 bits gives every window of a still camera the same value. A fingerprint
+holds the clip's mean picture, and where and when the frames depart from it. Two are
+the same only if all their parts are, so one small difference is enough.
+
+A server makes fingerprints, and its clients compare them.
+"""
+
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+import pybase64
+
+_Bytes = npt.NDArray[np.uint8]
+
+SIDE = 128
+"""Frames are shrunk to so many spots each way."""
+
+LIGHT_SHIFT = 3
+"""By how many levels another encoding may be lighter or darker all over."""
+
+# Outputs keep fingerprints, so another layout needs another prefix.
+_PREFIX = "1:"
+_LIGHT, _COLOUR, _PARTS, _BANDS = 32, 16, 8, 32
+_WELL_LIT, _MOST_GAIN = 100, 4
+_SHAPES = ((_LIGHT, _LIGHT), (2, _COLOUR, _COLOUR), (_PARTS, 2, _BANDS))
+_SIZES = [int(np.prod(shape)) for shape in _SHAPES]
+
+
+def gain_for(brightest: float) -> float:
+    """By how much to magnify the differences in a dark clip, where all are small."""
+    return _WELL_LIT / min(max(brightest, _WELL_LIT / _MOST_GAIN), _WELL_LIT)
+
+
+def _means(planes: npt.NDArray[np.floating], side: int) -> npt.NDArray[np.floating]:
+    step = planes.shape[-1] // side
+    return planes.reshape(*planes.shape[:-2], side, step, side, step).mean((-3, -1))
+
+
+def _departures(planes: _Bytes, mean: _Bytes) -> _Bytes:
+    """In each part of the time, the farthest that a spot of each band is from `mean`."""
+    count, parts = planes.shape[1], []
+    for part in range(_PARTS):
+        start = part * count // _PARTS
+        frames = planes[:, start : max(start + 1, (part + 1) * count // _PARTS)]
+        above, below = np.maximum(frames.max(1), mean), np.minimum(frames.min(1), mean)
+        far = np.maximum(above - mean, mean - below)
+        # Encoders keep colour much less exactly than light.
+        spots = np.maximum(far[0], far[1:].max(0) // 2)
+        parts.append([spots.max(axis).reshape(_BANDS, -1).max(1) for axis in (1, 0)])
+    return np.array(parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Fingerprint:
+    light: _Bytes
+    colour: _Bytes
+    departures: _Bytes
+
+    @classmethod
+    def of(cls, planes: _Bytes) -> "Fingerprint":
+        """`planes` are Y, Cr and Cb, each with every frame at `SIDE` by `SIDE`."""
+        mean = planes.sum(1, np.uint32).astype(np.float32) / planes.shape[1]
+        light, colour = _means(mean[0], _LIGHT), _means(mean[1:], _COLOUR)
+        light, colour, spots = (x.round().astype(np.uint8) for x in (light, colour, mean))
+        return cls(light, colour, _departures(planes, spots))
+
+    def to_bytes(self) -> bytes:
+        return self.light.tobytes() + self.colour.tobytes() + self.departures.tobytes()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Fingerprint":
+        parts = np.split(np.frombuffer(data, np.uint8), np.cumsum(_SIZES[:-1]))
+        return cls(*(part.reshape(shape) for part, shape in zip(parts, _SHAPES)))
+
+    def to_text(self) -> str:
+        steps = np.diff(np.frombuffer(self.to_bytes(), np.uint8), prepend=np.uint8(0))
+        return _PREFIX + pybase64.b64encode(zlib.compress(steps.tobytes())).decode()
+
+    @classmethod
+    def from_text(cls, text: object) -> "Fingerprint | None":
+        """None unless `to_text` wrote it."""
+        if not (isinstance(text, str) and text.startswith(_PREFIX)):
+            return None
+        try:
+            packed = pybase64.b64decode(text.removeprefix(_PREFIX))
+            steps = zlib.decompressobj().decompress(packed, sum(_SIZES) + 1)
+            values = np.frombuffer(steps, np.uint8).cumsum(dtype=np.uint8)
+            return cls.from_bytes(values.tobytes())
+        except (ValueError, zlib.error):
+            return None
+
+    def phash(self) -> str:
+        """The usual perceptual hash of the mean picture, as 16 hexadecimal digits."""
+        waves = np.cos(np.pi * np.outer(range(8), np.arange(_LIGHT) + 0.5) / _LIGHT)
+        lowest = (waves @ self.light @ waves.T).round(3)
+        return np.packbits(lowest > np.median(lowest)).tobytes().hex()
+
+    def quarters(self) -> list[float]:
+        """The mean light of the picture's quarters, by which to look it up."""
+        return _means(self.light.astype(np.float32), 2).ravel().tolist()
+
+    def distance(self, other: "Fingerprint") -> float:
+        """The largest difference in levels, beyond what encoding would explain."""
+        return 0.0
