@@ -21,13 +21,18 @@ _Bytes = npt.NDArray[np.uint8]
 SIDE = 128
 """Frames are shrunk to so many spots each way."""
 
-LIGHT_SHIFT = 3
+LIGHT_SHIFT = 2
 """By how many levels another encoding may be lighter or darker all over."""
 
 # Outputs keep fingerprints, so another layout needs another prefix.
 _PREFIX = "1:"
 _LIGHT, _COLOUR, _PARTS, _BANDS = 32, 16, 8, 32
 _WELL_LIT, _MOST_GAIN = 100, 4
+# The share of each of these that an encoder may get wrong.
+_OF_DEPARTURE, _OF_EDGE, _OF_MOVE, _OF_COLOUR = 0.3, 0.06, 0.03, 0.15
+# A mean over many spots and frames is so much more exact than one spot.
+_MEAN_WEIGHT = 2.5
+_FULL_SIZE, _MOST_SMALLNESS = 400, 3
 _SHAPES = ((_LIGHT, _LIGHT), (2, _COLOUR, _COLOUR), (_PARTS, 2, _BANDS))
 _SIZES = [int(np.prod(shape)) for shape in _SHAPES]
 
@@ -61,22 +66,27 @@ class Fingerprint:
     light: _Bytes
     colour: _Bytes
     departures: _Bytes
+    size: int
+    """The side of a square with as many pixels as the file's pictures."""
 
     @classmethod
-    def of(cls, planes: _Bytes) -> "Fingerprint":
+    def of(cls, planes: _Bytes, pixels: int) -> "Fingerprint":
         """`planes` are Y, Cr and Cb, each with every frame at `SIDE` by `SIDE`."""
         mean = planes.sum(1, np.uint32).astype(np.float32) / planes.shape[1]
         light, colour = _means(mean[0], _LIGHT), _means(mean[1:], _COLOUR)
         light, colour, spots = (x.round().astype(np.uint8) for x in (light, colour, mean))
-        return cls(light, colour, _departures(planes, spots))
+        size = min(round(pixels**0.5), _FULL_SIZE)
+        return cls(light, colour, _departures(planes, spots), size)
 
     def to_bytes(self) -> bytes:
-        return self.light.tobytes() + self.colour.tobytes() + self.departures.tobytes()
+        parts = (self.light, self.colour, self.departures)
+        return b"".join(part.tobytes() for part in parts) + self.size.to_bytes(2)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Fingerprint":
-        parts = np.split(np.frombuffer(data, np.uint8), np.cumsum(_SIZES[:-1]))
-        return cls(*(part.reshape(shape) for part, shape in zip(parts, _SHAPES)))
+        parts = np.split(np.frombuffer(data[:-2], np.uint8), np.cumsum(_SIZES[:-1]))
+        light, colour, departures = map(np.reshape, parts, _SHAPES)
+        return cls(light, colour, departures, max(1, int.from_bytes(data[-2:])))
 
     def to_text(self) -> str:
         steps = np.diff(np.frombuffer(self.to_bytes(), np.uint8), prepend=np.uint8(0))
@@ -89,7 +99,7 @@ class Fingerprint:
             return None
         try:
             packed = pybase64.b64decode(text.removeprefix(_PREFIX))
-            steps = zlib.decompressobj().decompress(packed, sum(_SIZES) + 1)
+            steps = zlib.decompressobj().decompress(packed, 2 * sum(_SIZES))
             values = np.frombuffer(steps, np.uint8).cumsum(dtype=np.uint8)
             return cls.from_bytes(values.tobytes())
         except (ValueError, zlib.error):
@@ -105,6 +115,31 @@ class Fingerprint:
         """The mean light of the picture's quarters, by which to look it up."""
         return _means(self.light.astype(np.float32), 2).ravel().tolist()
 
-    def distance(self, other: "Fingerprint") -> float:
-        """The largest difference in levels, beyond what encoding would explain."""
-        return 0.0
+    def difference(self, other: "Fingerprint") -> float:
+        """The largest difference of any part, beyond what an encoder would explain.
+
+        Encoders err most at edges, in what moves, and in small files.
+        """
+        light, colour, departures = (
+            np.array(pair, np.float32)
+            for pair in [
+                (self.light, other.light),
+                (self.colour, other.colour),
+                (self.departures, other.departures),
+            ]
+        )
+        shared = departures.min(0)
+        in_time = abs(departures[0] - departures[1]) - _OF_DEPARTURE * shared
+
+        steps = light[0] - light[1]
+        steps -= np.clip(np.median(steps), -LIGHT_SHIFT, LIGHT_SHIFT)
+        edges = np.hypot(*np.gradient(light.mean(0)))
+        moves = np.minimum.outer(*shared.max(0))
+        in_light = abs(steps) - _OF_EDGE * edges - _OF_MOVE * moves
+
+        vividness = abs(colour - 128).min(0)
+        in_colour = abs(colour[0] - colour[1]) - _OF_COLOUR * vividness
+
+        worst = max(_MEAN_WEIGHT * max(in_light.max(), in_colour.max()), in_time.max())
+        smallness = np.clip(_FULL_SIZE / min(self.size, other.size), 1, _MOST_SMALLNESS)
+        return round(max(0.0, float(worst * gain_for(light.max()) / smallness)), 1)

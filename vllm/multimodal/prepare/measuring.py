@@ -120,7 +120,7 @@ def measure(
     """`source` is the file's size. `is_one` says that all rows hold the same frame."""
     source = source or (frames.shape[1], frames.shape[2])
     spots, sharp = _shrunk(frames, _sharpness_size(source))
-    fingerprint = Fingerprint.of(planes := _planes(spots))
+    fingerprint = Fingerprint.of(planes := _planes(spots), source[0] * source[1])
     planes = _calmed(planes, source)
     light, highest, lowest = planes[0], planes.max(1), planes.min(1)
     highlight = int(highest[0].max()) - min(int(lowest[0].min()), _LIGHTEST_BLACK)
