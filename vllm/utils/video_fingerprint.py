@@ -74,7 +74,9 @@ class Fingerprint:
         """`planes` are Y, Cr and Cb, each with every frame at `SIDE` by `SIDE`."""
         mean = planes.sum(1, np.uint32).astype(np.float32) / planes.shape[1]
         light, colour = _means(mean[0], _LIGHT), _means(mean[1:], _COLOUR)
-        light, colour, spots = (x.round().astype(np.uint8) for x in (light, colour, mean))
+        light, colour, spots = (
+            x.round().astype(np.uint8) for x in (light, colour, mean)
+        )
         size = min(round(pixels**0.5), _FULL_SIZE)
         return cls(light, colour, _departures(planes, spots), size)
 

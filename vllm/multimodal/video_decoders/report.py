@@ -48,5 +48,9 @@ def make_report(
     for warning in warnings:
         logger.warning("A video is faulty. %s", warning.message)
     return VideoReport(
-        findings.track, findings.other_tracks, findings.chosen_by, warnings, findings.facts
+        findings.track,
+        findings.other_tracks,
+        findings.chosen_by,
+        warnings,
+        findings.facts,
     )

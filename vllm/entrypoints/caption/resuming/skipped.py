@@ -48,7 +48,9 @@ def remove_outdated_skips(ledger: Ledger, job: CaptionJob, output: Output) -> bo
     """
     if not (ledger.tally.skipped and (ids := _outdated(ledger, job, output))):
         return False
-    lines = (pair for numbers, briefs in output.briefs() for pair in zip(numbers, briefs))
+    lines = (
+        pair for numbers, briefs in output.briefs() for pair in zip(numbers, briefs)
+    )
     output.remove({number for number, line in lines if line.id in ids})
     say(f"Skipped lines removed because their reason no longer holds: {len(ids)}")
     ledger.forget_results()
@@ -74,7 +76,9 @@ def _captioned(output: OutputReader) -> Iterator[Piece]:
             else:
                 unknown += 1
     if unknown:
-        say(f"Lines made without --skip duplicate, whose copies are not found: {unknown}")
+        say(
+            f"Lines made without --skip duplicate, whose copies are not found: {unknown}"
+        )
 
 
 def with_originals(job: CaptionJob, output: OutputReader) -> CaptionJob:

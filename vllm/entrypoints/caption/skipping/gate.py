@@ -29,6 +29,9 @@ class Reply(NamedTuple):
     headers: Mapping[str, str]
 
 
+Post = Callable[[bytes | Upload], Awaitable[tuple[Reply, bytes]]]
+
+
 class Gate:
     """A connection for one piece. Its questions reach the process that has the clip."""
 
@@ -42,13 +45,17 @@ class Gate:
         if socket is not None:
             await socket.close()
 
-    async def post(self, body: bytes | Upload, may_go: MayGo) -> tuple[Reply, bytes] | None:
+    async def post(
+        self, body: bytes | Upload, may_go: MayGo
+    ) -> tuple[Reply, bytes] | None:
         """The reply, or None if the request was not to go on."""
         answer = None
         try:
             async with asyncio.timeout(self._session.timeout.total):
                 if self._socket is None:
-                    self._socket = await self._session.ws_connect(self._url, max_msg_size=0)
+                    self._socket = await self._session.ws_connect(
+                        self._url, max_msg_size=0
+                    )
                 answer = await _exchange(self._socket, body, may_go)
         except aiohttp.WSServerHandshakeError as refusal:
             answer = _reply_for(refusal), b""

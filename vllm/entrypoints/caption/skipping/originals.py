@@ -81,7 +81,9 @@ class OriginalStore:
         row = _key(piece.id), piece.duration, piece.fingerprint
         number = self._run("INSERT INTO pieces VALUES (NULL, ?, ?, ?)", row).lastrowid
         box = chain.from_iterable((x, x) for x in (piece.duration, *first.quarters()))
-        self._run(f"INSERT INTO places VALUES (?{', ?, ?' * len(_AXES)})", (number, *box))
+        self._run(
+            f"INSERT INTO places VALUES (?{', ?, ?' * len(_AXES)})", (number, *box)
+        )
 
     def add(self, pieces: Iterable[Piece]) -> None:
         """For pieces that have a caption already."""

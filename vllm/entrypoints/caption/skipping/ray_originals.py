@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Give all the engines of a Ray cluster one list of originals."""
 
+from collections.abc import Awaitable
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from ..job import CaptionError
 from ..job.skips import DUPLICATE, Match, Piece
 from ..job.spec import CaptionJob
 from .originals import OriginalStore
@@ -18,18 +20,25 @@ _PIECES_PER_CALL = 4096
 _MOST_CALLS = 1 << 16
 
 
+async def _answer(call: Awaitable[Any]) -> Any:
+    try:
+        return await call
+    except ray.exceptions.RayError as error:
+        raise CaptionError(f"Ray has lost the list of originals: {error}") from None
+
+
 @dataclass(frozen=True)
 class _RemoteOriginals:
     actor: Any
 
     async def claim(self, piece: Piece) -> Match | None:
-        return await self.actor.claim.remote(piece)
+        return await _answer(self.actor.claim.remote(piece))
 
     async def settle(self, id_: str, is_captioned: bool) -> None:
-        await self.actor.settle.remote(id_, is_captioned)
+        await _answer(self.actor.settle.remote(id_, is_captioned))
 
     async def is_captioned(self, id_: str) -> bool:
-        return await self.actor.is_captioned.remote(id_)
+        return await _answer(self.actor.is_captioned.remote(id_))
 
 
 async def with_shared_originals(job: CaptionJob) -> CaptionJob:
@@ -49,5 +58,5 @@ async def with_shared_originals(job: CaptionJob) -> CaptionJob:
     if isinstance(job.originals, OriginalStore):
         pieces = job.originals.pieces()
         while some := list(islice(pieces, _PIECES_PER_CALL)):
-            await actor.add.remote(some)
+            await _answer(actor.add.remote(some))
     return replace(job, originals=_RemoteOriginals(actor))

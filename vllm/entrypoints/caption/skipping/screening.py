@@ -20,7 +20,7 @@ from ..job.skips import DUPLICATE, Match, Originals, Piece, Skips, line_id, piec
 from ..job.spec import CaptionJob
 from ..requests.chat import Upload
 from ..requests.replies import facts_of, read_videos
-from .gate import Gate, Reply
+from .gate import Gate, Post, Reply
 from .originals import OriginalStore
 
 Write = Callable[[Record], None]
@@ -55,8 +55,6 @@ def _as_duplicate(record: Record, match: Match) -> Record:
 class Screen:
     """Judges one piece, by the first of its requests that the server decodes."""
 
-    _gate: Gate
-
     def __init__(
         self, job: CaptionJob, skips: Skips, originals: Originals | None, id_: str
     ) -> None:
@@ -65,18 +63,21 @@ class Screen:
         self.repeat: Repeat | None = None
 
     @asynccontextmanager
-    async def using(self, session: aiohttp.ClientSession, url: str) -> AsyncIterator[None]:
-        self._gate = Gate(session, url)
-        try:
-            yield
-        finally:
-            await self._gate.close()
+    async def posting(
+        self, session: aiohttp.ClientSession, url: str
+    ) -> AsyncIterator[Post]:
+        """Its posts raise `Skipped`, and for later questions without a request."""
+        gate = Gate(session, url)
 
-    async def post(self, body: bytes | Upload) -> tuple[Reply, bytes]:
-        """Raises `Skipped`, and for the piece's other questions without a request."""
-        if self._outcome or not (answer := await self._gate.post(body, self._may_go)):
-            raise Skipped(self._outcome)
-        return answer
+        async def post(body: bytes | Upload) -> tuple[Reply, bytes]:
+            if self._outcome or not (answer := await gate.post(body, self._may_go)):
+                raise Skipped(self._outcome)
+            return answer
+
+        try:
+            yield post
+        finally:
+            await gate.close()
 
     async def _may_go(self, videos: list[dict[str, Any]]) -> bool:
         if self._is_judged:
