@@ -48,7 +48,7 @@ def _means(planes: npt.NDArray[np.floating], side: int) -> npt.NDArray[np.floati
 
 
 def _departures(planes: _Bytes, mean: _Bytes) -> _Bytes:
-    """In each part of the time, the farthest that a spot of each band is from `mean`."""
+    """In each part of the time, how far the spots of each band get from `mean`."""
     count, parts = planes.shape[1], []
     for part in range(_PARTS):
         start = part * count // _PARTS

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""vLLM's own chat server, on a thread of this process, with a stand-in for the model."""
+"""vLLM's own chat server, on a thread, with a stand-in for the model."""
 
 import asyncio
 import socket

@@ -14,8 +14,7 @@ from PIL import Image
 from vllm.multimodal import gpu_ipc_memory
 from vllm.multimodal.gpu.arena import FrameArena
 from vllm.multimodal.loading.repeats import DecodedMediaCache, reusing_decoded_media
-from vllm.multimodal.loading.video_gate import describing_videos
-from vllm.multimodal.loading.video_info import describe_video
+from vllm.multimodal.loading.video_info import collecting_video_info, describe_video
 from vllm.multimodal.loading.video_report import VideoFacts
 from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
 from vllm.multimodal.prepare import measuring
@@ -37,7 +36,7 @@ DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]
 
 def load(data, fit=None, cache=None, is_measured=True, **options):
     with (
-        describing_videos(True, is_measured),
+        collecting_video_info(True, is_measured),
         offering_frame_fit(lambda: fit),
         reusing_decoded_media(cache, None),
     ):

@@ -8,7 +8,7 @@ crosses those in one context variable. A request's options cannot reach it.
 """
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from .repeats import DecodedMediaCache
     from .stages import Span
     from .uploads import Uploads
-    from .video_info import VideoInfo
+    from .video_info import VideoInquiry
     from .waits import Deadline
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -53,12 +53,8 @@ class MediaContext:
     """Where a repeated item is looked up before it is decoded."""
     scope: object = None
     """Only requests with an equal scope share decoded items."""
-    video_info: "list[VideoInfo] | None" = None
-    """Gains an entry for each video, if the request asked how they were read."""
-    measures_video: bool = False
-    """Whether each video's entry is to have the measures of its frames."""
-    video_gate: "Callable[[list[VideoInfo]], Awaitable[None]] | None" = None
-    """Is shown the entries once all media is decoded. The request waits for it."""
+    video_info: "VideoInquiry | None" = None
+    """What the request wants to be told of its videos, if anything."""
 
     # Each item sets these.
     span: "Span | None" = None

@@ -3,9 +3,9 @@
 """Tell a request's sender how its videos were read."""
 
 import math
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
@@ -36,18 +36,45 @@ class VideoInfo(BaseModel):
     """Only if the request asked for them."""
 
 
+@dataclass(frozen=True)
+class VideoInquiry:
+    """What one request wants to be told."""
+
+    videos: list[VideoInfo] = field(default_factory=list)
+    """Gains an entry for each video."""
+    is_measured: bool = False
+    gate: Callable[[list[VideoInfo]], Awaitable[None]] | None = None
+    """Is shown the entries once all media is decoded. The request waits for it."""
+
+
 @contextmanager
-def collecting_video_info(is_wanted: bool = True) -> Iterator[list[VideoInfo]]:
+def collecting_video_info(
+    is_wanted: bool = True, is_measured: bool = False
+) -> Iterator[list[VideoInfo]]:
     """Yield a list that, if it is wanted, gains an entry for each video fetched."""
-    videos: list[VideoInfo] = []
-    with using(replace(current_context(), video_info=videos if is_wanted else None)):
-        yield videos
+    context = current_context()
+    gate = context.video_info.gate if context.video_info else None
+    inquiry = VideoInquiry([], is_measured, gate)
+    with using(replace(context, video_info=inquiry if is_wanted or gate else None)):
+        yield inquiry.videos
+
+
+def wants_measures() -> bool:
+    inquiry = current_context().video_info
+    return inquiry is not None and inquiry.is_measured
+
+
+async def pass_video_gate() -> None:
+    """Call when a request's media is decoded. It waits if the sender asked for that."""
+    if (inquiry := current_context().video_info) and inquiry.gate and inquiry.videos:
+        await inquiry.gate(inquiry.videos)
 
 
 async def with_video_info(fetch: Awaitable[_Video]) -> _Video:
     """Await a video, and describe it if someone is collecting."""
-    if (videos := current_context().video_info) is None:
+    if (inquiry := current_context().video_info) is None:
         return await fetch
+    videos = inquiry.videos
     # Fetches start in the request's order, but finish in any.
     place = len(videos)
     videos.append(VideoInfo())

@@ -77,7 +77,7 @@ def _captioned(output: OutputReader) -> Iterator[Piece]:
                 unknown += 1
     if unknown:
         say(
-            f"Lines made without --skip duplicate, whose copies are not found: {unknown}"
+            f"Captions that have no fingerprint, and so are no originals: {unknown}"
         )
 
 

@@ -69,8 +69,8 @@ def _reply_for(refusal: aiohttp.WSServerHandshakeError) -> Reply:
     status = refusal.status
     if status < HTTPStatus.INTERNAL_SERVER_ERROR and status not in _PASSING:
         raise CaptionError(
-            f"--skip needs a WebSocket, which the server refuses with HTTP {status}. It "
-            "may need a newer vLLM, or a proxy before it may not pass WebSockets on"
+            f"--skip needs a WebSocket, which the server refuses with HTTP {status}. "
+            "It may need a newer vLLM, or a proxy before it may not pass WebSockets on"
         )
     return Reply(status, CIMultiDict(refusal.headers or {}))
 

@@ -21,7 +21,7 @@ from vllm import envs
 from vllm.exceptions import GracefulHTTPError
 from vllm.logger import init_logger
 from vllm.multimodal.loading.context import current_context, using
-from vllm.multimodal.loading.video_info import VideoInfo
+from vllm.multimodal.loading.video_info import VideoInfo, VideoInquiry
 
 logger = init_logger(__name__)
 
@@ -101,8 +101,9 @@ class _Exchange:
     async def run(self) -> bool:
         """Returns whether the connection can carry another request."""
         scope = _as_post(self._socket.scope, self._length)
+        inquiry = VideoInquiry(gate=self._gate)
         try:
-            with using(replace(current_context(), video_gate=self._gate)):
+            with using(replace(current_context(), video_info=inquiry)):
                 await self._socket.app(scope, self._receive, self._send)
         except Exception:
             # The app raises again what it has answered with an error.

@@ -27,5 +27,5 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         action="extend",
         metavar="REASONS",
         help=f"Keep such pieces from the model: any of {','.join(DEFAULTS)}. Each may "
-        f"have a threshold, and a higher one skips more. Default thresholds: {defaults}.",
+        f"have a threshold, and a higher one skips more. Defaults: {defaults}.",
     )
