@@ -58,7 +58,7 @@ class Judge:
         verdict = (SKIPS.worthless([asdict(measures)]) or {}).get("skipped", "kept")
         # A frozen clip stays an original here, so that a speck must tell it apart.
         piece = Piece(f"{kind}/{name}", info.duration, measures.fingerprint)
-        if (match := await store.claim(piece)) and verdict == "kept":
+        if (match := await store.claim(piece)) and verdict != "black":
             is_right = kind in COPIES and match.original == f"original/{name}"
             verdict = DUPLICATE if is_right else f"taken for {match.original}"
         await store.settle(piece.id, kind not in COPIES)

@@ -42,6 +42,7 @@ KINDS = {
     "thing-30-lower": (with_thing(30, "0.2+t/10", "0.7"), f"{H264} 23"),
     "thing-30-parked": (with_thing(30, "0.3"), f"{H264} 23"),
     "thing-80": (with_thing(80, "0.2+t/10"), f"{H264} 23"),
+    "thing-80-parked": (with_thing(80, "0.4"), f"{H264} 23"),
     "black": (darkened(0), f"{H264} 23"),
     "frozen": (HELD, f"{H264} 23"),
     "blurred": ("scale=iw/8:ih/8,scale=640:-2,gblur=6:steps=3", f"{H264} 23"),

@@ -29,11 +29,17 @@ _PREFIX = "1:"
 _LIGHT, _COLOUR, _PARTS, _BANDS = 32, 16, 8, 32
 _WELL_LIT, _MOST_GAIN = 100, 4
 # The share of each of these that an encoder may get wrong.
-_OF_DEPARTURE, _OF_EDGE, _OF_MOVE, _OF_COLOUR = 0.3, 0.06, 0.03, 0.15
+_OF_DEPARTURE, _OF_CONTRAST, _OF_COLOUR = 0.3, 0.15, 0.15
+_OF_EDGE, _OF_MOVE = 0.06, 0.03
 # A mean over many spots and frames is so much more exact than one spot.
 _MEAN_WEIGHT = 2.5
 _FULL_SIZE, _MOST_SMALLNESS = 400, 3
-_SHAPES = ((_LIGHT, _LIGHT), (2, _COLOUR, _COLOUR), (_PARTS, 2, _BANDS))
+_SHAPES = (
+    (_LIGHT, _LIGHT),
+    (_LIGHT, _LIGHT),
+    (2, _COLOUR, _COLOUR),
+    (_PARTS, 2, _BANDS),
+)
 _SIZES = [int(np.prod(shape)) for shape in _SHAPES]
 
 
@@ -64,6 +70,8 @@ def _departures(planes: _Bytes, mean: _Bytes) -> _Bytes:
 @dataclass(frozen=True, eq=False)
 class Fingerprint:
     light: _Bytes
+    contrast: _Bytes
+    """Between the spots of each cell of `light`. It shows a speck that stays put."""
     colour: _Bytes
     departures: _Bytes
     size: int
@@ -73,22 +81,27 @@ class Fingerprint:
     def of(cls, planes: _Bytes, pixels: int) -> "Fingerprint":
         """`planes` are Y, Cr and Cb, each with every frame at `SIDE` by `SIDE`."""
         mean = planes.sum(1, np.uint32).astype(np.float32) / planes.shape[1]
-        light, colour = _means(mean[0], _LIGHT), _means(mean[1:], _COLOUR)
         light, colour, spots = (
-            x.round().astype(np.uint8) for x in (light, colour, mean)
+            values.round().astype(np.uint8)
+            for values in (_means(mean[0], _LIGHT), _means(mean[1:], _COLOUR), mean)
         )
         size = min(round(pixels**0.5), _FULL_SIZE)
-        return cls(light, colour, _departures(planes, spots), size)
+        cells = spots[0].reshape(_LIGHT, SIDE // _LIGHT, _LIGHT, -1).swapaxes(1, 2)
+        # Its lowest bits are noise, and would not compress.
+        contrast = np.ptp(cells.reshape(_LIGHT, _LIGHT, -1), axis=2) // 4 * 4
+        return cls(light, contrast, colour, _departures(planes, spots), size)
 
     def to_bytes(self) -> bytes:
-        parts = (self.light, self.colour, self.departures)
+        parts = (self.light, self.contrast, self.colour, self.departures)
         return b"".join(part.tobytes() for part in parts) + self.size.to_bytes(2)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Fingerprint":
         parts = np.split(np.frombuffer(data[:-2], np.uint8), np.cumsum(_SIZES[:-1]))
-        light, colour, departures = map(np.reshape, parts, _SHAPES)
-        return cls(light, colour, departures, max(1, int.from_bytes(data[-2:])))
+        light, contrast, colour, departures = map(np.reshape, parts, _SHAPES)
+        return cls(
+            light, contrast, colour, departures, max(1, int.from_bytes(data[-2:]))
+        )
 
     def to_text(self) -> str:
         steps = np.diff(np.frombuffer(self.to_bytes(), np.uint8), prepend=np.uint8(0))
@@ -122,10 +135,11 @@ class Fingerprint:
 
         Encoders err most at edges, in what moves, and in small files.
         """
-        light, colour, departures = (
+        light, contrast, colour, departures = (
             np.array(pair, np.float32)
             for pair in [
                 (self.light, other.light),
+                (self.contrast, other.contrast),
                 (self.colour, other.colour),
                 (self.departures, other.departures),
             ]
@@ -142,6 +156,10 @@ class Fingerprint:
         vividness = abs(colour - 128).min(0)
         in_colour = abs(colour[0] - colour[1]) - _OF_COLOUR * vividness
 
-        worst = max(_MEAN_WEIGHT * max(in_light.max(), in_colour.max()), in_time.max())
+        in_spots = abs(contrast[0] - contrast[1]) - _OF_CONTRAST * contrast.min(0)
+        in_spots -= _OF_MOVE * moves
+
         smallness = np.clip(_FULL_SIZE / min(self.size, other.size), 1, _MOST_SMALLNESS)
-        return round(max(0.0, float(worst * gain_for(light.max()) / smallness)), 1)
+        of_spots = max(in_time.max(), in_spots.max()) / smallness
+        of_means = _MEAN_WEIGHT * max(in_light.max(), in_colour.max()) / smallness**0.5
+        return round(float(max(0, of_spots, of_means) * gain_for(light.max())), 1)

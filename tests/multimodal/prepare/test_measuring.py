@@ -141,7 +141,7 @@ def test_small_differences_make_other_fingerprints():
     ]
     walk = measure(with_thing(WALK))
     assert min(difference(walk, measure(other)) for other in others) > 13
-    parked = with_thing([300] * 8, side=10)
+    parked = with_thing([300] * 8, side=4)
     assert difference(measure(still()), measure(parked)) > 13
     assert difference(*(measure(darkened(x, 0.1, 0)) for x in others[:2])) > 13
 

@@ -32,7 +32,8 @@ _SCRATCH_PER_BYTE = 14
 _LIGHTEST_BLACK = 20
 _SPOT_PIXELS = 4
 _SHARP_FRAMES, _SHARP_SIDE = 4, 480
-_EDGE_PIXELS, _TILE_PIXELS = 8, 32
+_EDGE_PIXELS, _BLOCK_PIXELS = 8, 16
+_LEAST_SHARP_SIDE = _EDGE_PIXELS + 2 * _BLOCK_PIXELS
 # In an edge that is fainter than this, the steps are mostly those of rounding.
 _FAINT_EDGE = 8
 
@@ -64,6 +65,15 @@ def _shrunk(frames: Any, sharp_size: Size) -> tuple[_Bytes, _Bytes]:
     return both[0].contiguous().numpy(), both[1].contiguous().numpy()
 
 
+def _highest_in_tiles(values: npt.NDArray[Any]) -> npt.NDArray[Any]:
+    """A tile is two blocks each way, and the tiles overlap."""
+    for _ in range(2):
+        whole = values[: len(values) // _BLOCK_PIXELS * _BLOCK_PIXELS]
+        blocks = whole.reshape(-1, _BLOCK_PIXELS, values.shape[1]).max(1)
+        values = np.maximum(blocks[1:], blocks[:-1]).T
+    return values
+
+
 def _sharpness(picture: _Bytes) -> float:
     """How much of an edge's height one pixel climbs, at the picture's sharpest edge.
 
@@ -73,16 +83,14 @@ def _sharpness(picture: _Bytes) -> float:
     import cv2
 
     grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
-    tile, best = np.ones((_TILE_PIXELS, _TILE_PIXELS), np.uint8), []
+    best = []
     for rows in (grey, cv2.transpose(grey)):
-        if len(rows) <= _EDGE_PIXELS:
-            continue
-        step, edge = (
-            cv2.dilate(cv2.absdiff(rows[gap:], rows[:-gap]), tile, anchor=(0, 0))
+        rises = (
+            cv2.absdiff(rows[gap:], rows[:-gap])[: len(rows) - _EDGE_PIXELS]
             for gap in (1, _EDGE_PIXELS)
         )
-        step = step[: len(edge) : _TILE_PIXELS // 2, :: _TILE_PIXELS // 2]
-        edge = np.maximum(step, edge[:: _TILE_PIXELS // 2, :: _TILE_PIXELS // 2])
+        step, edge = map(_highest_in_tiles, rises)
+        edge = np.maximum(step, edge)
         if edge.max() > 1:
             best.append((step / (edge + float(_FAINT_EDGE))).max())
     return float(min(best, default=0))
@@ -91,7 +99,8 @@ def _sharpness(picture: _Bytes) -> float:
 def _sharpness_size(source: Size) -> Size:
     """The file's own shape. A picture that the fit has enlarged goes back."""
     scale = min(1, _SHARP_SIDE / max(source))
-    return max(1, round(source[0] * scale)), max(1, round(source[1] * scale))
+    height, width = (max(_LEAST_SHARP_SIDE, round(side * scale)) for side in source)
+    return height, width
 
 
 def _planes(spots: _Bytes) -> _Bytes:
@@ -99,7 +108,7 @@ def _planes(spots: _Bytes) -> _Bytes:
     import cv2
 
     ycc = cv2.cvtColor(spots.reshape(-1, SIDE, 3), cv2.COLOR_RGB2YCrCb)
-    return np.stack(cv2.split(ycc)).reshape(3, -1, SIDE, SIDE)
+    return np.array(cv2.split(ycc), np.uint8).reshape(3, -1, SIDE, SIDE)
 
 
 def _calmed(planes: _Bytes, source: Size) -> _Bytes:
@@ -111,7 +120,7 @@ def _calmed(planes: _Bytes, source: Size) -> _Bytes:
         return planes
     pictures = planes.reshape(-1, SIDE, SIDE)
     calm = [cv2.blur(picture, (columns, rows)) for picture in pictures]
-    return np.stack(calm).reshape(planes.shape)
+    return np.array(calm, np.uint8).reshape(planes.shape)
 
 
 def measure(
@@ -150,7 +159,7 @@ def with_measures(video: _Video) -> _Video:
 
     """
     frames, metadata = video
-    shape = getattr(frames, "shape", ())
+    shape: Any = getattr(frames, "shape", ())
     is_bytes = getattr(frames, "dtype", None) in (torch.uint8, np.uint8)
     if not (is_bytes and len(shape) == 4 and shape[3] == 3 and all(shape)):
         raise ValueError("measure_video needs a video loader that gives RGB frames.")
