@@ -56,12 +56,13 @@ def clip(kind):
 
 
 def write(*names):
-    """A name is a kind, and may end in a digit."""
+    """A name is a kind, and may end in a digit for so many megabytes of padding."""
     Path("clips").mkdir(exist_ok=True)
     for name in names:
         data = clip(kind := name.rstrip("0123456789"))
         # The server would decode the same bytes only once.
-        box = (8 + len(name)).to_bytes(4) + b"free" + name.encode()
+        size = 8 + (int(name[len(kind) :] or 0) << 20)
+        box = size.to_bytes(4) + b"free" + bytes(size - 8)
         Path(f"clips/{name}.mp4").write_bytes(data + box * (name != kind))
 
 
@@ -208,6 +209,17 @@ def test_windows_of_a_still_camera_differ_by_a_speck(run):
     assert last["duplicate_of"] == first["id"]
 
 
+def test_a_row_is_skipped_only_for_all_its_cameras(model):
+    write("good", "copy", "other", "black", "frozen")
+    rows = ["good,black", "copy,black", "good,other", "black,frozen"]
+    cells = [",".join(f"clips/{n}.mp4" for n in row.split(",")) for row in rows]
+    table = "".join(f"{number},{row}\n" for number, row in enumerate(cells))
+    Path("rows.csv").write_text(f"id,front,rear\n{table}")
+    options = f"--server={model.url}", f"--api-key={KEY}", "--max-inflight=1"
+    assert caption("rows.csv", "--path-column=front,rear", ALL, *options) == 0
+    assert fates() == {"0": "caption", "1": "0", "2": "caption", "3": "black"}
+
+
 def test_from_python(model):
     write("good", "copy", "black", "frozen")
     rows = [f"clips/{name}.mp4" for name in ("good", "copy", "black", "frozen")]
@@ -258,10 +270,11 @@ def assert_one_of_each_is_captioned(engines):
     assert len({event["pid"] for event in events("gated")}) == engines
 
 
-def test_with_an_engine_of_its_own(fake_engine):
-    make_clips(*(told("quick", n % 3) for n in range(6)))
-    assert caption("clips", ALL) == 0
-    assert_one_of_each_is_captioned(1)
+def test_with_an_engine_of_its_own_that_dies_under_an_original(fake_engine):
+    make_clips(told("crash", 0), *(told("quick", n % 3) for n in range(6)))
+    assert caption("clips", ALL, "--max-inflight=1") == 0
+    assert "caption" in lines()["000"]
+    assert_one_of_each_is_captioned(2)
 
 
 def test_the_engines_of_a_ray_cluster_share_the_originals(

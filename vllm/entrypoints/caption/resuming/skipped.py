@@ -76,9 +76,7 @@ def _captioned(output: OutputReader) -> Iterator[Piece]:
             else:
                 unknown += 1
     if unknown:
-        say(
-            f"Captions that have no fingerprint, and so are no originals: {unknown}"
-        )
+        say(f"Captions that have no fingerprint, and so are no originals: {unknown}")
 
 
 def with_originals(job: CaptionJob, output: OutputReader) -> CaptionJob:

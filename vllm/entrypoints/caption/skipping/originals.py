@@ -30,12 +30,13 @@ _TABLES = f"""
         number, {", ".join(f"{axis}0, {axis}1" for axis in _AXES)}
     );
 """
+_AWAY = " + ".join(f"abs({x}0 - :{x})" for x in _AXES)
+_NEAR = " AND ".join(
+    f"{x}1 >= :{x} - :{x}_by AND {x}0 <= :{x} + :{x}_by" for x in _AXES
+)
 _NEAREST = f"""
     SELECT id, text FROM pieces JOIN (
-        SELECT number, {" + ".join(f"abs({x}0 - :{x})" for x in _AXES)} AS away
-        FROM places WHERE {
-    " AND ".join(f"{x}1 >= :{x} - :{x}_by AND {x}0 <= :{x} + :{x}_by" for x in _AXES)
-}
+        SELECT number, {_AWAY} AS away FROM places WHERE {_NEAR}
         ORDER BY away LIMIT {_MOST_COMPARED}
     ) USING (number) ORDER BY away, number
 """
