@@ -72,7 +72,8 @@ def caption(
     """Yield a record for each row, or each of its questions, as they are answered.
 
     See docs/features/captioning_python.md. `settings` are `json_schema`,
-    `system_prompt`, `temperature`, `fps`, `num_frames` and `extra_body`.
+    `system_prompt`, `temperature`, `fps`, `num_frames`, `extra_body`, `measure` and
+    `skip`.
 
     Raises:
         CaptionError: If no row can be answered. A bad row gets a record with `error`.

@@ -215,6 +215,33 @@ async def transcribe(request):
     return error(500, DEAD) if deaths else web.json_response({"text": " Some words."})
 
 
+async def gated(request):
+    """A clip's second line has its measures. One that is "held" is slow to decode."""
+    if (FOLDER / "old").exists():
+        return error(403, "Forbidden")
+    await (socket := web.WebSocketResponse()).prepare(request)
+    await socket.receive_json()
+    await socket.send_json({"type": "send"})
+    body = b""
+    while not body.endswith(b"}"):
+        body += await socket.receive_bytes()
+    url = json.loads(body)["messages"][-1]["content"][0]["video_url"]["url"]
+    clip, measures = (await fetch(url)).decode().split("\n")
+    note(gated=clip)
+    if clip == "held":
+        await wait_for("go")
+    info = {"video_info": [{"duration": 2, "measures": json.loads(measures)}]}
+    await socket.send_json({"type": "videos", **info})
+    if (await socket.receive()).data == "go":
+        if clip == "crash" and not (FOLDER / "crashed").exists():
+            (FOLDER / "crashed").touch()
+            os._exit(1)
+        note(passed=clip)
+        body = json.dumps(json.loads(completion(clip, "stop").text) | info)
+        await socket.send_json(dict(type="reply", status=200, headers={}, body=body))
+    return socket
+
+
 async def only_wait(request):
     async for _ in request.content.iter_any():
         pass
@@ -293,6 +320,7 @@ def main(argument):
         app.router.add_post("/v1/audio/transcriptions", transcribe)
     else:
         app.router.add_post("/v1/chat/completions", handler)
+        app.router.add_get("/v1/chat/completions/gated", gated)
     app.router.add_get("/v1/models", models)
     app.router.add_get("/health", health)
     # Like an engine core, it neither notices its parent's death nor heeds SIGTERM.

@@ -37,6 +37,8 @@ def check_options(args: argparse.Namespace) -> None:
         raise CaptionError(f"{args.output} is both an input and the output")
     if args.temperature is not None and "temperature" in args.extra_body:
         raise CaptionError("--temperature and --extra-body both set the temperature")
+    if (args.measure or args.skip) and "video" not in args.media:
+        raise CaptionError("--measure and --skip are for videos")
     if "audio" in args.media and not (args.model or args.server):
         raise CaptionError("The default models cannot hear. Name a --model that can")
     if args.server and args.serve_options:

@@ -27,8 +27,7 @@ if TYPE_CHECKING:
 def _examples(args: argparse.Namespace, job: CaptionJob | None) -> list[Any]:
     if job is None:
         return [any_line()]
-    measures = any(vars(args).get(option) for option in ("measure", "skip"))
-    return lines_of(job, args.keep_columns, measures)
+    return lines_of(job, args.keep_columns, job.measures)
 
 
 def _chosen(

@@ -59,6 +59,8 @@ def job_of(args: argparse.Namespace) -> CaptionJob:
         speech_model=args.transcribe or (args.transcribe_server and "(the server's)"),
         language=args.transcribe_language,
         summary_prompt=summary_prompt(args),
+        measure=args.measure,
+        skip=args.skip,
     )
 
 

@@ -16,6 +16,7 @@ from ..pieces.splitter import Splitter
 from ..requests.questions import questions_about, with_prompts
 from ..resuming.ledger import Ledger
 from ..resuming.resume import Retries, resume
+from ..resuming.skipped import remove_outdated_skips
 from ..resuming.work import Mentioned, Work
 from ..runners.dispatch import Runner
 from .listing import beside_output, listed, splitting_of
@@ -92,6 +93,8 @@ def plan_work(
     if output:
         retries = Retries(args.retry_failed, args.retry_truncated)
         resume(ledger, job, output, retries, has_all_pieces=not args.sample)
+        if remove_outdated_skips(ledger, job, output):
+            resume(ledger, job, output, retries, has_all_pieces=not args.sample)
     work = stack.enter_context(closing(Work(ledger, new)))
     if splitter and mentioned:
         rest = (clip for clip in inputs.clips() if clip not in mentioned)

@@ -19,6 +19,7 @@ from ..outputs.jsonl import Output
 from ..outputs.piped import PipedOutput, ReaderGone, piped_output
 from ..resuming.ledger import Ledger
 from ..resuming.resume import Retries
+from ..resuming.skipped import with_originals
 from ..resuming.work import Work
 from ..runners.dispatch import Runner, caption_all
 from ..runners.engines import make_runner, own_options
@@ -87,6 +88,8 @@ def _run(args: argparse.Namespace, stack: ExitStack) -> int:
         runner = SummarizingRunner(runner)
     with_speech = TranscribingRunner(runner, speech) if speech else runner
     work = plan_work(args, job, inputs, stored, with_speech, stack)
+    if stored and work.is_left():
+        job = with_originals(job, stored)
     # Summaries alone need no speech engine.
     runner = with_speech if work.is_left() else runner
     try:

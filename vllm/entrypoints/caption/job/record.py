@@ -91,6 +91,7 @@ class Record:
     camera: str | None = None
     start_utc: str | None = None
     end_utc: str | None = None
+    fingerprint: str | None = None
     file_version: str | None = None
     columns: dict[str, Any] | None = None
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from .clip import Clip
 from .media import default_prompt
+from .skips import Originals, Skips, Wanted
 
 Questions = dict[str, dict[str, Any]]
 """By name, the fields in which each question differs from the job as a whole."""
@@ -20,7 +21,7 @@ SUMMARY_PROMPT = (
 )
 
 # These fields of a request are about a clip's answer, and would not suit a summary.
-_FORMING_FIELDS = ("response_format", "structured_outputs")
+_FORMING_FIELDS = ("response_format", "structured_outputs", "measure_video")
 _SHAPING_OPTIONS = (
     *("media_io_kwargs", "mm_processor_kwargs"),
     *("quantization", "kv_cache_dtype"),
@@ -63,6 +64,13 @@ class CaptionJob:
     """The model that gives each piece its transcript."""
     language: str | None = None
     summary_prompt: str | None = None
+    skips: Skips | None = None
+    originals: Originals | None = None
+    """For skipping duplicates. Without them, a client begins a list of its own."""
+
+    @property
+    def measures(self) -> bool:
+        return bool(self.extra_body.get("measure_video"))
 
     def on_engine(self, options: dict[str, Any]) -> "CaptionJob":
         """The same job, with more `engine` options to record."""
@@ -131,13 +139,21 @@ def make_job(
     media: tuple[str, ...] = ("video",),
     max_tokens: int = 256,
     engine_options: Mapping[str, Any] | None = None,
+    measure: bool = False,
+    skip: Wanted | None = None,
     **settings: Any,
 ) -> CaptionJob:
     """A job that lacks only its model. `settings` are more of its fields.
 
     Whatever is None takes its default.
     """
+    if measure or skip:
+        if "video" not in media:
+            raise ValueError("Only videos can be measured or skipped")
+        given = settings.get("extra_body") or {}
+        settings["extra_body"] = {**given, "measure_video": True}
     job = CaptionJob(
+        skips=Skips.of(skip) if skip else None,
         model="",
         prompt=prompt or default_prompt(media),
         max_tokens=max_tokens,

@@ -9,6 +9,7 @@ from typing import Any
 from ..job import CaptionError
 from ..job.clip import Clip
 from ..job.paths import tracks_in
+from ..job.skips import DUPLICATE
 from ..job.spec import CaptionJob
 from ..job.time_ranges import fragment
 
@@ -38,18 +39,37 @@ def check_range(clip: Clip, reply: bytes) -> None:
         )
 
 
+def facts_of(video: dict[str, Any]) -> dict[str, Any]:
+    """A line's `facts`, from an entry of `video_info`."""
+    facts = (video.get("facts") or {}) | (video.get("measures") or {})
+    return {name: value for name, value in facts.items() if name != "fingerprint"}
+
+
+def read_videos(job: CaptionJob, videos: list[dict[str, Any]] | None) -> dict[str, Any]:
+    """The fields that `video_info` gives to a `Record`. Most are the first camera's."""
+    if job.measures and (videos is None or not all(v.get("measures") for v in videos)):
+        raise CaptionError("The server cannot measure videos. It needs a newer vLLM")
+    video = (videos or [{}])[0]
+    fields = {
+        **{key: video.get(key) for key in ("timestamps", "duration", "decoder")},
+        **{key: video.get(key) or None for key in ("warnings", "other_tracks")},
+        "facts": facts_of(video) or None,
+    }
+    if videos and job.skips and DUPLICATE in job.skips.thresholds:
+        fields["fingerprint"] = " ".join(v["measures"]["fingerprint"] for v in videos)
+    return fields
+
+
 def read_reply(job: CaptionJob, reply: bytes) -> dict[str, Any]:
     """The fields that a completion gives to a `Record`."""
     try:
         completion = json.loads(reply)
         choice, usage = completion["choices"][0], completion.get("usage") or {}
-        video = (completion.get("video_info") or [{}])[0]
         text = (choice["message"]["content"] or "").strip()
         reason = choice.get("finish_reason")
         outcome = {
             "finish_reason": reason,
-            **{key: video.get(key) for key in ("timestamps", "duration", "decoder")},
-            **{key: video.get(key) or None for key in ("warnings", "other_tracks")},
+            **read_videos(job, completion.get("video_info")),
             **{key: usage.get(key) for key in ("prompt_tokens", "completion_tokens")},
         }
     except (ValueError, LookupError, TypeError, AttributeError):

@@ -6,7 +6,7 @@ import asyncio
 import resource
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sized
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 from http import HTTPStatus
 from typing import Any, TypeVar
@@ -24,11 +24,19 @@ from ..job.paths import local_file
 from ..job.record import Record
 from ..job.spec import SUMMARY, CaptionJob
 from ..job.views import views_of
-from ..requests.chat import ClipError, request_body, request_without_clip, text_request
+from ..requests.chat import (
+    ClipError,
+    Upload,
+    request_body,
+    request_without_clip,
+    text_request,
+)
 from ..requests.replies import check_range, error_message, read_reply
 from ..requests.views import outcome_of_views
+from ..skipping.gate import Post, Reply
+from ..skipping.screening import Repeat, Screen, Screening, Skipped
 from .clip_files import ClipFiles
-from .dispatch import Write
+from .dispatch import PutOff, Write
 from .endpoint import Endpoint
 from .in_flight import BytesInFlight, InFlight
 from .outages import HostDown, MediaHosts
@@ -93,6 +101,7 @@ class Client:
         self.width = limits.width(is_cpu) * engines
         self._slots = asyncio.Semaphore(self.width)
         self._hosts, self._files = MediaHosts(), ClipFiles(send_paths, self.width)
+        self._screening = Screening(job, job.skips) if job.skips else None
         self._budget = BytesInFlight(limits.bytes * engines)
         self._refusals: dict[str | None, asyncio.Future[str | None]] = {}
         ranks = range(engines) if has_ranks and engines > 1 else [None]
@@ -100,25 +109,44 @@ class Client:
         # For each clip a socket to the server, one to its host, and its file.
         _allow_open_files(3 * self.width + 256)
 
-    async def wait_out(
-        self, down: HostDown, questions: list[Clip], write: Write
-    ) -> None:
-        """Keep asking about a clip whose host is down, while that is worth it."""
+    async def wait_out(self, down: PutOff, questions: list[Clip], write: Write) -> None:
+        """Keep asking about a clip that was put off, while that is worth it."""
         since = time.monotonic()
-        while (waited := time.monotonic() - since) < down.patience:
-            await asyncio.sleep(max(down.pause, min(waited, down.patience - waited)))
+        while True:
+            if isinstance(down, Repeat):
+                if self._screening and await self._screening.wait_out(down, write):
+                    return
+                since = time.monotonic()
+            elif (waited := time.monotonic() - since) < down.patience:
+                pause = max(down.pause, min(waited, down.patience - waited))
+                await asyncio.sleep(pause)
+            else:
+                break
             if not (again := await self.try_asking(questions, write)):
                 return
             down = again
         for clip in questions:
             write(Record.of(self._job, clip, error=str(down)))
 
-    async def try_asking(self, questions: list[Clip], write: Write) -> HostDown | None:
-        """Ask about one clip, unless its host is down. Answered questions leave."""
-        async with self._slots, self._connection(len(questions)) as session:
+    async def try_asking(self, questions: list[Clip], write: Write) -> PutOff | None:
+        """Ask about one clip, unless it has to wait. Answered questions leave."""
+        if self._screening and questions[0].question != SUMMARY:
+            return await self._screening.try_asking(questions, write, self._try_asking)
+        return await self._try_asking(questions, write, None)
+
+    async def _try_asking(
+        self, questions: list[Clip], write: Write, screen: Screen | None
+    ) -> HostDown | None:
+        async with (
+            self._slots,
+            self._connection(len(questions)) as session,
+            screen.posting(session, self._endpoint.url)
+            if screen
+            else nullcontext(partial(self._post, session=session)) as post,
+        ):
             try:
                 while questions:
-                    write(await self._caption(questions[0], session))
+                    write(await self._caption(questions[0], post))
                     del questions[0]
             except HostDown as down:
                 return down.with_traceback(None)
@@ -138,7 +166,7 @@ class Client:
         finally:
             self._loads[rank] -= 1
 
-    async def _caption(self, clip: Clip, session: aiohttp.ClientSession) -> Record:
+    async def _caption(self, clip: Clip, post: Post) -> Record:
         versions: dict[str, Any] = {}
         try:
             if (
@@ -146,7 +174,7 @@ class Client:
                 and media_of(clip.path, self._job.media) == "image"
             ):
                 raise ClipError("A photo has no time range")
-            attempt = partial(self._ask, clip, session)
+            attempt = partial(self._ask, clip, post)
             if clip.question == SUMMARY:
                 outcome = await self._persist(attempt, 0, is_remote=False)
                 return Record.of(self._job, clip, **outcome)
@@ -221,31 +249,33 @@ class Client:
         session: aiohttp.ClientSession,
         route: str = CHAT,
         kind: str = "application/json",
-    ) -> tuple[aiohttp.ClientResponse, bytes]:
+    ) -> tuple[Reply, bytes]:
         async with session.post(
             f"{self._endpoint.url}{route}",
             data=body,
             headers={"Content-Type": kind, "Content-Length": str(len(body))},
         ) as reply:
-            return reply, await reply.read()
+            return Reply(reply.status, reply.headers), await reply.read()
 
-    async def _ask(self, clip: Clip, session: aiohttp.ClientSession) -> dict[str, Any]:
+    async def _ask(self, clip: Clip, post: Post) -> dict[str, Any]:
         job = self._job.asking(clip.question)
         if clip.question == SUMMARY:
             text = text_request(job, clip, self._served_name)
-            return read_reply(job, await self._answer(text, session))
+            return read_reply(job, await self._answer(text, post))
         body = request_body(self._job, clip, self._served_name, self._send_paths)
-        outcome = read_reply(job, content := await self._answer(body, session))
+        try:
+            content = await self._answer(body, post)
+        except Skipped as skipped:
+            return skipped.outcome
+        outcome = read_reply(job, content)
         if clip.views:
             return outcome | outcome_of_views(self._job, clip, content)
         check_range(clip, content)
         return outcome
 
-    async def _answer(
-        self, body: Sized, session: aiohttp.ClientSession, *route_and_kind: str
-    ) -> bytes:
+    async def _answer(self, body: bytes | Upload, post: Post) -> bytes:
         """The reply to a request that succeeds. Else it raises what is to be done."""
-        reply, content = await self._post(body, session, *route_and_kind)
+        reply, content = await post(body)
         if (status := reply.status) == HTTPStatus.OK:
             return content
         message = error_message(status, content)

@@ -11,9 +11,12 @@ from ..job.clip import Clip
 from ..job.flow import read_aside
 from ..job.record import Record
 from ..job.spec import CaptionJob
+from ..skipping.screening import Repeat
 from .outages import HostDown
 
 Write = Callable[[Record], None]
+PutOff = HostDown | Repeat
+"""Why a clip has to wait: for its host, or for the piece that it repeats."""
 
 _MOST_WAITING = 16384
 
@@ -26,10 +29,10 @@ class Asker(Protocol):
 
     async def try_asking(
         self, questions: list[Clip], write: Write
-    ) -> HostDown | None: ...
+    ) -> PutOff | None: ...
 
     async def wait_out(
-        self, down: HostDown, questions: list[Clip], write: Write
+        self, down: PutOff, questions: list[Clip], write: Write
     ) -> None: ...
 
 

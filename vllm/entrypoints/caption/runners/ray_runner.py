@@ -26,17 +26,17 @@ from ..job.clip import Clip
 from ..job.progress import say
 from ..job.record import Record
 from ..job.spec import CaptionJob
+from ..skipping.ray_originals import with_shared_originals
 from .client import Client
 from .cloud_access import CloudAccess
-from .dispatch import Write
+from .dispatch import PutOff, Write
 from .engines import model_name, own_engine, spare_gpu_bytes, temporary_log
 from .in_flight import InFlight
-from .outages import HostDown
 
 # Another engine is started for each such share of what one takes at once.
 _SHARES = 8
 _MOST_CALLS = 1 << 16
-_Answer = tuple[list[Record], list[Clip], HostDown | None]
+_Answer = tuple[list[Record], list[Clip], PutOff | None]
 """The results, and the questions that are left because their host is down."""
 
 
@@ -79,7 +79,7 @@ class _Captioner:
             return self._told(error)
         return self._client.width
 
-    async def ask(self, questions: list[Clip], down: HostDown | None) -> _Answer | str:
+    async def ask(self, questions: list[Clip], down: PutOff | None) -> _Answer | str:
         records = list[Record]()
         try:
             if down:
@@ -147,8 +147,8 @@ class _Cluster:
         return answer
 
     async def _ask(
-        self, questions: list[Clip], down: HostDown | None, write: Write
-    ) -> HostDown | None:
+        self, questions: list[Clip], down: PutOff | None, write: Write
+    ) -> PutOff | None:
         answer: _Answer | None = None
         while answer is None:
             if (engine := await self._places.get()).is_lost:
@@ -163,16 +163,14 @@ class _Cluster:
             write(record)
         return down
 
-    async def try_asking(self, questions: list[Clip], write: Write) -> HostDown | None:
+    async def try_asking(self, questions: list[Clip], write: Write) -> PutOff | None:
         self._asked += 1
         if self._engines < min(self._most, cdiv(self._asked, self._share)):
             self._engines += 1
             self._start_one()
         return await self._ask(questions, None, write)
 
-    async def wait_out(
-        self, down: HostDown, questions: list[Clip], write: Write
-    ) -> None:
+    async def wait_out(self, down: PutOff, questions: list[Clip], write: Write) -> None:
         await self._ask(questions, down, write)
 
 
@@ -230,7 +228,7 @@ class RayRunner:
         width = most * given.get("data_parallel_size", 1)
         try:
             async with asyncio.TaskGroup() as tasks:
-                arguments = given, job, limits, access
+                arguments = given, await with_shared_originals(job), limits, access
                 cluster = _Cluster(actors, arguments, self._engines, width, tasks)
                 yield cluster
                 for start in cluster.starts:

@@ -5,7 +5,7 @@
 import asyncio
 import json
 from contextlib import aclosing, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 
@@ -23,9 +23,11 @@ from ..job.record import Record
 from ..job.spec import CaptionJob
 from ..job.transcripts import Transcript, spoken_text
 from ..requests.chat import ClipError
+from ..skipping.gate import Post
 from ..storage.files import why_unreadable
 from ..storage.versions import is_local
 from .client import CHAT, Client
+from .dispatch import Write
 from .endpoint import Endpoint
 from .in_flight import InFlight
 from .outages import HostDown
@@ -72,10 +74,11 @@ def _check_asks_nothing(job: CaptionJob) -> None:
     """Refuse a job for a model that only transcribes, if it expects more of it."""
     has_prompt = job.prompt != default_prompt(job.media) or job.system_prompt
     wishes = (job.questions, job.json_schema, job.summary_prompt, job.speech_model)
-    if has_prompt or any(wishes) or "image" in job.media:
+    if has_prompt or any(wishes) or job.measures or "image" in job.media:
         raise CaptionError(
             f"{job.model} only transcribes, so it takes no photos, prompts, schemas, "
-            "--summarize or --transcribe. Give it as --transcribe, beside another model"
+            "--measure, --skip, --summarize or --transcribe. Give it as --transcribe, "
+            "beside another model"
         )
 
 
@@ -101,7 +104,11 @@ class Transcriber(Client):
                 f"{self._job.model} cannot transcribe: {error}"
             ) from None
 
-    async def _caption(self, clip: Clip, session: aiohttp.ClientSession) -> Record:
+    async def try_asking(self, questions: list[Clip], write: Write) -> HostDown | None:
+        """What `--skip` goes by is in the pictures, so nothing is skipped here."""
+        return await self._try_asking(questions, write, None)
+
+    async def _caption(self, clip: Clip, post: Post) -> Record:
         versions: dict[str, Any] = {}
         try:
             with self._hosts.trying(clip):
@@ -166,7 +173,9 @@ class Transcriber(Client):
 
         async def attempt() -> str:
             body, kind = encode_multipart_formdata(fields)
-            reply = await self._answer(body, self._endpoint.session, _ROUTE, kind)
+            session = self._endpoint.session
+            post = partial(self._post, session=session, route=_ROUTE, kind=kind)
+            reply = await self._answer(body, post)
             try:
                 return " ".join(json.loads(reply)["text"].split())
             except (ValueError, LookupError, TypeError, AttributeError):

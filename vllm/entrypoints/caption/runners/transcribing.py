@@ -12,8 +12,7 @@ from ..job.media import media_of
 from ..job.record import Record
 from ..job.spec import SUMMARY, CaptionJob
 from ..job.transcripts import Transcript, with_transcript
-from .dispatch import Asker, Runner, Write
-from .outages import HostDown
+from .dispatch import Asker, PutOff, Runner, Write
 from .speech_engines import SpeechRunner
 
 
@@ -36,8 +35,8 @@ class _HearsFirst:
         return replace(clip, prompt=prompt, learnt=learnt)
 
     async def _hear(
-        self, questions: list[Clip], write: Write, down: HostDown | None
-    ) -> HostDown | None:
+        self, questions: list[Clip], write: Write, down: PutOff | None
+    ) -> PutOff | None:
         """Give the questions the transcript. If that fails, they get their lines."""
 
         def take(heard: Record) -> None:
@@ -61,7 +60,7 @@ class _HearsFirst:
             return await self._speech.try_asking(questions[:1], take)
         return None
 
-    async def try_asking(self, questions: list[Clip], write: Write) -> HostDown | None:
+    async def try_asking(self, questions: list[Clip], write: Write) -> PutOff | None:
         down = None
         if self._is_unheard(questions):
             down = await self._hear(questions, write, None)
@@ -69,9 +68,7 @@ class _HearsFirst:
             return down
         return await self._captions.try_asking(questions, write)
 
-    async def wait_out(
-        self, down: HostDown, questions: list[Clip], write: Write
-    ) -> None:
+    async def wait_out(self, down: PutOff, questions: list[Clip], write: Write) -> None:
         if self._is_unheard(questions):
             await self._hear(questions, write, down)
             if not (questions and (again := await self.try_asking(questions, write))):

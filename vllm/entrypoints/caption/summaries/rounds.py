@@ -14,8 +14,7 @@ import msgspec
 from ..job.clip import Clip
 from ..job.record import Record
 from ..job.spec import SUMMARY, CaptionJob
-from ..runners.dispatch import Asker, Runner, Write
-from ..runners.outages import HostDown
+from ..runners.dispatch import Asker, PutOff, Runner, Write
 
 Ask = Callable[[str], Awaitable[Record]]
 
@@ -68,7 +67,7 @@ class _InRounds:
     def __init__(self, asker: Asker, instruction: str) -> None:
         self._asker, self._instruction, self.width = asker, instruction, asker.width
 
-    async def try_asking(self, questions: list[Clip], write: Write) -> HostDown | None:
+    async def try_asking(self, questions: list[Clip], write: Write) -> PutOff | None:
         if (clip := questions[0]).question != SUMMARY:
             return await self._asker.try_asking(questions, write)
 
@@ -83,9 +82,7 @@ class _InRounds:
         questions.clear()
         return None
 
-    async def wait_out(
-        self, down: HostDown, questions: list[Clip], write: Write
-    ) -> None:
+    async def wait_out(self, down: PutOff, questions: list[Clip], write: Write) -> None:
         await self._asker.wait_out(down, questions, write)
 
 

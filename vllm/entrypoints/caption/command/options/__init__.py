@@ -4,9 +4,11 @@
 
 import argparse
 
-from . import clips, inputs, outputs, pieces, questions, runners, speech
+from . import clips, inputs, outputs, pieces, questions, runners, skipping, speech
+
+_GROUPS = (inputs, pieces, skipping, questions, speech, outputs, clips, runners)
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    for group in (inputs, pieces, questions, speech, outputs, clips, runners):
+    for group in _GROUPS:
         group.add_options(parser)

@@ -38,6 +38,7 @@ def piece_of(record: Record) -> str:
 def fields_of(record: Record) -> dict[str, Any]:
     """The fields that a line has, and its transcript as one text."""
     fields = {name: value for name, value in vars(record).items() if value is not None}
+    fields.pop("fingerprint", None)
     fields |= {name: float(fields[name]) for name in _SECONDS if name in fields}
     if record.transcript is not None:
         words = (part["text"].strip() for part in record.transcript)
