@@ -320,3 +320,14 @@ def test_a_mistaken_reason_is_named(capsys, option, message):
     with pytest.raises(SystemExit):
         caption("clips", "--skip", option)
     assert message in capsys.readouterr().err
+
+
+def test_a_summary_is_not_screened_and_leaves_out_what_was_skipped(run):
+    write("good", "black")
+    for _ in range(2):
+        assert run(ALL, "--summarize") == 0
+        assert fates() == {
+            "good": "caption",
+            "good#summary": "caption",
+            "black": "black",
+        }
