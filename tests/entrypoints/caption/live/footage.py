@@ -13,7 +13,6 @@ from vllm.multimodal.loading.video_info import describe_video
 from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
 from vllm.utils.media_fragments import TimeRange
 
-
 FPS, _BITS = 25, 16
 _ENCODERS = {
     "h264": ("libx264", "x264-params", "bframes=3:b-adapt=0:scenecut=0"),

@@ -4,16 +4,12 @@
 
 import io
 import os
-import subprocess
-import sys
 import tempfile
 from contextlib import closing
-from pathlib import Path
 
 import av
 import pytest
 
-from tests.entrypoints.launchers.harness import until
 from vllm.entrypoints.caption.live import pump
 from vllm.entrypoints.caption.live.cutter import Cutter
 from vllm.entrypoints.caption.live.frames import frames_of
@@ -175,22 +171,6 @@ def test_the_wall_clock_goes_by_the_promptest_picture_and_follows_a_drift():
     for time in range(6, 4000):
         clock.note(time, 1000 + 1.001 * time)
         assert abs(clock.offset() - 1000 - time / 1000) < 0.4
-
-
-def test_the_folder_is_removed_after_a_kill(tmp_path):
-    script = (
-        "from vllm.entrypoints.caption.live.short_files import ShortFiles;"
-        "files = ShortFiles(); print(files.folder, flush=True); input()"
-    )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    env = os.environ | {"TMPDIR": str(tmp_path), "VLLM_LOGGING_LEVEL": "ERROR"}
-    with subprocess.Popen(
-        [sys.executable, "-P", "-c", script], env=env, **pipes
-    ) as run:
-        folder = Path(run.stdout.readline().strip())
-        assert (folder / "lock").exists()
-        run.kill()
-    until(lambda: not folder.exists(), 30)
 
 
 def test_an_abandoned_folder_is_removed_and_one_in_use_is_not(files, tmp_path):

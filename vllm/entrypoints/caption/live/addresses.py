@@ -12,8 +12,8 @@ from ..job.credentials import without_credentials
 _STREAM = re.compile(r"(?is)(?P<kind>rtsp|rtmp)s?://|https?://[^?]*\.m3u8(?:[?#]|$)")
 _HOST = r"(?:\[[\w:.%]+\]|[\w-]+(?:\.[\w-]+)+)(?::\d+)?(?:[/?]|$)"
 _SHORT_HOST = r"[\w-]+(?::\d+)?(?:[/?]|$)"
-# People paste a password as it is, with any `@`, `/`, `?` or `#`, and a path may have an
-# `@` too. So the login ends where something most like a host begins.
+# People paste a password as it is, with any `@`, `/`, `?` or `#`, and a path may have
+# an `@` too. So the login ends where something most like a host begins.
 _LOGIN = re.compile(
     rf"(?s)(?<=^\w+://)(?!{_HOST})(?:[^/?#:]*:.*?@(?={_HOST})"
     rf"|(?!{_SHORT_HOST}).*?@(?={_SHORT_HOST}|{_HOST})|[^/?#]*@)"

@@ -31,6 +31,8 @@ class Task:
     made: float = field(default_factory=time.monotonic)
     sent: float | None = None
     """For a camera's window, when it went to the model."""
+    place: int = 0
+    """How many were in flight then, with itself."""
 
     def remove_file(self) -> None:
         if self.file:
@@ -58,8 +60,9 @@ class Backlog:
         self._hurried: set[str] = set()
         self._notes = deque[list[Clip]]()
         self._in_flight: dict[str, Task] = {}
-        self._width = 0
-        self._limit = max(_LEAST_IN_FLIGHT, cameras) if cameras else math.inf
+        self._width, self._made = 0, time.monotonic()
+        at_once = cameras * math.ceil(self._patience / stride)
+        self._limit = max(_LEAST_IN_FLIGHT, at_once) if cameras else math.inf
         self._error: BaseException | None = None
         self._has_ended = False
         self.closed = threading.Event()
@@ -69,10 +72,16 @@ class Backlog:
         """Whether the model is ready."""
         return self._width > 0
 
+    @property
+    def takes_windows(self) -> bool:
+        """While an engine takes long to start, they could only be skipped."""
+        is_young = time.monotonic() - self._made < self._patience
+        return (self.is_open or is_young) and not self.closed.is_set()
+
     def open(self, width: int) -> None:
         """The model takes so many tasks at once."""
         with self._changed:
-            self._width, self._limit = width, min(width, self._limit)
+            self._width = width
             self._changed.notify_all()
 
     def end(self, error: BaseException | None = None) -> None:
@@ -122,19 +131,27 @@ class Backlog:
         while queue and (queue[0].made < oldest or len(queue) > self._most_waiting):
             (task := queue.popleft()).remove_file()
             why = "The model could not keep up with the cameras"
-            self._notes.append([skipped(c, "overload", why) for c in task.questions])
+            if self.is_open:
+                lines = [skipped(clip, "overload", why) for clip in task.questions]
+                self._notes.append(lines)
 
     def groups(self) -> Iterator[list[Clip]]:
         """Each task's questions. Whoever asks them must then call `finish`."""
         while True:
             with self._changed:
-                while (clips := self._next()) is None:
+                while (clips := self.take()) is None:
                     is_empty = not any(self._waiting.values())
                     if self.closed.is_set() or (self._has_ended and is_empty):
                         return
                     self._changed.wait(None if is_empty else self._patience / 10)
-                self._changed.notify_all()
             yield clips
+
+    def take(self) -> list[Clip] | None:
+        """The next of `groups`, if one is due."""
+        with self._changed:
+            if clips := self._next():
+                self._changed.notify_all()
+            return clips
 
     def _next(self) -> list[Clip] | None:
         if self._error:
@@ -151,6 +168,7 @@ class Backlog:
                 task = queue.popleft()
                 task.sent = time.monotonic() if source in self._hurried else None
                 self._in_flight[task.questions[0].id] = task
+                task.place = len(self._in_flight)
                 return list(task.questions)
         return None
 
@@ -165,9 +183,10 @@ class Backlog:
     def finish(self, task: Task) -> None:
         task.remove_file()
         with self._changed:
-            if task.sent is not None and time.monotonic() - task.sent > self._patience:
-                self._limit = max(min(_LEAST_IN_FLIGHT, self._width), self._limit - 1)
-            elif len(self._in_flight) >= self._limit:
-                self._limit = min(self._width, self._limit + 1)
+            if task.sent is not None:
+                # At this task's pace, so many would have been answered in time.
+                load = max(0.5, (time.monotonic() - task.sent) / self._patience)
+                fitting = max(_LEAST_IN_FLIGHT, task.place / load)
+                self._limit = (min if load > 1 else max)(self._limit, fitting)
             del self._in_flight[task.questions[0].id]
             self._changed.notify_all()

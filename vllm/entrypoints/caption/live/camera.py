@@ -51,6 +51,7 @@ class Camera:
         """It is set once its first connection has been made, or has failed."""
         self.fault: str | None = None
         """Why it has never been reached."""
+        self._news = ""
         self._connection: Connection | None = None
         self._has_been_live, self._pause = False, _FIRST_PAUSE_SECONDS
         self._run, self._numbers = secrets.token_hex(6), count()
@@ -110,7 +111,7 @@ class Camera:
                 if cause := self._cutter.break_before(frame):
                     self._finish(track)
                     self._cause, self.state = cause, "waiting for a keyframe"
-                    say(f"{self.name}: {cause}")
+                    self._say(cause)
                 self._wall.note(frame.time / TICKS, time.time())
                 for window in self._cutter.add(frame):
                     self._offer(track, window)
@@ -136,13 +137,17 @@ class Camera:
             self._offer(track, window)
         self._wall = WallClock()
 
+    def _say(self, news: str) -> None:
+        if news != self._news:
+            say(f"{self.name}: {news}")
+        self._news = news
+
     def _lose(self, lost: Lost) -> None:
         cause = f"{str(lost)[0].lower()}{str(lost)[1:]}"
         if not self.tried.is_set():
             self.fault = cause
             self.tried.set()
-        if self.state != f"down: {cause}":
-            say(f"{self.name}: {cause}")
+        self._say(cause)
         self._cause, self.state = self._cause or cause, f"down: {cause}"
         if self._tell_long_gap():
             self._cause = cause
@@ -164,11 +169,10 @@ class Camera:
         start, end = window.start / 1000, window.end / 1000
         if self._cause:
             self._tell_gap(start + offset)
-            say(f"{self.name}: it is live again")
+            self._say("it is live again")
         self._cause, self._until = None, (end, end + offset)
         self._pause = _FIRST_PAUSE_SECONDS
-        # While the engine starts, a window could only be skipped.
-        if self._backlog.is_open and not self._backlog.closed.is_set():
+        if self._backlog.takes_windows:
             questions = self._tasks.questions(self._line("window", start, end, offset))
             if task := self._tasks.of_window(questions, track, window, window.start):
                 self._backlog.offer(self.name, task)
@@ -188,7 +192,7 @@ class Camera:
 
     def _tell_gap(self, until: float) -> None:
         gap = self._gap(until)
-        if self._backlog.is_open:
+        if self._backlog.takes_windows:
             self._backlog.note([gap])
 
     def _tell_long_gap(self) -> bool:

@@ -25,7 +25,11 @@ _OPTIONS = {
         # With sound too, FFmpeg would move the pictures' clock to keep them together.
         "allowed_media_types": "video",
     },
-    "rtmp": {"protocol_whitelist": "rtmp,rtmps,tcp,tls", "analyzeduration": "2000000"},
+    "rtmp": {
+        "protocol_whitelist": "rtmp,rtmps,tcp,tls",
+        "rtmp_enhanced_codecs": "av01,hvc1,vp09",
+        "analyzeduration": "2000000",
+    },
     "hls": {
         "protocol_whitelist": "crypto,http,httpproxy,https,tcp,tls",
         "live_start_index": "-1",

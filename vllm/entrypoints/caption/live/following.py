@@ -37,7 +37,7 @@ _HEAD_BYTES = 1 << 18
 
 
 def _can_be_read_as_it_grows(head: bytes) -> bool:
-    """MPEG-TS, Matroska, FLV and fragmented MP4. Others have their tables at the end."""
+    """MPEG-TS, Matroska, FLV and fragmented MP4. Others need their tables."""
     is_ts = any(head[at::size][:3] == b"GGG" for at, size in ((0, 188), (4, 192)))
     is_fragmented = head[4:8] == b"ftyp" and b"mvex" in head.partition(b"mdat")[0]
     return is_ts or is_fragmented or head.startswith((b"\x1aE\xdf\xa3", b"FLV"))

@@ -15,11 +15,13 @@ from msgspec.structs import replace
 
 from ..job import CaptionError
 from ..job.clip import Clip
+from ..job.record import Record
 from ..job.spec import CaptionJob
 from ..outputs.jsonl import Output
 from ..pieces.shot_finder import decoders_within
 from ..pieces.splitter import Splitter
 from ..pieces.splitting import ShotSplitting, Splitting, WindowSplitting
+from ..runners.background import results_of
 from ..runners.dispatch import Runner
 from .backlog import Backlog
 from .camera import Camera
@@ -46,6 +48,10 @@ class LiveOptions:
     """The columns that the lines are to have."""
     cuts: Path | None = None
     """Where to keep the cuts of whole files for later runs."""
+
+    def __post_init__(self) -> None:
+        if self.max_delay is not None and not 0 < self.max_delay < math.inf:
+            raise ValueError("max_delay must be a number of seconds above 0")
 
     @property
     def windows(self) -> WindowSplitting | None:
@@ -184,3 +190,12 @@ class Session:
         """Once it is closed: what was still to be told, and the gaps that were open."""
         gaps = filter(None, (camera.last_gap() for camera in self.cameras))
         return [*self._backlog.untold(), *gaps]
+
+
+def live_results(
+    clips: list[Clip], options: LiveOptions, job: CaptionJob, runner: Runner
+) -> Iterator[Record]:
+    """A session as a generator. Its cameras and its engine end when it is closed."""
+    job = job.with_model(runner.model)
+    with closing(Session(clips, options, job, runner)) as session:
+        yield from results_of(session.runner, job, session.groups())

@@ -3,6 +3,7 @@
 """The files that hold windows while they wait for the model."""
 
 import fcntl
+import io
 import os
 import shutil
 import tempfile
@@ -17,6 +18,7 @@ from pathlib import Path
 import av
 
 from vllm.entrypoints.launchers.utils.tethered import TetheredProcess
+from vllm.multimodal.sources.demuxing import demux, open_container
 from vllm.multimodal.video_decoders.bitstreams.base import ENTRY
 
 from ..job import CaptionError
@@ -27,6 +29,7 @@ from .pump import TICKS, Track
 _PREFIX = "vllm-caption-live-"
 _TICK = Fraction(1, TICKS)
 _UNLOCKED_SECONDS = 60
+_UPRIGHT = (1, 0, 0, 1)
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,8 @@ class ShortFiles:
         path = self.folder / f"{next(self._numbers)}{suffix}"
         try:
             _mux(path, track, frames, origin.time)
+            if track.matrix and track.matrix != _UPRIGHT:
+                _turn(path, track.matrix)
         except (av.FFmpegError, OSError, ValueError) as error:
             path.unlink(missing_ok=True)
             raise OSError(getattr(error, "strerror", None) or str(error)) from None
@@ -116,12 +121,23 @@ def _mux(path: Path, track: Track, frames: list[Frame], origin: int) -> None:
         stream = container.add_mux_stream(
             track.codec, width=size.width, height=size.height, time_base=_TICK
         )
-        if track.matrix:
-            a, b, c, d = (round(value * 65536) for value in track.matrix)
-            stream.set_display_matrix([a, b, 0, c, d, 0, 0, 0, 1 << 30])  # type: ignore[attr-defined]
         for frame, decoded in zip(frames, in_order):
             packet = av.Packet(frame.data)
             packet.stream, packet.time_base, packet.duration = stream, _TICK, usual
             packet.pts, packet.dts = frame.time - origin, decoded - lead - origin
             packet.is_keyframe = bool(frame.flags & ENTRY)
+            container.mux_one(packet)
+
+
+def _turn(path: Path, matrix: tuple[float, ...]) -> None:
+    """PyAV gives a display matrix only to a stream that it copies from another."""
+    a, b, c, d = (round(value * 65536) for value in matrix)
+    with (
+        open_container(io.BytesIO(path.read_bytes()), probe=True) as source,
+        av.open(os.fspath(path), "w") as container,
+    ):
+        stream = container.add_stream_from_template(source.streams[0], opaque=True)
+        stream.set_display_matrix([a, b, 0, c, d, 0, 0, 0, 1 << 30])
+        for packet in demux(source.streams[0]):
+            packet.stream = stream
             container.mux_one(packet)
