@@ -284,7 +284,10 @@ def test_a_playlist_that_stalls_gives_no_frame_twice(model, monkeypatch):
         playlist("0.ts")
         options = "--window=3", "--max-delay=200", "--server", model.url
         lines = caption_during(script, f"{url}/index.m3u8", *options)
-    assert sorted(n for x in having(lines) for n in frames_of(x)) == list(range(400))
+    seen = [n for line in having(lines) for n in frames_of(line)]
+    assert len(seen) == len(set(seen))
+    # FFmpeg keeps the last two packets of MPEG-TS until it sees the next begin.
+    assert set(seen) >= {*range(196), *range(200, 396)}
 
 
 @pytest.mark.parametrize(

@@ -73,10 +73,9 @@ class Backlog:
         return self._width > 0
 
     @property
-    def takes_windows(self) -> bool:
-        """While an engine takes long to start, they could only be skipped."""
-        is_young = time.monotonic() - self._made < self._patience
-        return (self.is_open or is_young) and not self.closed.is_set()
+    def takes_lines(self) -> bool:
+        """While an engine takes long to start, windows could only be skipped."""
+        return self.is_open or time.monotonic() - self._made < self._patience
 
     def open(self, width: int) -> None:
         """The model takes so many tasks at once."""

@@ -88,7 +88,7 @@ class Camera:
             track, self.fault = connection.track(), None
             self.tried.set()
             if track.is_finished and not self._has_been_live:
-                self.state = "recorded"
+                self.state, self._cause = "recorded", None
                 return self._recorded(self._clip, track, connection.packets())
             if not track.is_finished:
                 self._has_been_live = True
@@ -133,8 +133,13 @@ class Camera:
             yield frame
 
     def _finish(self, track: Track) -> None:
+        had_frames = not self._cutter.is_idle
         for window in self._cutter.finish():
             self._offer(track, window)
+        if had_frames:
+            # With a long stride, the pictures may have gone on behind the last window.
+            end = self._cutter.end / 1000
+            self._until = end, end + self._offset(self._cutter.zero)
         self._wall = WallClock()
 
     def _say(self, news: str) -> None:
@@ -164,15 +169,18 @@ class Camera:
             learnt={"camera": self.name, **times},
         )
 
+    def _offset(self, zero: int) -> float:
+        return round(self._wall.offset() + zero / TICKS, 3)
+
     def _offer(self, track: Track, window: Window) -> None:
-        offset = round(self._wall.offset() + window.zero / TICKS, 3)
+        offset = self._offset(window.zero)
         start, end = window.start / 1000, window.end / 1000
         if self._cause:
             self._tell_gap(start + offset)
             self._say("it is live again")
         self._cause, self._until = None, (end, end + offset)
         self._pause = _FIRST_PAUSE_SECONDS
-        if self._backlog.takes_windows:
+        if self._backlog.takes_lines and not self._backlog.closed.is_set():
             questions = self._tasks.questions(self._line("window", start, end, offset))
             if task := self._tasks.of_window(questions, track, window, window.start):
                 self._backlog.offer(self.name, task)
@@ -192,7 +200,7 @@ class Camera:
 
     def _tell_gap(self, until: float) -> None:
         gap = self._gap(until)
-        if self._backlog.takes_windows:
+        if self._backlog.takes_lines:
             self._backlog.note([gap])
 
     def _tell_long_gap(self) -> bool:

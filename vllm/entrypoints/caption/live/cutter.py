@@ -77,7 +77,9 @@ class Cutter:
         self._times = deque[int]()
         self._advances = deque[int](maxlen=16)
         self._depth = _USUALLY_REORDERED
-        self._newest = self._zero = self._start = self._end = 0
+        self._newest = self._start = 0
+        self.zero = self.end = 0
+        """As in a `Window`: the clock's zero, and where the finished frames ended."""
         self._settled: int | None = None
         self._step = TICKS // 25
 
@@ -103,7 +105,7 @@ class Cutter:
             return None
         if advance > (max(_LEAST_JUMP, _JUMP_STEPS * usual) if usual else _FIRST_JUMP):
             return f"its clock jumped ahead by {advance / TICKS:.1f} s"
-        lead = min(self._start * _MILLISECOND + self._zero, frame.time) - entry.time
+        lead = min(self._start * _MILLISECOND + self.zero, frame.time) - entry.time
         if self._settled is not None and lead > _LONGEST_GROUP_MINUTES * 60 * TICKS:
             return f"it sent no keyframe for {_LONGEST_GROUP_MINUTES} minutes"
         return None
@@ -134,27 +136,25 @@ class Cutter:
         while self._unsettled:
             yield from self._settle(heapq.heappop(self._unsettled))
         if self._settled is not None:
-            last = _milliseconds(self._settled - self._zero)
-            shown_until = _milliseconds(self._settled + self._step - self._zero)
-            self._end = max(shown_until, last + 1)
+            last = _milliseconds(self._settled - self.zero)
+            shown_until = _milliseconds(self._settled + self._step - self.zero)
+            self.end = max(shown_until, last + 1)
             if self._start <= last:
-                yield self._window(
-                    min(self._end, self._start + self._length), self._end
-                )
+                yield self._window(min(self.end, self._start + self._length), self.end)
         self._held, self._settled = [], None
         self._times.clear()
 
     def _settle(self, ticks: int) -> Iterator[Window]:
         """Take the next frame in display order."""
         if self._settled is None:
-            from_end = ticks - self._end * _MILLISECOND
-            self._zero = from_end if self._is_recording else min(0, ticks)
-            self._start = _milliseconds(ticks - self._zero)
+            from_end = ticks - self.end * _MILLISECOND
+            self.zero = from_end if self._is_recording else min(0, ticks)
+            self._start = _milliseconds(ticks - self.zero)
         elif self._times and ticks - self._settled > _MILLISECOND:
             # A stream that breaks off lacks some of its last frames.
             step = ticks - self._settled
             self._step = step if len(self._times) == 1 else min(step, self._step)
-        self._settled, time = ticks, _milliseconds(ticks - self._zero)
+        self._settled, time = ticks, _milliseconds(ticks - self.zero)
         while (late := time - self._start - self._length) >= 0:
             if self._times:
                 yield self._window(self._start + self._length, time)
@@ -169,12 +169,12 @@ class Cutter:
 
     def _window(self, end: int, following: int) -> Window:
         times, frames = list(self._times), list(self._held)
-        return Window(self._start, end, times, following, frames, self._zero)
+        return Window(self._start, end, times, following, frames, self.zero)
 
     def _forget(self) -> None:
         """Drop the groups of pictures that no later window needs."""
         assert self._settled is not None
-        start = min(self._start * _MILLISECOND + self._zero, self._settled)
+        start = min(self._start * _MILLISECOND + self.zero, self._settled)
         for at in range(len(self._held) - 1, 0, -1):
             if self._held[at].flags & ENTRY and self._held[at].time <= start:
                 del self._held[:at]

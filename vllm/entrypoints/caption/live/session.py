@@ -135,9 +135,8 @@ class Session:
     def _start(self) -> None:
         """Raises `CaptionError` if there are only cameras, and none can be reached."""
         _allow_more_files(4 * len(self.cameras) + len(self.followers))
-        for source in (*self.cameras, *self.followers):
-            self._threads.append(self._thread(source.run))
-        self._threads.append(self._thread(self._add_others))
+        runs = [c.run for c in self.cameras] + [f.run for f in self.followers]
+        self._threads += map(self._thread, [*runs, self._add_others])
         self._thread(self._end_after_all)
         has_files = self.followers or not all(clip.fault for clip in self._others)
         if has_files or not self.cameras:

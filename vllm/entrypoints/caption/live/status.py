@@ -38,7 +38,8 @@ class _Counts:
     def __str__(self) -> str:
         parts = [] if self.delay is None else [f"delay {self.delay:.1f} s"]
         parts.append(f"{self.captioned} captioned")
-        others = {"skipped": self.skipped, "gaps": self.gaps, "failed": self.failed}
+        gaps = "gap" if self.gaps == 1 else "gaps"
+        others = {"skipped": self.skipped, gaps: self.gaps, "failed": self.failed}
         return ", ".join(parts + [f"{n} {word}" for word, n in others.items() if n])
 
 
