@@ -151,7 +151,7 @@ def capacity(
         is_still = scene == "still"
         kind = (2, 180, 150_000) if args.stand_in else (8, 1080, 4_000_000)
         files = rig.recordings(args.clip_dir, *kind, 14, is_still)
-        video = {"video": {"drop_unchanged": is_still}}
+        video = {"video": {"backend": "auto", "drop_unchanged": is_still}}
         command = [
             *("-o", "-", f"--model={model}", f"--window={WINDOW}"),
             *(f"--num-frames={FRAMES}", f"--max-tokens={tokens}"),

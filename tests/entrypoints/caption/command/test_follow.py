@@ -91,6 +91,19 @@ def test_a_file_that_goes_on_after_its_end_or_is_replaced_loses_nothing(model):
     assert len({line["source_id"] for line in lines}) == 2
 
 
+def test_a_file_that_is_overwritten_while_it_is_read_starts_again(model):
+    def script(wait):
+        with open("a.ts", "wb", buffering=0) as file:
+            file.write(footage())
+            until_frames(150)(wait)
+            os.pwrite(file.fileno(), footage(seconds=12, first=200), 0)
+        wait(lambda lines: 499 in all_frames(lines))
+
+    options = "--follow", "--window=3", "--max-inflight=1", "--server", model.url
+    seen = all_frames(caption_during(script, "a.ts", *options))
+    assert seen == list(range(500))
+
+
 def test_a_folder_s_files_are_taken_only_when_whole(model):
     halves = {"open.ts": clip(0, "mpegts"), "paused.mp4": clip(50)}
 

@@ -11,7 +11,7 @@ import av
 import pytest
 
 from vllm.entrypoints.caption.live import pump
-from vllm.entrypoints.caption.live.cutter import Cutter
+from vllm.entrypoints.caption.live.cutter import Cutter, spread
 from vllm.entrypoints.caption.live.frames import frames_of
 from vllm.entrypoints.caption.live.short_files import ShortFiles
 from vllm.entrypoints.caption.live.wall_clock import WallClock
@@ -35,9 +35,9 @@ def demuxed(file):
         ]
 
 
-def cut(track, packets, length, stride=None, is_recording=False):
+def cut(track, packets, length, stride=None, is_recording=False, early=0):
     """The windows, and the causes of the breaks between them."""
-    cutter, found = Cutter(length, stride or length, is_recording), []
+    cutter, found = Cutter(length, stride or length, is_recording, early), []
     for frame in frames_of(track, packets):
         if cause := cutter.break_before(frame):
             found += [*cutter.finish(), cause]
@@ -91,6 +91,15 @@ def test_a_stream_that_is_joined_late_starts_at_its_next_keyframe(files, codec):
     seen = [n for window in windows for n in numbers(files, track, window)]
     assert seen == list(range(first, 200))
     assert windows[-1].end - windows[0].start == 40 * len(seen)
+
+
+def test_many_cameras_windows_end_at_different_times(files):
+    assert set(spread(8, 10)) == set(spread(100, 1)) == {0}
+    assert sorted(spread(32, 10)) == sorted([0, 2.5, 5, 7.5] * 8)
+    track, packets = demuxed(footage())
+    windows = cut(track, packets, 3, early=2)
+    assert [w.end - w.start for w in windows] == [1000, 3000, 3000, 1000]
+    assert [n for w in windows for n in numbers(files, track, w)] == list(range(200))
 
 
 def test_a_first_packet_without_a_time_is_kept(files):

@@ -3,6 +3,7 @@
 """Cut a stream of frames into windows, as they arrive. No I/O."""
 
 import heapq
+import math
 import statistics
 from collections import deque
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ _MOST_REORDERED, _USUALLY_REORDERED = 16, 2
 _REORDERING = TICKS // 2
 _LEAST_JUMP, _JUMP_STEPS, _FIRST_JUMP = 2 * TICKS, 4, 60 * TICKS
 _LONGEST_GROUP_MINUTES = 5
+_CAMERAS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,15 @@ def _shape(frame: Frame) -> str:
     return f"{header.width}x{header.height} {header.pix_fmt}" if header else ""
 
 
+def spread(cameras: int, stride: float) -> list[float]:
+    """How `early` each camera's windows are to end, so that few end together.
+
+    Else a GPU would get them all at once, and answer the last a whole stride late.
+    """
+    turns = max(1, min(math.ceil(cameras / _CAMERAS_AT_ONCE), math.floor(stride)))
+    return [stride * (number % turns) / turns for number in range(cameras)]
+
+
 class Cutter:
     """Gives each window once all its frames have come, in whichever order they do.
 
@@ -67,7 +78,11 @@ class Cutter:
     own clock. A recording's clock starts at 0, and runs on through its breaks.
     """
 
-    def __init__(self, length: float, stride: float, is_recording: bool) -> None:
+    def __init__(
+        self, length: float, stride: float, is_recording: bool, early: float = 0
+    ) -> None:
+        """The first window after each break ends so many seconds `early`."""
+        self._early, self._first = round(1000 * early), 0
         self._length = max(1, round(1000 * length))
         self._stride = max(1, round(1000 * stride))
         self._is_recording = is_recording
@@ -149,7 +164,8 @@ class Cutter:
         if self._settled is None:
             from_end = ticks - self.end * _MILLISECOND
             self.zero = from_end if self._is_recording else min(0, ticks)
-            self._start = _milliseconds(ticks - self.zero)
+            self._first = _milliseconds(ticks - self.zero)
+            self._start = self._first - self._early
         elif self._times and ticks - self._settled > _MILLISECOND:
             # A stream that breaks off lacks some of its last frames.
             step = ticks - self._settled
@@ -169,7 +185,8 @@ class Cutter:
 
     def _window(self, end: int, following: int) -> Window:
         times, frames = list(self._times), list(self._held)
-        return Window(self._start, end, times, following, frames, self.zero)
+        start = max(self._start, self._first)
+        return Window(start, end, times, following, frames, self.zero)
 
     def _forget(self) -> None:
         """Drop the groups of pictures that no later window needs."""

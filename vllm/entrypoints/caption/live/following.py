@@ -33,7 +33,8 @@ from .writers import Stillness
 _POLL_SECONDS = 0.5
 # Some recorders open their file anew for each write.
 _ENDED_SECONDS = 10.0
-_HEAD_BYTES = 1 << 18
+_HEAD_BYTES, _CHECKED_BYTES = 1 << 18, 1024
+_REPLACED = FileVersion(-1, "")
 
 
 def _can_be_read_as_it_grows(head: bytes) -> bool:
@@ -49,6 +50,8 @@ class _Tail:
     def __init__(self, path: Path, file: IO[bytes], closed: threading.Event) -> None:
         self._path, self._file, self._closed = path, file, closed
         self.ended_as: FileVersion | None = None
+        self._last = b""
+        """The last bytes read. They are gone if the file has been written anew."""
 
     @property
     def position(self) -> int:
@@ -58,15 +61,20 @@ class _Tail:
         still = None
         while not (self.ended_as or self._closed.is_set()):
             status = os.fstat(self._file.fileno())
+            at = self.position - len(self._last)
+            if os.pread(self._file.fileno(), len(self._last), at) != self._last:
+                self.ended_as = _REPLACED
+                break
             if data := self._file.read(size):
+                self._last = data[-_CHECKED_BYTES:]
                 return data
             still = still or Stillness(FileVersion.of_status(status))
             try:
                 is_replaced = not os.path.samestat(status, self._path.stat())
             except OSError:
                 is_replaced = True
-            if is_replaced or status.st_size < self.position:
-                self.ended_as = FileVersion(-1, "")
+            if is_replaced:
+                self.ended_as = _REPLACED
             elif still.is_at_rest(self._path, _ENDED_SECONDS):
                 self.ended_as = FileVersion.of_status(status)
             else:

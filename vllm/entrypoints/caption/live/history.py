@@ -91,14 +91,11 @@ class History:
 
     def covered_until(self, window: Clip) -> float:
         """How far lines reach into a window. Its file may once have ended in it."""
-        query = (
-            "select max(end) from lines where source = ? and start = ? and question = ?"
-            " and end > start and end <= ?"
-        )
-        reached, question = window.start or 0.0, window.question or ""
-        while end := self._ask(query, window.source_id, reached, question, window.end)[
-            0
-        ][0]:
+        query = "select max(end) from lines where source=? and question=? and start=?"
+        asked, reached = (window.source_id, window.question or ""), window.start or 0.0
+        while reached < (window.end or 0):
+            if (end := self._ask(query, *asked, reached)[0][0] or 0) <= reached:
+                break
             reached = end
         return reached
 

@@ -52,14 +52,13 @@ class Recordings:
     ) -> tuple[FileVersion, Callable[[FileVersion], bool]]:
         now = self._versions.of(clip)
         now = now._replace(sample=self._versions.sample(clip, now.size))
-        # A copy has only a new time.
-        return (
-            now,
-            lambda old: (
-                old.size == now.size
-                and (old.stamp == now.stamp or old.sample == now.sample)
-            ),
-        )
+
+        def is_same(old: FileVersion) -> bool:
+            # A copy has only a new time.
+            is_alike = old.stamp == now.stamp or old.sample == now.sample
+            return old.size == now.size and is_alike
+
+        return now, is_same
 
     def _marked(
         self, clip: Clip, version: FileVersion, is_same: Callable[[FileVersion], bool]
@@ -80,11 +79,10 @@ class Recordings:
         """A recording from its start. As its size changes, its first frames name it."""
         frames = frames_of(track, packets)
         first, digest = list[Frame](), hashlib.sha256()
+        naming = TICKS * min(windows.length, _NAMING_SECONDS)
         for frame in frames:
             first.append(frame)
-            if abs(frame.time - first[0].time) > TICKS * min(
-                windows.length, _NAMING_SECONDS
-            ):
+            if abs(frame.time - first[0].time) > naming:
                 break
             digest.update(frame.data)
         if not first:

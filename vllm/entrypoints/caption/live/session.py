@@ -25,7 +25,7 @@ from ..runners.background import results_of
 from ..runners.dispatch import Runner
 from .backlog import Backlog
 from .camera import Camera
-from .cutter import Cutter
+from .cutter import Cutter, spread
 from .following import Follower
 from .history import History
 from .inputs import Inputs
@@ -83,7 +83,7 @@ class Session:
         if inputs.cameras and job.media != ("video",):
             raise CaptionError("Only a camera's video can be captioned")
         self._options, self._others = options, inputs.others
-        length, stride = (windows.length, windows.stride) if windows else (0, math.inf)
+        length, stride = (windows.length, windows.stride) if windows else (1, 1)
         usual = max(_LEAST_DELAY_SECONDS, _DELAY_WINDOWS * length)
         self._backlog = Backlog(options.max_delay or usual, stride, len(inputs.cameras))
         self.runner = TaskRunner(runner, self._backlog)
@@ -97,9 +97,11 @@ class Session:
             stack.callback(self._join)
             split = self._split(job, runner, stack)
             self._recordings = Recordings(tasks, self._history, split)
+            earlies = spread(len(inputs.cameras), stride)
+            cutters = (Cutter(length, stride, False, early) for early in earlies)
             self.cameras = [
-                Camera(url, row, Cutter(length, stride, False), tasks, self._recorded)
-                for url, row in inputs.cameras
+                Camera(url, row, cutter, tasks, self._recorded)
+                for (url, row), cutter in zip(inputs.cameras, cutters)
             ]
             shared = job.media, self._recordings, self._history, self._backlog.closed
             self.followers = [Follower(r, windows, *shared) for r in inputs.followed]
