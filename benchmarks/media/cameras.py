@@ -13,6 +13,7 @@ import json
 import os
 import signal
 import statistics
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -47,7 +48,8 @@ def captioning(scratch: Path, urls: list[str]) -> Iterator[psutil.Popen]:
         setup.wait_until(lambda: setup.count_in(output, "\n") >= 2 * len(urls), job)
         yield job
         job.send_signal(signal.SIGINT)
-        job.wait()
+        if job.wait() != 128 + signal.SIGINT:
+            sys.exit(f"error: vllm exited with {job.returncode}")
 
 
 def readers_of(job: psutil.Process) -> list[psutil.Process]:
@@ -121,6 +123,8 @@ def soak(args: argparse.Namespace, scratch: Path, port: int) -> Row:
             began = time.monotonic()
             for minute in range(minutes + 1):
                 time.sleep(max(0, began + 60 * minute - time.monotonic()))
+                if job.poll() is not None:
+                    sys.exit(f"error: vllm exited with {job.returncode}")
                 rows.append({"minute": minute} | sample(job, scratch / "tmp"))
                 if minute < minutes:
                     shaky.close()
