@@ -47,8 +47,8 @@ def captioning(scratch: Path, urls: list[str]) -> Iterator[psutil.Popen]:
     with setup.running(*command, env=env) as job:
         setup.wait_until(lambda: setup.count_in(output, "\n") >= 2 * len(urls), job)
         yield job
-        job.send_signal(signal.SIGINT)
-        if job.wait() != 128 + signal.SIGINT:
+        job.terminate()
+        if job.wait() != 128 + signal.SIGTERM:
             sys.exit(f"error: vllm exited with {job.returncode}")
 
 
