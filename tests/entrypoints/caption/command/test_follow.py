@@ -171,3 +171,9 @@ def test_python_follows_a_folder(model):
         assert next(results).prompt == "What?"
         Path("in/b.mp4").write_bytes(clip(50))
         assert next(results).caption == str(list(range(50, 100)))
+
+
+@pytest.mark.parametrize("option", ["--summarize", "--skip=duplicate"])
+def test_what_needs_an_end_is_refused(model, capfd, option):
+    assert caption("in", "--follow", "--window=1", option, "--server", model.url) == 2
+    assert "does not go with cameras or --follow" in capfd.readouterr().err

@@ -21,7 +21,11 @@ _ENCODERS = {
         "x264-params",
         "bframes=3:b-adapt=0:scenecut=0:open-gop=1",
     ),
-    "hevc": ("libx265", "x265-params", "bframes=3:b-adapt=0:scenecut=0:log-level=0:pools=none:frame-threads=1:ctu=16"),
+    "hevc": (
+        "libx265",
+        "x265-params",
+        "bframes=3:b-adapt=0:scenecut=0:log-level=0:pools=none:frame-threads=1:ctu=16",
+    ),
     "hevc-radl": (
         "libx265",
         "x265-params",

@@ -12,6 +12,8 @@ from ..job import CaptionError
 from ..job.clip import Clip
 from ..job.credentials import known_without_credentials, without_credentials
 from ..job.paths import local_file
+from ..job.skips import DUPLICATE
+from ..job.spec import CaptionJob
 from .addresses import kind_of_stream, shown, without_passwords
 
 MOST_INPUTS = 1024
@@ -32,6 +34,7 @@ def _as_shown(camera: Clip) -> Clip:
         id=without_passwords(camera.id) if is_named else path,
         path=path,
         source_id=None,
+        views=None,
         columns=without_passwords(camera.columns),
     )
 
@@ -69,6 +72,19 @@ def sort_out(
     return (_failed(c, has_window) if _is_camera(c) else c for c in rest)
 
 
+def check_job(job: CaptionJob, has_cameras: bool) -> None:
+    """Refuse what needs a recording's sound, its end, or a list of all pieces."""
+    wanted = {
+        "--transcribe": job.speech_model,
+        "--summarize": job.summary_prompt,
+        "--skip duplicate": job.skips and DUPLICATE in job.skips.thresholds,
+    }
+    if option := next(filter(wanted.get, wanted), None):
+        raise CaptionError(f"{option} does not go with cameras or --follow")
+    if has_cameras and job.media != ("video",):
+        raise CaptionError("Only a camera's video can be captioned")
+
+
 @dataclass
 class Inputs:
     """A live job's inputs, by what is done with them."""
@@ -92,6 +108,10 @@ class Inputs:
             paths[clip.id] = given.path
             if is_camera and clip.start is not None:
                 clip.fault = clip.fault or "A stream has no time range"
+            if given.views and (is_camera or follows):
+                clip.fault = (
+                    clip.fault or "A live input must be the only one of its row"
+                )
             if clip.fault:
                 inputs.others.append(clip)
             elif is_camera:

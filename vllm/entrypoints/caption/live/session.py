@@ -28,7 +28,7 @@ from .camera import Camera
 from .cutter import Cutter, spread
 from .following import Follower
 from .history import History
-from .inputs import Inputs
+from .inputs import Inputs, check_job
 from .pump import Packet, Track
 from .recordings import Recordings
 from .short_files import ShortFiles
@@ -80,8 +80,7 @@ class Session:
         output: Output | None = None,
     ) -> None:
         inputs, windows = Inputs.of(clips, options.follows), options.windows
-        if inputs.cameras and job.media != ("video",):
-            raise CaptionError("Only a camera's video can be captioned")
+        check_job(job, bool(inputs.cameras))
         self._options, self._others = options, inputs.others
         length, stride = (windows.length, windows.stride) if windows else (1, 1)
         usual = max(_LEAST_DELAY_SECONDS, _DELAY_WINDOWS * length)
@@ -197,6 +196,5 @@ def live_results(
     clips: list[Clip], options: LiveOptions, job: CaptionJob, runner: Runner
 ) -> Iterator[Record]:
     """A session as a generator. Its cameras and its engine end when it is closed."""
-    job = job.with_model(runner.model)
     with closing(Session(clips, options, job, runner)) as session:
         yield from results_of(session.runner, job, session.groups())

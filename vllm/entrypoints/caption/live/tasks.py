@@ -13,8 +13,7 @@ from ..job.clip import Clip
 from ..job.record import Record
 from ..job.spec import CaptionJob
 from ..requests.questions import questions_about
-from ..runners.dispatch import Asker, Runner, Write
-from ..runners.outages import HostDown
+from ..runners.dispatch import Asker, PutOff, Runner, Write
 from .backlog import Backlog, Task
 from .cutter import Window
 from .pump import Track
@@ -92,9 +91,7 @@ class _TaskAsker:
         finally:
             self._backlog.finish(task)
 
-    async def wait_out(
-        self, down: HostDown, questions: list[Clip], write: Write
-    ) -> None:
+    async def wait_out(self, down: PutOff, questions: list[Clip], write: Write) -> None:
         await self._asker.wait_out(down, questions, write)
 
 

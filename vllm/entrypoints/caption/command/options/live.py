@@ -9,7 +9,7 @@ from .. import option_types as types
 from ..option_types import explained
 
 _NEED_AN_END = ("dry_run", "sample", "ray")
-_AFTERWARDS = ("export", "report", "retry_failed", "retry_truncated")
+_AFTERWARDS = ("export", "export_clips", "report", "retry_failed", "retry_truncated")
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
