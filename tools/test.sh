@@ -50,6 +50,11 @@ install_minio() {
   micromamba create -qy -p "$CACHE/minio" --override-channels -c conda-forge minio-server
 }
 
+# The cameras of the tests stream through MediaMTX. Without it, those tests skip.
+install_mediamtx() {
+  micromamba create -qy -p "$CACHE/mediamtx" --override-channels -c conda-forge mediamtx=1.17
+}
+
 prepare_our_tests() {
   prepare_tests
   need espeak-ng command -v espeak-ng
@@ -57,7 +62,8 @@ prepare_our_tests() {
   PATH=$PATH:/usr/sbin nginx -v &>/dev/null || unpack_nginx
   if command -v micromamba >/dev/null; then
     [[ -x $CACHE/minio/bin/minio ]] || install_minio >&2 || true
-    ln -sf "$CACHE/minio/bin/minio" "$VENV/bin/"
+    [[ -x $CACHE/mediamtx/bin/mediamtx ]] || install_mediamtx >&2 || true
+    ln -sf "$CACHE/minio/bin/minio" "$CACHE/mediamtx/bin/mediamtx" "$VENV/bin/"
   fi
   cpu_kernels >/dev/null
   if has_gpu; then choose_cpu; fi

@@ -3,7 +3,7 @@
 """`vllm caption` for a program that keeps its own lists and results."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import chain
@@ -21,6 +21,8 @@ from .job.credentials import known_without_credentials
 from .job.media import SUFFIXES
 from .job.record import Record
 from .job.spec import SUMMARY_PROMPT, CaptionJob, make_job
+from .live.inputs import sort_out
+from .live.session import LiveOptions, live_results
 from .pieces.shot_finder import decoders_within
 from .pieces.splitter import Splitter
 from .pieces.splitting import make_splitting
@@ -60,6 +62,8 @@ def caption(
     split: str | None = None,
     min_seconds: float | None = None,
     max_seconds: float | None = None,
+    follow: bool = False,
+    max_delay: float | None = None,
     transcribe: str | None = None,
     transcribe_language: str | None = None,
     transcribe_options: Mapping[str, Any] | None = None,
@@ -138,7 +142,12 @@ def caption(
         runner = SummarizingRunner(runner) if summarize else runner
         runner = TranscribingRunner(runner, speech) if speech else runner
         with ExitStack() as stack:
-            clips = _clips(rows, job, prompt is not None)
+            given = _clips(rows, job, prompt is not None)
+            clips = sort_out(given, bool(window), follow, isinstance(rows, Collection))
+            if isinstance(clips, list):
+                live = LiveOptions(splitting, follow, max_delay, ["*"])
+                yield from live_results(clips, live, named, runner)
+                return
             if splitting:
                 decoders = decoders_within(runner.spare_gpu_bytes()) if split else None
                 splitter = Splitter(splitting, job.media, None, decoders)

@@ -243,11 +243,14 @@ async def gated(request):
 
 
 async def only_wait(request):
-    async for _ in request.content.iter_any():
-        pass
+    tail = b""
+    async for chunk in request.content.iter_any():
+        tail = tail[-4096:] + chunk[-4096:]
+    times = tail.partition(b"#t=")[2].partition(b'"')[0]
+    stretch = [float(time) for time in times.split(b",") if time]
     seconds = request.headers.get("X-Seconds", os.environ["FAKE_SECONDS"])
     await asyncio.sleep(float(seconds) * random.uniform(0.5, 1.5))
-    return completion("A caption of five words. " * 25, "length")
+    return completion("A caption of five words. " * 25, "length", stretch)
 
 
 def completion(content, reason, stretch=None, track=None):

@@ -5,12 +5,11 @@
 import argparse
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
-from itertools import chain
 from pathlib import Path
 
 from ..inputs.columns import ColumnChoices
 from ..inputs.finder import ClipFinder
-from ..inputs.selection import a_few, in_shard
+from ..inputs.selection import a_few
 from ..job import CaptionError
 from ..job.clip import Clip
 from ..job.progress import progress_bar, say
@@ -78,7 +77,7 @@ def listed(
         return stack.enter_context(closing(Ledger(clips, inputs, bar.update)))
 
 
-def list_inputs(args: argparse.Namespace, job: CaptionJob, stack: ExitStack) -> Ledger:
+def finder_of(args: argparse.Namespace, job: CaptionJob) -> ClipFinder:
     choices = ColumnChoices(
         media=args.media,
         has_prompt=bool(args.prompt or args.prompt_file),
@@ -93,9 +92,16 @@ def list_inputs(args: argparse.Namespace, job: CaptionJob, stack: ExitStack) -> 
         quoted=tuple(columns_asked_for(job)),
         ignore=tuple(args.ignore_columns),
     )
-    finder = ClipFinder(beside_output(args, ""), choices)
-    found = chain.from_iterable(map(finder.find, args.words))
-    clips = in_shard(found, *args.shard) if args.shard else found
+    return ClipFinder(beside_output(args, ""), choices)
+
+
+def list_inputs(
+    args: argparse.Namespace,
+    job: CaptionJob,
+    finder: ClipFinder,
+    clips: Iterable[Clip],
+    stack: ExitStack,
+) -> Ledger:
     inputs = listed("Reading the inputs", clips, stack)
     finder.manifests.check_repeats(inputs.repeats)
     tell_inputs(finder, inputs.merged)

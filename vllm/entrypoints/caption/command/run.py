@@ -4,6 +4,7 @@
 
 import argparse
 import signal
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from itertools import chain
 
@@ -11,6 +12,7 @@ from vllm.entrypoints.launchers.utils.signals import exit_on_signals, run_interr
 from vllm.entrypoints.launchers.video_defaults import ServeOptions
 
 from ..job import CaptionError
+from ..job.clip import Clip
 from ..job.progress import say
 from ..job.record import Record
 from ..job.spec import CaptionJob
@@ -32,7 +34,8 @@ from ..summaries.stage import Summaries
 from .checks import check_options
 from .doubts import doubts_about_output
 from .exporting import check_where
-from .listing import beside_output, job_of, list_inputs
+from .listing import beside_output, finder_of, job_of, list_inputs
+from .live import find_inputs, run_live
 from .planning import list_work, plan_work
 from .presenting import open_reader, present, written_files
 from .speech import speech_of, tell_summaries
@@ -65,7 +68,13 @@ def _run(args: argparse.Namespace, stack: ExitStack) -> int:
     elif not args.dry_run:
         output = stack.enter_context(piped_output())
     job = job_of(args)
-    inputs = list_inputs(args, job, stack)
+    found = find_inputs(args, finder := finder_of(args, job))
+    if isinstance(found, list):
+        if args.output is not None:
+            output = stack.enter_context(_writer(args.output))
+        runner = _runner(args, found, args.serve_options)
+        return run_live(args, job, found, runner, output)
+    inputs = list_inputs(args, job, finder, found, stack)
     if args.dry_run:
         from .dry_run import dry_run
 
@@ -79,7 +88,7 @@ def _run(args: argparse.Namespace, stack: ExitStack) -> int:
         output = stored = stack.enter_context(_writer(args.output))
         written = written_files(args, stored, inputs, job)
     speech = speech_of(args)
-    runner = _runner(args, inputs, leaving_room(args.serve_options, speech))
+    runner = _runner(args, inputs.clips(), leaving_room(args.serve_options, speech))
     job = job.with_model(runner.model).with_speech(speech.model if speech else None)
     summaries = None
     if job.summary_prompt:
@@ -154,7 +163,9 @@ def _caption(
         run_interruptibly(caption_all(runner, job, groups, write))
 
 
-def _runner(args: argparse.Namespace, inputs: Ledger, options: ServeOptions) -> Runner:
+def _runner(
+    args: argparse.Namespace, clips: Iterable[Clip], options: ServeOptions
+) -> Runner:
     limits = InFlight(
         args.max_inflight, args.max_inflight_mb << 20, len(args.questions or ()) > 1
     )
@@ -167,7 +178,7 @@ def _runner(args: argparse.Namespace, inputs: Ledger, options: ServeOptions) -> 
         from ..runners.ray_runner import RayRunner
     except ImportError as error:
         raise CaptionError(f"--ray needs the extra vllm[ray]: {error}") from None
-    paths = (view.path for c in inputs.clips() for view in views_of(c).values())
+    paths = (view.path for c in clips for view in views_of(c).values())
     schemes = {path[:2].lower() for path in paths if in_bucket(path)}
     options = own_options(options, args.model)
     return RayRunner(args.ray, options, limits, schemes)

@@ -12,7 +12,7 @@ from vllm.utils.url_secrets import without_secrets
 
 
 def say(text: str) -> None:
-    print(without_secrets(text), file=sys.stderr, flush=True)
+    tqdm.write(without_secrets(text), file=sys.stderr)
 
 
 def progress_bar(

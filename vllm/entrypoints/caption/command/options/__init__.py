@@ -4,9 +4,9 @@
 
 import argparse
 
-from . import clips, inputs, outputs, pieces, questions, runners, skipping, speech
+from . import clips, inputs, live, outputs, pieces, questions, runners, skipping, speech
 
-_GROUPS = (inputs, pieces, skipping, questions, speech, outputs, clips, runners)
+_GROUPS = (inputs, pieces, live, skipping, questions, speech, outputs, clips, runners)
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
