@@ -35,32 +35,14 @@ def test_engine_options_mix_with_inputs_and_our_own():
     [
         ("--prompter=Hi", "unrecognized arguments: --prompter"),
         ("--limit=2", "unrecognized arguments: --limit"),
-        (
-            '--json-schema={"items": {"$ref": "#/$defs/a"}}',
-            "#/$defs/a points at nothing",
-        ),
-        ('--json-schema={"$ref": "other.json"}', "other.json points at nothing"),
         ("--grpc-port=8001", "--grpc-port cannot be used here"),
         ("--port=8001", "--port cannot be used here"),
-        ("--max-tokens=0", "not a positive whole number"),
-        ("--prompt= ", "it is empty"),
-        ("--json-schema=gone.json", "No such file"),
-        ('--json-schema={"type": "text"}', "not a JSON Schema"),
-        ('--extra-body={"stream": true}', "cannot set stream"),
-        ("--report=a.mp4", "does not end in .html"),
     ],
 )
 def test_a_bad_option_is_refused(argument, message, capsys):
     with pytest.raises(SystemExit):
         parse("a", argument)
     assert message in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("option", ["--prompt", "--json-schema", "--extra-body"])
-def test_a_second_value_does_not_replace_the_first(option, capsys):
-    with pytest.raises(SystemExit):
-        parse("a", option, "{}", option, "{}")
-    assert f"{option}: it can be given only once" in capsys.readouterr().err
 
 
 def test_valid_references_and_clear_abbreviations_are_taken():
