@@ -11,8 +11,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import pyarrow.parquet
 
@@ -57,7 +59,7 @@ def make_recordings(folder: Path) -> None:
             (folder / f"new-{name}").rename(folder / name)
 
 
-def timed(work) -> dict[str, float]:
+def timed(work: Callable[[], None]) -> dict[str, float]:
     def used() -> float:
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
@@ -78,7 +80,7 @@ def count_frames(clip: Path) -> int:
 def measure(
     folder: Path, scratch: Path, offset: float, length: float, step: int
 ) -> dict:
-    job = {
+    job: dict[str, Any] = {
         "caption": "A film.",
         "model": "m",
         "prompt": "p",
@@ -92,7 +94,12 @@ def measure(
     ]  # fmt: skip
     (output := scratch / "out.jsonl").write_bytes(b"".join(x.to_line() for x in lines))
     clips = scratch / "clips"
-    command = [Path(sys.executable).with_name("vllm"), "caption", "-o", output]
+    command = [
+        str(Path(sys.executable).with_name("vllm")),
+        "caption",
+        "-o",
+        str(output),
+    ]
 
     def export() -> None:
         subprocess.run([*command, "--export-clips", clips], check=True)

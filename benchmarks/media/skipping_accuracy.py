@@ -16,6 +16,7 @@ from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 from statistics import mean, median
+from typing import Any
 
 from skipping_clips import COPIES, KINDS, SECONDS
 
@@ -29,7 +30,7 @@ from vllm.multimodal.prepare.measuring import with_measures
 SKIPS = Skips.of(DEFAULTS)
 
 
-def fitted_size(_, height: int, width: int) -> tuple[int, int]:
+def fitted_size(_: int, height: int, width: int) -> tuple[int, int]:
     scale = min(1, (1024 * 576 / (height * width)) ** 0.5)
     return round(height * scale / 32) * 32, round(width * scale / 32) * 32
 
@@ -38,10 +39,12 @@ class Judge:
     def __init__(self, frames: int) -> None:
         options = {"video": {"backend": "pyav", "num_frames": frames}}
         self.connector = MediaConnector(options, allowed_local_media_path="/")
-        self.verdicts = defaultdict(lambda: defaultdict(list))
-        self.seconds = defaultdict(list)
+        self.verdicts = defaultdict[str, dict[str, list[str]]](
+            lambda: defaultdict(list)
+        )
+        self.seconds = defaultdict[str, list[float]](list)
 
-    def load(self, file: Path, part: str = ""):
+    def load(self, file: Path, part: str = "") -> tuple[Any, float, float]:
         began = time.process_time()
         with offering_frame_fit(lambda: FrameFit(fitted_size, "bicubic")):
             video = self.connector.fetch_video(file.absolute().as_uri() + part).media
@@ -49,7 +52,9 @@ class Judge:
         info = describe_video(with_measures(video)[1])
         return info, loaded - began, time.process_time() - loaded
 
-    async def judge(self, kind: str, file: Path, store: OriginalStore, part: str = ""):
+    async def judge(
+        self, kind: str, file: Path, store: OriginalStore, part: str = ""
+    ) -> None:
         info, loading, measuring = self.load(file, part)
         if part:
             self.seconds["load"].append(loading)

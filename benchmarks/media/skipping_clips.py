@@ -66,7 +66,7 @@ def make(source: Path, target: Path, filter_: str, encoder: str) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     even = "trim=start_frame=5,setpts=PTS-STARTPTS,crop=2*trunc(iw/2):2*trunc(ih/2),"
     graph = even * (source.parent.name != "original") + filter_
-    command = ["ffmpeg", "-v", "fatal", "-i", source, "-an", "-t", str(SECONDS)]
+    command = ["ffmpeg", "-v", "fatal", "-i", str(source), "-an", "-t", str(SECONDS)]
     command += ["-filter_complex", graph, "-pix_fmt", "yuv420p", *encoder.split()]
     subprocess.run([*command, target], check=True)
 

@@ -34,7 +34,17 @@ def spoil(clip: Path, filter_: str, target: Path) -> Path:
         "json",
     ]
     seconds = json.loads(subprocess.check_output([*probe, clip]))["format"]["duration"]
-    command = ["ffmpeg", "-nostdin", "-v", "error", "-i", clip, "-an", "-t", seconds]
+    command = [
+        "ffmpeg",
+        "-nostdin",
+        "-v",
+        "error",
+        "-i",
+        str(clip),
+        "-an",
+        "-t",
+        seconds,
+    ]
     options = ["-vf", filter_, "-pix_fmt", "yuv420p", "-preset", "veryfast"]
     subprocess.run([*command, *options, target], check=True)
     return target
@@ -73,13 +83,13 @@ def main(scratch: Path) -> None:
             clip.rename(mixed / f"{number:06}-{side}{clip.suffix}")
 
     arms = {
-        "plain": [good],
-        "measure": [good, "--measure"],
-        "mixed": [mixed],
-        "mixed-skip": [mixed, SKIP],
+        "plain": (good, []),
+        "measure": (good, ["--measure"]),
+        "mixed": (mixed, []),
+        "mixed-skip": (mixed, [SKIP]),
     }
     result = {}
-    for name, (clips, *own) in arms.items():
+    for name, (clips, own) in arms.items():
         output = args.output.with_name(f"{args.output.stem}-{name}.jsonl")
         options = f"--model={model}", *setup.REQUEST, *engine, *own
         result[name] = run_arm(clips, output, *options)

@@ -94,8 +94,8 @@ def test_a_line_may_be_chosen_by_the_other_answers_about_its_piece():
         ("", "--where: "),
         ("end > 3", 'write the field as "end"'),
         (
-            "lables.tags IS NULL",
-            "no line has the field lables.tags. Did you mean labels.tags?",
+            "label.tags IS NULL",
+            "no line has the field label.tags. Did you mean labels.tags?",
         ),
         ("brightness > 0.1", "Did you mean facts.brightness"),
         ("facts.motion > 0", "come with --measure"),

@@ -96,8 +96,8 @@ class Session:
             stack.callback(self._join)
             split = self._split(job, runner, stack)
             self._recordings = Recordings(tasks, self._history, split)
-            earlies = spread(len(inputs.cameras), stride)
-            cutters = (Cutter(length, stride, False, early) for early in earlies)
+            leads = spread(len(inputs.cameras), stride)
+            cutters = (Cutter(length, stride, False, early) for early in leads)
             self.cameras = [
                 Camera(url, row, cutter, tasks, self._recorded)
                 for (url, row), cutter in zip(inputs.cameras, cutters)

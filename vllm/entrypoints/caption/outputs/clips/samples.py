@@ -3,7 +3,6 @@
 """Gather the lines about each piece into one sample of a training set."""
 
 import json
-import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -113,7 +112,7 @@ class Samples:
         for record in filter(has_clip, self._records):
             key = key_of(record)
             places[key] = (*places.get(key, ()), self._file.tell())
-            pickle.dump(record, self._file)
+            self._file.write(record.to_line())
         return places
 
     def __contains__(self, key: object) -> bool:
@@ -126,7 +125,7 @@ class Samples:
         lines = []
         for place in self._places[key]:
             self._file.seek(place)
-            lines.append(pickle.load(self._file))
+            lines.append(Record.from_line(self._file.readline()))
         return Sample(key, lines)
 
     def close(self) -> None:
