@@ -13,13 +13,17 @@ import demo
 import pytest
 from markdown_it import MarkdownIt
 
+from tests.entrypoints.caption.live.footage import footage
+from tests.entrypoints.caption.live.media_server import media_server  # noqa: F401
 from tests.entrypoints.launchers.harness import FAKE_ENGINE
 from vllm.multimodal.audio import AUDIO_LOADER_REGISTRY
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+CAMERA = "rtsp://door.example/1"
 # What a page's examples must print, beside what their own comments promise.
 OUTPUTS = {
+    "captioning_live.md": r"(?m)^rtsp://127\S+ \S+Z .*recording",
     "captioning_python.md": r"a\.mp4 What happens\? recording",
     "without_a_gpu.md": r"(?i)rabbit|bunny",
 }
@@ -37,7 +41,19 @@ EXAMPLES = [
 ]
 
 
-@pytest.mark.parametrize(("page", "code"), EXAMPLES)
+@pytest.fixture
+def code(example, request):
+    """The example, with a camera on this machine in place of the one that it names."""
+    assert "://" not in example.replace(CAMERA, "")
+    if CAMERA not in example:
+        yield example
+        return
+    server = request.getfixturevalue("media_server")
+    with server.camera("door", *[footage(seconds=20)] * 200, speed=20):
+        yield example.replace(CAMERA, server.url("door"))
+
+
+@pytest.mark.parametrize(("page", "example"), EXAMPLES)
 def test_an_example_runs(page, code, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for name in re.findall(r'"(\w+\.mp4)"', code):

@@ -64,6 +64,7 @@ def caption(
     max_seconds: float | None = None,
     follow: bool = False,
     max_delay: float | None = None,
+    insecure_cameras: bool = False,
     transcribe: str | None = None,
     transcribe_language: str | None = None,
     transcribe_options: Mapping[str, Any] | None = None,
@@ -145,7 +146,9 @@ def caption(
             given = _clips(rows, job, prompt is not None)
             clips = sort_out(given, bool(window), follow, isinstance(rows, Collection))
             if isinstance(clips, list):
-                live = LiveOptions(splitting, follow, max_delay, ["*"])
+                live = LiveOptions(
+                    splitting, follow, max_delay, ["*"], is_insecure=insecure_cameras
+                )
                 yield from live_results(clips, live, named, runner)
                 return
             if splitting:

@@ -78,7 +78,12 @@ def run_live(
 
     cuts = args.output and beside_output(args, ".pieces")
     options = LiveOptions(
-        splitting_of(args), args.follow, args.max_delay, args.keep_columns, cuts
+        splitting_of(args),
+        args.follow,
+        args.max_delay,
+        args.keep_columns,
+        cuts,
+        args.insecure_cameras,
     )
     job, tally = job.with_model(runner.model), Tally()
     stored = output if isinstance(output, Output) else None

@@ -41,10 +41,17 @@ class Camera:
     """`run` it on a thread of its own. `clip` is its row, which has no password."""
 
     def __init__(
-        self, url: str, clip: Clip, cutter: Cutter, tasks: Tasks, recorded: Recorded
+        self,
+        url: str,
+        clip: Clip,
+        cutter: Cutter,
+        tasks: Tasks,
+        recorded: Recorded,
+        is_insecure: bool,
     ) -> None:
         """`recorded` takes over a playlist that proves to be a finished recording."""
         self._url, self._clip, self._cutter = url, clip, cutter
+        self._is_insecure = is_insecure
         self._tasks, self._backlog, self._recorded = tasks, tasks.backlog, recorded
         self.name, self.state = clip.id, "connecting"
         self.tried = threading.Event()
@@ -81,7 +88,7 @@ class Camera:
     def _read(self) -> None:
         """Raises `Lost`, unless it has read a recording to its end."""
         try:
-            self._connection = connection = Connection(self._url)
+            self._connection = connection = Connection(self._url, self._is_insecure)
         except OSError as error:
             raise Lost(f"no process can be started to read it: {error}") from None
         with closing(connection):

@@ -4,10 +4,13 @@
 
 import json
 import signal
+import ssl
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+
+import certifi
 
 from . import pump
 from .addresses import escaped, kind_of_stream
@@ -50,13 +53,18 @@ class Lost(Exception):
 class Connection:
     """Call `track`, then read `packets`. Any thread may `interrupt` those."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, is_insecure: bool = False) -> None:
+        """With `is_insecure`, any certificate will do."""
         kind = str(kind_of_stream(url))
+        tls = {
+            "tls_verify": str(int(not is_insecure)),
+            "ca_file": ssl.get_default_verify_paths().cafile or certifi.where(),
+        }
         self._patience = SILENT_SECONDS[kind]
         self._request = {
             "url": escaped(url),
             "kind": _FORMATS[kind],
-            "options": _OPTIONS[kind] | {"fpsprobesize": "0"},
+            "options": _OPTIONS[kind] | tls | {"fpsprobesize": "0"},
             "patience": self._patience,
         }
         self._process = subprocess.Popen(

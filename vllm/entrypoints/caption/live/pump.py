@@ -95,10 +95,33 @@ def _send_fault(text: str, is_refusal: bool = False) -> None:
     _send(FAULT, NO_TIME, json.dumps([text, is_refusal]).encode())
 
 
-def _why_unopened(error: av.FFmpegError, url: str) -> str:
+def _why_untrusted(url: str, ca_file: str) -> str | None:
+    """FFmpeg gives one error for all faults of TLS, so shake hands again."""
+    import ssl
+
+    parts = urlsplit(url)
+    port = parts.port or (322 if parts.scheme == "rtsps" else 443)
+    context = ssl.create_default_context(cafile=ca_file)
+    try:
+        with socket.create_connection((parts.hostname, port)) as plain:
+            context.wrap_socket(plain, server_hostname=parts.hostname).close()
+    except ssl.SSLCertVerificationError as error:
+        return (
+            f"its certificate is not trusted ({error.verify_message}). Name its "
+            "issuer's in SSL_CERT_FILE, or give --insecure-cameras"
+        )
+    except OSError:
+        pass
+    return None
+
+
+def _why_unopened(error: av.FFmpegError, url: str, options: dict[str, str]) -> str:
     """FFmpeg's own text would have the whole address."""
     if isinstance(error, av.HTTPNotFoundError):
         return "it has no stream at this path"
+    is_checked = urlsplit(url).scheme.endswith("s") and options["tls_verify"] == "1"
+    if is_checked and (why := _why_untrusted(url, options["ca_file"])):
+        return why
     if isinstance(error, av.InvalidDataError):
         return "what it sends cannot be read as a stream"
     if type(error) is av.error.OSError:
@@ -120,7 +143,7 @@ def _pump(url: str, kind: str, options: dict[str, str], patience: int) -> None:
     except (av.HTTPUnauthorizedError, av.HTTPForbiddenError):
         return _send_fault("it refuses the user name or the password", True)
     except av.FFmpegError as error:
-        return _send_fault(_why_unopened(error, url))
+        return _send_fault(_why_unopened(error, url, options))
     if (stream := largest_video(container)) is None:
         return _send_fault("it has no video")
     _send(TRACK, NO_TIME, json.dumps(track_of(stream)).encode())

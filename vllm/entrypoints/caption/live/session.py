@@ -48,6 +48,8 @@ class LiveOptions:
     """The columns that the lines are to have."""
     cuts: Path | None = None
     """Where to keep the cuts of whole files for later runs."""
+    is_insecure: bool = False
+    """Whether cameras' certificates go unchecked."""
 
     def __post_init__(self) -> None:
         if self.max_delay is not None and not 0 < self.max_delay < math.inf:
@@ -99,7 +101,7 @@ class Session:
             leads = spread(len(inputs.cameras), stride)
             cutters = (Cutter(length, stride, False, early) for early in leads)
             self.cameras = [
-                Camera(url, row, cutter, tasks, self._recorded)
+                Camera(url, row, cutter, tasks, self._recorded, options.is_insecure)
                 for (url, row), cutter in zip(inputs.cameras, cutters)
             ]
             shared = job.media, self._recordings, self._history, self._backlog.closed

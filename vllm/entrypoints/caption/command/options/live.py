@@ -29,6 +29,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="Skip cameras' windows so that no line is much later than this. "
         "Default: three windows, and at least 10.",
     )
+    add(
+        "--insecure-cameras",
+        action="store_true",
+        help="Take any certificate from rtsps://, rtmps:// and https:// cameras.",
+    )
 
 
 def check_live_options(args: argparse.Namespace, is_live: bool) -> None:
