@@ -31,8 +31,8 @@ CLIPS = Path(__file__).resolve().parents[2] / ".build/clips"
 
 
 class Planned:
-    def __init__(self, clip: Path) -> None:
-        sampler = make_sampler(VideoBackend, VideoTargetMetadata(16, -1, 300), {})
+    def __init__(self, clip: Path, frames: int = 16) -> None:
+        sampler = make_sampler(VideoBackend, VideoTargetMetadata(frames, -1, 300), {})
         job = Job(build_index(clip.read_bytes()), sampler)
         self.format, self.packets = job.index.format, job.work
         self.runs = [list(payloads_of(job, run)) for run in job.runs]
@@ -67,6 +67,13 @@ def rate(clips: list[Planned], threads: list[dict[Any, NvDecoder]]) -> float:
         start = time.perf_counter()
         list(pool.map(work, threads))
         return len(clips) / (time.perf_counter() - start)
+
+
+def limit(files: list[Path], frames: int, count: int) -> float:
+    """Files a second, over `count` of them, with two decoders for each engine."""
+    planned = {file: Planned(file, frames) for file in files}
+    clips = [planned[file] for file in shuffled(files, max(count, len(files)))]
+    return rate(clips, [build_decoders(clips) for _ in range(2 * count_engines())])
 
 
 def main() -> None:

@@ -87,7 +87,7 @@ async def caption_all(
 
 def distinct_copy(clip: Path, folder: Path | str) -> Path:
     """A trailing `free` box defeats the caches and changes no frame."""
-    copy = Path(folder, f"{uuid.uuid4()}.mp4")
+    copy = Path(folder, f"{uuid.uuid4()}{clip.suffix}")
     copy.write_bytes(clip.read_bytes() + b"\0\0\0\x18free" + uuid.uuid4().bytes)
     return copy
 

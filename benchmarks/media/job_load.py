@@ -1,0 +1,109 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Put one job's load on a server, and see how busy that keeps the GPU."""
+
+import asyncio
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import mean, median
+
+import aiohttp
+import psutil
+from job_inputs import Job
+from workload_w import Row, Server, cpu_seconds, distinct_copy, set_affinity
+
+from vllm.benchmarks.media_fleet import shuffled
+from vllm.platforms import current_platform
+
+
+@contextmanager
+def watching_gpu() -> Iterator[Row]:
+    """Gives a row that then has NVML's means over this block, if there is a GPU."""
+    row: Row = {}
+    if not current_platform.is_cuda():
+        yield row
+        return
+    from vllm.platforms.cuda import pynvml as nvml
+
+    uuid, has_ended = current_platform.get_device_uuid(0), threading.Event()
+
+    def watch() -> Row:
+        card, gpu, nvdec = nvml.nvmlDeviceGetHandleByUUID(uuid), [], []
+        while not (gpu and has_ended.wait(0.1)):
+            gpu.append(nvml.nvmlDeviceGetUtilizationRates(card).gpu)
+            nvdec.append(nvml.nvmlDeviceGetDecoderUtilization(card)[0])
+        return {"gpu_busy": round(mean(gpu)), "nvdec_busy": round(mean(nvdec))}
+
+    nvml.nvmlInit()
+    with ThreadPoolExecutor(1) as aside:
+        figures = aside.submit(watch)
+        try:
+            yield row
+        finally:
+            has_ended.set()
+    row |= figures.result()
+    nvml.nvmlShutdown()
+
+
+async def _ask(
+    url: str, bodies: list[Row], in_flight: int, seconds: float
+) -> list[Row]:
+    """The replies, each with its `seconds`. No request is begun after so long."""
+    replies, waiting, end = list[Row](), iter(bodies), time.perf_counter() + seconds
+
+    async def work(session: aiohttp.ClientSession) -> None:
+        while (began := time.perf_counter()) < end and (body := next(waiting, None)):
+            try:
+                async with session.post(url, json=body) as response:
+                    reply = await response.json()
+            except (aiohttp.ClientError, TimeoutError) as error:
+                reply = {"error": {"message": repr(error)}}
+            replies.append(reply | {"seconds": time.perf_counter() - began})
+
+    # A connection for each request, so that they spread over the API processes.
+    connector = aiohttp.TCPConnector(limit=0, force_close=True)
+    async with aiohttp.ClientSession(connector=connector) as session:
+        await asyncio.gather(*(work(session) for _ in range(in_flight)))
+    return replies
+
+
+def measure(
+    server: Server,
+    job: Job,
+    files: list[Path],
+    seconds: float,
+    cores: int | None = None,
+    is_ready_made: bool = False,
+) -> Row:
+    """Each request has bytes of its own. Only those that are answered count."""
+    (front, others), usable = server.processes(), sorted(os.sched_getaffinity(0))
+    for process in front:
+        set_affinity(process, usable[:cores])
+    for process in (*others, psutil.Process()):
+        set_affinity(process, usable[cores or 0 :] or usable)
+    url = f"{server.url}/v1/chat/completions"
+    with tempfile.TemporaryDirectory(dir=files[0].parent) as folder:
+        copies = [distinct_copy(file, folder) for file in shuffled(files, job.requests)]
+        bodies = [job.request(copy, is_ready_made) for copy in copies]
+        with watching_gpu() as busy:
+            began, spent = time.perf_counter(), cpu_seconds(front)
+            replies = asyncio.run(_ask(url, bodies, job.in_flight, seconds))
+            wall, spent = time.perf_counter() - began, cpu_seconds(front) - spent
+    set_affinity(psutil.Process(), usable)
+
+    row: Row = {"requests": len(replies), **busy}
+    if errors := [reply["error"]["message"] for reply in replies if "error" in reply]:
+        row |= {"failed": len(errors), "error": errors[0][:200]}
+    if answers := [reply for reply in replies if "usage" in reply]:
+        row |= {
+            "per_s": round(len(answers) / wall, 2),
+            "median_s": round(median(reply["seconds"] for reply in answers), 2),
+            "front_end_cpu_ms": round(spent * 1e3 / len(answers)),
+            "prompt_tokens": round(mean(a["usage"]["prompt_tokens"] for a in answers)),
+        }
+    return row

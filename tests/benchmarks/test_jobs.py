@@ -1,0 +1,84 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The benchmark of five jobs: its loads, its recordings and its table."""
+
+import json
+import threading
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from types import SimpleNamespace
+
+import av
+import psutil
+import pytest
+
+from tests.multimodal.video_decoders.clips import encode
+
+
+@pytest.fixture(autouse=True)
+def benchmarks(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks/media")
+
+
+@pytest.fixture
+def server():
+    """It refuses files that begin with `bad`, and lists all that it is sent."""
+    sent = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            url = body["messages"][0]["content"][0]["video_url"]["url"]
+            sent.append(data := Path(url.removeprefix("file://")).read_bytes())
+            reply = {"usage": {"prompt_tokens": 7}}
+            if data.startswith(b"bad"):
+                reply = {"error": {"message": "It is bad."}}
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(reply).encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
+        threading.Thread(target=http.serve_forever, args=[0.05]).start()
+        yield SimpleNamespace(
+            url=f"http://127.0.0.1:{http.server_port}",
+            processes=lambda: ([psutil.Process()], []),
+            sent=sent,
+        )
+        http.shutdown()
+
+
+def test_each_request_has_its_own_bytes_and_refusals_are_shown(server, tmp_path):
+    import job_inputs
+    import job_load
+    import jobs_report
+
+    files = [tmp_path / f"{name}.mp4" for name in ("good", "bad")]
+    for file in files:
+        file.write_text(file.stem)
+    job = replace(job_inputs.JOBS["labels"], requests=6, in_flight=2)
+    row = job_load.measure(server, job, files, seconds=600)
+    assert len(set(server.sent)) == 6
+    assert (row["failed"], row["error"], row["prompt_tokens"]) == (3, "It is bad.", 7)
+    assert job_load.measure(server, job, files, seconds=0)["requests"] == 0
+
+    rows = [
+        row | {"job": "labels", "setup": "ours", "in_flight": 2, "per_s": 20.5},
+        {"job": "one-recording", "setup": "nvdec", "in_flight": 1, "median_s": 1.5},
+    ]
+    assert jobs_report.table({"device": "A card", "results": rows}).splitlines() == [
+        "| A card | Ours, no options | NVDEC alone |",
+        "| --- | --- | --- |",
+        "| Labels (a second) | 20.5; 3 of 6 failed |  |",
+        "| One recording (s) |  | 1.5 |",
+    ]
+
+
+def test_a_recording_repeats_its_clip_at_an_even_rate(tmp_path):
+    import job_inputs
+
+    (clip := tmp_path / "a.mp4").write_bytes(encode(frames=20, size=(64, 48)))
+    (folder := tmp_path / "long").mkdir()
+    with av.open(job_inputs._recording(clip, folder)) as recording:
+        times = [frame.pts for frame in recording.decode(video=0)]
+    assert len(times) == 600 and len({b - a for a, b in zip(times, times[1:])}) == 1
