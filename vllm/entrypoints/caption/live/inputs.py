@@ -69,7 +69,9 @@ def sort_out(
     elif follows or (kinds and has_window):
         return first
     rest = chain(first, clips)
-    return (_failed(c, has_window) if _is_camera(c) else c for c in rest)
+    return (
+        _failed(c, has_window) if "://" in c.path and _is_camera(c) else c for c in rest
+    )
 
 
 def check_job(job: CaptionJob, has_cameras: bool) -> None:
