@@ -33,7 +33,8 @@ def watching_gpu() -> Iterator[Row]:
     uuid, has_ended = current_platform.get_device_uuid(0), threading.Event()
 
     def watch() -> Row:
-        card, gpu, nvdec = nvml.nvmlDeviceGetHandleByUUID(uuid), [], []
+        card = nvml.nvmlDeviceGetHandleByUUID(uuid)
+        gpu, nvdec = list[int](), list[int]()
         while not (gpu and has_ended.wait(0.1)):
             gpu.append(nvml.nvmlDeviceGetUtilizationRates(card).gpu)
             nvdec.append(nvml.nvmlDeviceGetDecoderUtilization(card)[0])

@@ -10,7 +10,7 @@ from typing import Any
 import av
 import numpy as np
 
-MIN_PIXELS, MAX_PIXELS = 65536, 9437184
+FRAMES, MIN_PIXELS, MAX_PIXELS = 16, 65536, 9437184
 
 
 def fitted_size(data: bytes, frames: int, pixels: int) -> tuple[int, int]:
@@ -35,10 +35,8 @@ def register() -> None:
     class ReadyMade(VideoLoader):
         @classmethod
         def load_bytes(cls, data: bytes, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-            count, pixels = (
-                kwargs.get("max_frames", 16),
-                kwargs.get("pixels", MAX_PIXELS),
-            )
+            count = kwargs.get("max_frames", FRAMES)
+            pixels = kwargs.get("pixels", MAX_PIXELS)
             if (key := (len(data), count, pixels)) not in sizes:
                 sizes[key] = fitted_size(data, count, pixels)
             height, width = sizes[key]
