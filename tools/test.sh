@@ -132,7 +132,7 @@ ours() (
   prepare_our_tests
   # Many tests wait for a server. The tests of one file stay together, and share it.
   (($#)) || set -- --numprocesses=3 --dist=loadfile --durations=10
-  pytest -q -m 'not gpu' "$@"
+  pytest -q -m 'not gpu' --timeout=900 "$@"
 )
 
 gpu() {
