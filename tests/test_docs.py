@@ -34,7 +34,12 @@ def tokens(page):
 
 
 EXAMPLES = [
-    pytest.param(page, token.content, id=f"{page.name}:{token.map[0] + 1}")
+    pytest.param(
+        page,
+        token.content,
+        id=f"{page.name}:{token.map[0] + 1}",
+        marks=[pytest.mark.slow_test] if "LLM(" in token.content else [],
+    )
     for page in PAGES
     for token in tokens(page)
     if token.type == "fence" and token.info in ("python", "py")

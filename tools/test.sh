@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: Apache-2.0
 # Run the checks, setting up whatever they lack.
-# usage: tools/test.sh [lint | series | base | ours | gpu] [pytest arguments]
+# usage: tools/test.sh [lint | series | base | ours | slow | gpu] [pytest arguments]
 #        tools/test.sh patches [FILE...] | touched [COMMIT]
-# Without a stage it runs all but `patches`, the GPU's only where there is one.
+# Without a stage it runs all but `patches` and `slow`, the GPU's only where there is one.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/env.sh"
 cd "$ROOT"
@@ -77,7 +77,7 @@ lint() {
   modules=$(find vllm -name '*.py' | sed 's/\.py$//; s|/__init__||; s|/|.|g; s/^/--module=/')
   mkdir -p .build/mypy && ln -sfn "$SITE/vllm" .build/mypy/vllm
   (cd .build/mypy && mypy --config-file "$ROOT/pyproject.toml" $modules)
-  MYPYPATH=tools:tools/corpus mypy --cache-dir .build/mypy/tools \
+  MYPYPATH=tools:tools/corpus mypy --cache-dir .build/mypy/.mypy_cache \
     setup.py tools/*.py tools/corpus/*.py benchmarks/media/*.py
   imports
   python tools/upstream_lint.py
@@ -132,7 +132,12 @@ ours() (
   prepare_our_tests
   # Many tests wait for a server. The tests of one file stay together, and share it.
   (($#)) || set -- --numprocesses=3 --dist=loadfile --durations=10
-  pytest -q -m 'not gpu' --timeout=900 "$@"
+  pytest -q -m 'not gpu and not slow_test' --timeout=900 "$@"
+)
+
+slow() (
+  prepare_our_tests
+  pytest -q -m 'slow_test and not gpu' --timeout=900 "$@"
 )
 
 gpu() {
@@ -154,7 +159,7 @@ all() {
 }
 
 case ${1:-all} in
-lint | imports | series | patches | touched | base | ours | gpu) "$@" ;;
+lint | imports | series | patches | touched | base | ours | slow | gpu) "$@" ;;
 all) all ;;
 *) sed -n '4,6s/^# //p' "${BASH_SOURCE[0]}" >&2 && exit 2 ;;
 esac

@@ -16,6 +16,7 @@ MOCKS = ROOT / "tests/entrypoints/launchers/fake_engine"
 REPORT = runpy.run_path(str(ROOT / "benchmarks/media/scaling_report.py"))
 
 
+@pytest.mark.slow_test
 def test_one_command_measures_each_count_and_labels_its_projection(tmp_path):
     for name in "abc":
         (tmp_path / f"{name}.mp4").write_text(name)

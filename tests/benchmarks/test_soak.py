@@ -6,9 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 SOAK = Path(__file__).parents[2] / "benchmarks/media/soak.py"
 
 
+@pytest.mark.slow_test
 def test_good_requests_get_their_own_frames_among_bad_ones(tmp_path):
     options = "--seconds=0 --rounds=120 --concurrency=4 --api-processes=1 --heights 180"
     output = tmp_path / "soak.json"

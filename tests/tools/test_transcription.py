@@ -19,6 +19,8 @@ from vllm.entrypoints.launchers.api_server.entry import build_async_engine_clien
 from vllm.entrypoints.launchers.app import build_app
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
+pytestmark = pytest.mark.slow_test
+
 MODEL = "openai/whisper-tiny"
 # Asked for no branch, a mirror of the Hub may name a commit that it does not hold.
 REVISION = "--revision=main"

@@ -34,6 +34,7 @@ def test_a_programs_own_handler_stays():
     assert seen == [signal.SIGTERM]
 
 
+@pytest.mark.slow_test
 def test_run_batch_takes_its_engine_with_it(tmp_path):
     def row(tokens):
         body = {"model": MODEL, "prompt": "A", "max_tokens": tokens, "ignore_eos": True}
