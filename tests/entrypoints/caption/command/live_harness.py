@@ -40,15 +40,12 @@ def caption_during(script, *arguments):
             if not ended.is_set():
                 os.kill(os.getpid(), signal.SIGINT)
 
-    # A shell's background jobs inherit an ignored SIGINT.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with ThreadPoolExecutor(1) as aside, pytest.raises(SystemExit) as stop:
         scripted = aside.submit(run)
         try:
             caption(*arguments)
         finally:
             ended.set()
-            signal.signal(signal.SIGINT, previous)
     scripted.result()
     assert stop.value.code == 130
     return read_lines()

@@ -143,8 +143,6 @@ def test_a_stopped_run_leaves_no_engine_and_goes_on(fake_engine, number):
     with running(
         *("caption", make_clips(*texts), "-o", OUT),
         stderr=subprocess.PIPE,
-        # A shell's background jobs inherit an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         until(lambda: len(read_lines()) == 5)
         assert len(alive(engine_pids())) == 2
