@@ -135,10 +135,8 @@ ours() (
   pytest -q -m 'not gpu and not slow_test' --timeout=900 "$@"
 )
 
-slow() (
-  prepare_our_tests
-  pytest -q -m 'slow_test and not gpu' --timeout=900 "$@"
-)
+# Of two `-m` options, pytest takes the last.
+slow() { ours -m 'slow_test and not gpu' "$@"; }
 
 gpu() {
   has_gpu || { echo "error: the GPU tests need an NVIDIA GPU" >&2; exit 1; }
