@@ -1,14 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
 """Find the most cameras that one engine keeps up with. cameras.py runs it.
 
-The engine is the command's own. It is started once for all the trials of a setting.
+The engine is the command's own. It is started once for all the trials.
 """
 
 import argparse
 import asyncio
 import json
 import math
-import tempfile
+import shutil
 import time
 from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager, closing, nullcontext, suppress
@@ -42,6 +42,7 @@ _ENGINE = [
     *("--quantization=fp8_per_channel", "--kv-cache-dtype=fp8", "--preset=fast"),
     # A replayed window must cost as much as a new one.
     "--no-enable-prefix-caching",
+    "--trust-request-mm-kwargs",
     f"--mm-processor-kwargs={json.dumps({'size': _SIZE})}",
 ]
 
@@ -105,32 +106,24 @@ class Engine:
         }
 
 
-async def measure(
-    args: argparse.Namespace,
-    command: list[str],
-    files: list[Path],
-    scratch: Path,
-    port: int,
+async def most_cameras(
+    args: argparse.Namespace, engine: Engine, files: list[Path], port: int, folder: Path
 ) -> Row:
-    given = CaptionSubcommand().parse(command)
-    limits = InFlight(given.max_inflight, given.max_inflight_mb << 20)
-    options = own_options(given.serve_options, given.model)
-    runner = LocalRunner(options, limits, args.output.with_suffix(".log"))
-    job = job_of(given).with_model(runner.model)
-    async with runner.connected(job) as asker:
-        engine = Engine(runner.model, asker, job, LiveOptions(splitting_of(given)))
-        await engine.rate_on(setup.make_copies(files, asker.width, scratch / "warm"))
-        copies = setup.make_copies(files, 4 * asker.width, scratch / "files")
-        from_files = await engine.rate_on(copies)
-        ceiling = WINDOW * from_files["windows_per_s"]
-        # Steps of 2% lead from the target to the most that keep up.
-        count, step = math.ceil(0.95 * ceiling), math.ceil(0.02 * ceiling)
-        trials = list[Row]()
-        while count > 0 and len({trial["keeps_up"] for trial in trials}) < 2:
-            with rig.cameras(port, range(count), files) as urls:
-                trials.append(await engine.trial(urls, args.seconds or 120))
-            print(json.dumps(trials[-1]), flush=True)
-            count += step if trials[-1]["keeps_up"] else -step
+    copies = setup.make_copies(files, args.windows, folder)
+    from_files = await engine.rate_on(copies)
+    shutil.rmtree(folder)
+    print(json.dumps(from_files), flush=True)
+    ceiling = WINDOW * from_files["windows_per_s"]
+    # Steps of 2% lead from the target to the most that keep up.
+    count, step = math.ceil(0.95 * ceiling), math.ceil(0.02 * ceiling)
+    trials = list[Row]()
+    while count > 0 and len(trials) < args.trials:
+        with rig.cameras(port, range(count), files) as urls:
+            trials.append(await engine.trial(urls, args.seconds or 120))
+        print(json.dumps(trials[-1]), flush=True)
+        if len({trial["keeps_up"] for trial in trials}) == 2:
+            break
+        count += step if trials[-1]["keeps_up"] else -step
     most = max((trial["cameras"] for trial in trials if trial["keeps_up"]), default=0)
     return {
         "cameras": most,
@@ -140,26 +133,33 @@ async def measure(
     }
 
 
-def capacity(
-    args: argparse.Namespace, engine: list[str], scratch: Path, port: int
+async def capacity(
+    args: argparse.Namespace, engine_options: list[str], scratch: Path, port: int
 ) -> Row:
     raise_own_limits()
-    model, rows = scratch / "model", []
-    if not args.stand_in:
-        setup.make_model(args.model, model)
-    for scene, tokens in product(args.scenes, args.tokens):
-        is_still = scene == "still"
-        kind = (2, 180, 150_000) if args.stand_in else (8, 1080, 4_000_000)
-        files = rig.recordings(args.clip_dir, *kind, 14, is_still)
-        video = {"video": {"backend": "auto", "drop_unchanged": is_still}}
-        command = [
-            *("-o", "-", f"--model={model}", f"--window={WINDOW}"),
-            *(f"--num-frames={FRAMES}", f"--max-tokens={tokens}"),
-            '--extra-body={"ignore_eos": true}',
-            *(*_ENGINE, f"--media-io-kwargs={json.dumps(video)}", *engine),
-        ]
-        with tempfile.TemporaryDirectory(dir=scratch) as folder:
-            row = asyncio.run(measure(args, command, files, Path(folder), port))
-        rows.append({"scene": scene, "tokens": tokens} | row)
+    model = scratch / "model" if args.stand_in else setup.model_folder(args)
+    command = ["-o", "-", f"--model={model}", f"--window={WINDOW}"]
+    command += [f"--num-frames={FRAMES}", *_ENGINE, *engine_options]
+    given = CaptionSubcommand().parse(command)
+    limits = InFlight(given.max_inflight, given.max_inflight_mb << 20)
+    options = own_options(given.serve_options, given.model)
+    runner = LocalRunner(options, limits, args.output.with_suffix(".log"))
+    kind = (2, 180, 150_000) if args.stand_in else (8, 1080, 4_000_000)
     device = "a stand-in" if args.stand_in else current_platform.get_device_name()
-    return {"device": device, "model": args.model, "settings": rows}
+    result: Row = {"device": device, "model": args.model, "settings": []}
+
+    async with runner.connected(job_of(given).with_model(runner.model)) as asker:
+        for scene, tokens in product(args.scenes, args.tokens):
+            files = rig.recordings(args.clip_dir, *kind, 14, scene == "still")
+            video = {"drop_unchanged": scene == "still"}
+            body = {"ignore_eos": True, "media_io_kwargs": {"video": video}}
+            request = [f"--max-tokens={tokens}", f"--extra-body={json.dumps(body)}"]
+            given = CaptionSubcommand().parse([*command, *request])
+            job = job_of(given).with_model(runner.model)
+            engine = Engine(runner.model, asker, job, LiveOptions(splitting_of(given)))
+            await engine.rate_on(files)
+            row = await most_cameras(args, engine, files, port, scratch / "files")
+            result["settings"].append({"scene": scene, "tokens": tokens} | row)
+            # At once, so that a run that is cut short keeps what it has.
+            setup.report(result, args.output)
+    return result

@@ -9,6 +9,7 @@ docs/benchmarking/cameras.md describes each.
 """
 
 import argparse
+import asyncio
 import json
 import os
 import signal
@@ -26,7 +27,7 @@ import camera_setup as rig
 import caption_setup as setup
 import psutil
 from camera_capacity import WINDOW, capacity
-from workload_w import HERE
+from serving import HERE
 
 Row = dict[str, Any]
 STAND_IN = HERE.parents[1] / "tests/entrypoints/launchers/fake_engine"
@@ -148,6 +149,8 @@ def main(scratch: Path) -> None:
     add("--model", choices=["tiny", "2b", "8b"], default="8b")
     add("--tokens", type=int, nargs="+", default=[1, 100], help="in an answer")
     add("--scenes", choices=["moving", "still"], nargs="+", default=["moving", "still"])
+    add("--windows", type=int, default=256, help="from files, for each setting")
+    add("--trials", type=int, default=10, help="the most, for each setting")
     add("--stand-in", type=float, metavar="SECONDS", help="try capacity without a GPU")
     add("--clip-dir", type=Path, default=HERE.parents[1] / ".build/clips")
     args, engine = parser.parse_known_args()
@@ -155,7 +158,7 @@ def main(scratch: Path) -> None:
         use_stand_in(scratch, args.stand_in or 1)
     with rig.media_server(scratch) as port:
         if args.what == "capacity":
-            result = capacity(args, engine, scratch, port)
+            result = asyncio.run(capacity(args, engine, scratch, port))
         else:
             result = {"cost": cost, "soak": soak}[args.what](args, scratch, port)
     setup.report(result, args.output)

@@ -17,7 +17,7 @@ from typing import Any
 
 import caption_setup as setup
 import psutil
-from workload_w import cpu_seconds
+from serving import cpu_seconds
 
 from vllm.entrypoints.caption.job.clip import Clip
 from vllm.entrypoints.caption.job.record import Record

@@ -16,7 +16,7 @@ from pathlib import Path
 import aiohttp
 import caption_setup as setup
 import psutil
-from workload_w import request_for
+from serving import request_for
 
 from vllm.platforms import current_platform
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from workload_w import HERE, OPTIONS, VIDEO, VLLM, distinct_copy
+from serving import HERE, OPTIONS, VIDEO, VLLM, distinct_copy
 
 from vllm.benchmarks.media_fleet import generate_fleet, shuffled
 
@@ -41,6 +41,14 @@ def parse(description: str | None, clips: int) -> tuple[argparse.Namespace, list
 def make_model(shape: str, folder: Path) -> None:
     """It may overlap a command's start, unless `--preset` reads the model early."""
     subprocess.run([sys.executable, HERE / "make_model.py", shape, folder], check=True)
+
+
+def model_folder(args: argparse.Namespace) -> Path:
+    """Beside the clips. At the same path, vLLM finds again what it has compiled."""
+    if not (folder := args.clip_dir.resolve() / f"model-{args.model}").exists():
+        make_model(args.model, unfinished := folder.with_suffix(".partial"))
+        unfinished.rename(folder)
+    return folder
 
 
 def make_copies(clips: Path | list[Path], count: int, folder: Path) -> list[Path]:

@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 
 import pyarrow.parquet
-from workload_w import VLLM
+from serving import VLLM
 
 from vllm.entrypoints.caption.job.clip import Clip
 from vllm.entrypoints.caption.job.credentials import token_of

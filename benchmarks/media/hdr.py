@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import av
-from workload_w import HERE, VLLM
+from serving import HERE, VLLM
 
 from vllm.benchmarks.media_fleet import KINDS, generate_fleet
 

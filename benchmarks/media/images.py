@@ -25,7 +25,7 @@ import numpy as np
 import psutil
 import requests
 from PIL import Image
-from workload_w import HERE, cpu_seconds
+from serving import HERE, cpu_seconds
 
 from vllm.platforms import current_platform
 

@@ -25,6 +25,8 @@ class Job:
     tokens: int
     in_flight: int
     requests: int
+    seconds: float
+    """After these a load sends no more, even if requests are left."""
 
     def request(self, file: Path, is_ready_made: bool = False) -> dict[str, Any]:
         kind = "image_url" if self.files == "photos" else "video_url"
@@ -46,11 +48,11 @@ class Job:
 
 
 JOBS = {
-    "captions": Job("clips", 16, 9_437_184, 150, 64, 312),
-    "labels": Job("clips", 16, 1_835_008, 8, 64, 520),
-    "recordings": Job("recordings", 32, 9_437_184, 150, 8, 48),
-    "one-recording": Job("recordings", 600, 25_165_824, 1, 1, 4),
-    "photos": Job("photos", 0, 1_048_576, 32, 64, 400),
+    "captions": Job("clips", 16, 9_437_184, 150, 64, 312, 25),
+    "labels": Job("clips", 16, 1_835_008, 8, 64, 520, 12),
+    "recordings": Job("recordings", 32, 9_437_184, 150, 8, 96, 8),
+    "one-recording": Job("recordings", 600, 25_165_824, 1, 1, 8, 8),
+    "photos": Job("photos", 0, 1_048_576, 32, 64, 600, 6),
 }
 
 

@@ -8,17 +8,19 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import mean, median
 
 import aiohttp
 import psutil
 from job_inputs import Job
-from workload_w import Row, Server, cpu_seconds, distinct_copy, set_affinity
+from serving import Row, Server, cpu_seconds, distinct_copy, set_affinity
 
 from vllm.benchmarks.media_fleet import shuffled
 from vllm.platforms import current_platform
+
+_PATIENCE = 30
 
 
 @contextmanager
@@ -54,7 +56,10 @@ def watching_gpu() -> Iterator[Row]:
 async def _ask(
     url: str, bodies: list[Row], in_flight: int, seconds: float
 ) -> list[Row]:
-    """The replies, each with its `seconds`. No request is begun after so long."""
+    """The replies, each with its `seconds`. No request is begun after so long.
+
+    Those that have no answer `_PATIENCE` seconds later are left out.
+    """
     replies, waiting, end = list[Row](), iter(bodies), time.perf_counter() + seconds
 
     async def work(session: aiohttp.ClientSession) -> None:
@@ -69,7 +74,9 @@ async def _ask(
     # A connection for each request, so that they spread over the API processes.
     connector = aiohttp.TCPConnector(limit=0, force_close=True)
     async with aiohttp.ClientSession(connector=connector) as session:
-        await asyncio.gather(*(work(session) for _ in range(in_flight)))
+        everyone = asyncio.gather(*(work(session) for _ in range(in_flight)))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(everyone, seconds + _PATIENCE)
     return replies
 
 

@@ -15,10 +15,11 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
+from caption_setup import model_folder
 from job_inputs import JOBS, make_files
 from job_load import measure
 from jobs_report import present
-from workload_w import HERE, VLLM, Row, Server, install_ready_made_plugin, mps
+from serving import HERE, VLLM, Row, Server, install_ready_made_plugin, mps
 
 from vllm.platforms import current_platform
 
@@ -27,28 +28,27 @@ _FOR_ALL = """--load-format=dummy --max-model-len=32768 --trust-request-mm-kwarg
 --gpu-memory-utilization=0.2""".split()  # noqa: SIM905
 _TUNED = f"""--api-server-count={API_PROCESSES} --renderer-num-workers=4
 --max-num-seqs=128 --max-num-batched-tokens=32768 --async-scheduling
---no-enable-extensible-kv-cache --media-io-kwargs.video.hw_decoders=2""".split()
+--no-enable-extensible-kv-cache""".split()
+_OURS = [
+    *_TUNED,
+    "--media-io-kwargs.image.image_backend=nvjpeg",
+    "--mm-ipc-gpu-memory-gb=auto",
+    "--mm-tensor-ipc=torch_shm",
+]
+_LIBRARY = "--media-io-kwargs.video.backend=pynvvideocodec"
 SETUPS = {
     "ours": [],
     "stock": [],
-    "ours-tuned": [
-        *_TUNED,
-        "--media-io-kwargs.video.backend=auto",
-        "--media-io-kwargs.image.image_backend=nvjpeg",
-        "--mm-ipc-gpu-memory-gb=auto",
-        "--mm-tensor-ipc=torch_shm",
-    ],
-    "stock-tuned": [
-        *_TUNED,
-        "--media-io-kwargs.video.backend=pynvvideocodec",
-        "--mm-ipc-gpu-memory-gb=4",
-    ],
+    "ours-tuned": [*_OURS, "--media-io-kwargs.video.backend=auto"],
+    "stock-tuned": [*_TUNED, _LIBRARY, "--mm-ipc-gpu-memory-gb=4"],
+    "ours-library": [*_OURS, _LIBRARY],
 }
+_FEW_CORES_SECONDS = 6
 Files = dict[str, list[Path]]
 
 
 def start(setup: str, args: argparse.Namespace, scratch: Path) -> Server:
-    command = [*VLLM, "serve", str(scratch / "model"), *_FOR_ALL, *SETUPS[setup]]
+    command = [*VLLM, "serve", str(model_folder(args)), *_FOR_ALL, *SETUPS[setup]]
     command += [f"--kv-cache-memory-bytes={args.kv_cache_gib << 30}", *args.engine]
     command += ["--allowed-local-media-path=/"]
     paths = [args.stock.resolve()] if setup.startswith("stock") else []
@@ -62,7 +62,8 @@ def ready_servers(
     """Each server by its setup, once none is starting. Only tuned ones have MPS."""
     for is_tuned in (False, True):
         setups = [name for name in args.setups if bool(SETUPS[name]) == is_tuned]
-        groups = [[name] for name in setups] if args.one_at_a_time else [setups]
+        size = 1 if args.one_at_a_time else 2
+        groups = [setups[at : at + size] for at in range(0, len(setups), size)]
         with ExitStack() as daemon:
             if is_tuned and setups:
                 daemon.enter_context(mps(scratch))
@@ -80,21 +81,29 @@ def ready_servers(
 def served(
     setup: str, server: Server, args: argparse.Namespace, files: Files
 ) -> Iterator[Row]:
-    for name in args.jobs:
-        job, its_files = JOBS[name], files[JOBS[name].files]
-        job = replace(job, requests=args.requests or job.requests)
-        row = {"job": name, "setup": setup, "in_flight": job.in_flight}
-        warm_up = replace(
-            job, requests=min(job.requests, job.in_flight, len(its_files))
-        )
-        measure(server, warm_up, its_files, args.seconds)
-        for cores in [None, *args.cores] if name in ("captions", "photos") else [None]:
-            figures = measure(server, job, its_files, args.seconds, cores)
-            yield row | {"cores": cores} | figures
-        if setup == args.ready_made_on and job.frames and job.in_flight > 1:
-            measure(server, warm_up, its_files, args.seconds, is_ready_made=True)
-            figures = measure(server, job, its_files, args.seconds, is_ready_made=True)
-            yield row | {"setup": "ready-made"} | figures
+    names = [
+        n for n in args.jobs if setup != "ours-library" or JOBS[n].files == "clips"
+    ]
+
+    def load(name: str, cores: int | None = None, is_ready_made: bool = False) -> Row:
+        job = replace(JOBS[name], requests=args.requests or JOBS[name].requests)
+        seconds = min(args.seconds, _FEW_CORES_SECONDS if cores else job.seconds)
+        figures = measure(server, job, files[job.files], seconds, cores, is_ready_made)
+        row = {"job": name, "setup": "ready-made" if is_ready_made else setup}
+        return row | {"in_flight": job.in_flight, "cores": cores} | figures
+
+    # Clips and photos are each seen once before they are timed.
+    for job in {JOBS[name].files: JOBS[name] for name in names}.values():
+        if job.files != "recordings":
+            warm_up = replace(job, requests=args.requests or len(files[job.files]))
+            measure(server, warm_up, files[job.files], args.seconds)
+    for name in names:
+        yield load(name)
+        if setup == "ours-tuned" and name in ("captions", "recordings"):
+            yield load(name, is_ready_made=True)
+    # Last, as a server that falls behind on few cores stays busy for long.
+    for name in ("photos", "captions") if setup != "ours-library" else ():
+        yield from (load(name, cores) for cores in args.cores if name in names)
 
 
 def nvdec_limits(args: argparse.Namespace, files: Files) -> Iterator[Row]:
@@ -102,14 +111,13 @@ def nvdec_limits(args: argparse.Namespace, files: Files) -> Iterator[Row]:
 
     for name in filter(lambda name: JOBS[name].frames, args.jobs):
         job = JOBS[name]
-        rate = limit(files[job.files], job.frames, job.requests // 2)
+        rate = limit(files[job.files], job.frames, job.requests // 4)
         row = {"job": name, "setup": "nvdec", "in_flight": job.in_flight}
         yield row | {"per_s": round(rate, 1), "median_s": round(1 / rate, 2)}
 
 
 def run(args: argparse.Namespace, scratch: Path) -> Generator[Row, None, None]:
-    maker = [sys.executable, str(HERE / "make_model.py"), args.model]
-    subprocess.run([*maker, str(scratch / "model")], check=True)
+    model_folder(args)
     install_ready_made_plugin(scratch)
     files = {
         kind: [file.resolve() for file in getattr(args, kind) or ()]
@@ -119,7 +127,7 @@ def run(args: argparse.Namespace, scratch: Path) -> Generator[Row, None, None]:
     with closing(ready_servers(args, scratch)) as servers:
         for setup, server in servers:
             yield from served(setup, server, args, files)
-    if current_platform.is_cuda():
+    if current_platform.is_cuda() and "ours-tuned" in args.setups:
         yield from nvdec_limits(args, files)
 
 
@@ -127,12 +135,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("--output", type=Path, required=True, help="JSON; the rest goes beside it")
+    add("--add", action="store_true", help="keep the results that the output has")
     add("--stock", type=Path, default=HERE.parents[1] / ".build/stock")
     add("--setups", nargs="+", choices=SETUPS, default=list(SETUPS))
     add("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     add("--model", choices=["tiny", "2b", "8b"], default="2b")
     add("--cores", nargs="*", type=int, default=[2], help="for captions and photos too")
-    add("--seconds", type=float, default=20, help="after which a load sends no more")
+    add("--seconds", type=float, default=60, help="the most that a load sends for")
     add("--requests", type=int, help="the most in a load")
     add("--one-at-a-time", action="store_true", help="for a card that holds one server")
     add("--kv-cache-gib", type=int, default=44, help="each server's, with reservations")
@@ -141,7 +150,6 @@ def main() -> None:
         add(f"--{kind}", nargs="+", type=Path, metavar=form, help="files of your own")
     args, engine = parser.parse_known_args()
     args.engine = engine
-    args.ready_made_on = "ours-tuned" if "ours-tuned" in args.setups else args.setups[0]
     needs_stock = any(setup.startswith("stock") for setup in args.setups)
     if needs_stock and not (args.stock / "vllm/__init__.py").exists():
         subprocess.run([sys.executable, HERE / "make_stock.py", args.stock], check=True)
@@ -149,6 +157,8 @@ def main() -> None:
     is_cuda = current_platform.is_cuda()
     device = current_platform.get_device_name() if is_cuda else "No GPU"
     report: Row = {"device": device, "model": args.model, "results": []}
+    if args.add:
+        report["results"] = json.loads(args.output.read_text())["results"]
     with (
         tempfile.TemporaryDirectory() as scratch,
         closing(run(args, Path(scratch))) as rows,

@@ -19,12 +19,13 @@ import torch
 
 from vllm.benchmarks.media_fleet import generate_fleet, shuffled
 from vllm.multimodal.gpu.nvdec_card import count_engines
+from vllm.multimodal.shots.small_frames import jobs_for_every_frame
 from vllm.multimodal.video import VideoBackend, VideoTargetMetadata
 from vllm.multimodal.video_decoders.job import Job, make_sampler
 from vllm.multimodal.video_decoders.nvdec.capacity import Capacity
 from vllm.multimodal.video_decoders.nvdec.clip import payloads_of
-from vllm.multimodal.video_decoders.nvdec.decoder import NvDecoder
-from vllm.multimodal.video_decoders.nvdec.parser import read_sequence
+from vllm.multimodal.video_decoders.nvdec.driver.decoder import NvDecoder
+from vllm.multimodal.video_decoders.nvdec.driver.parser import read_sequence
 from vllm.multimodal.video_decoders.planning.index import build_index
 
 CLIPS = Path(__file__).resolve().parents[2] / ".build/clips"
@@ -33,9 +34,12 @@ CLIPS = Path(__file__).resolve().parents[2] / ".build/clips"
 class Planned:
     def __init__(self, clip: Path, frames: int = 16) -> None:
         sampler = make_sampler(VideoBackend, VideoTargetMetadata(frames, -1, 300), {})
-        job = Job(build_index(clip.read_bytes()), sampler)
-        self.format, self.packets = job.index.format, job.work
-        self.runs = [list(payloads_of(job, run)) for run in job.runs]
+        index = build_index(clip.read_bytes())
+        jobs = (
+            [Job(index, sampler)] if frames > 0 else list(jobs_for_every_frame(index))
+        )
+        self.format, self.packets = index.format, sum(job.work for job in jobs)
+        self.runs = [list(payloads_of(job, run)) for job in jobs for run in job.runs]
         self.need = read_sequence(self.format.codec, self.runs[0][0][1]).need
         self.kind = (self.need.codec, self.need.bit_depth)
 
@@ -52,7 +56,7 @@ def build_decoders(clips: list[Planned]) -> dict[Any, NvDecoder]:
     for kind, example in {clip.kind: clip for clip in clips}.items():
         capacity = largest([clip for clip in clips if clip.kind == kind])
         decoders[kind] = NvDecoder(example.format, torch.cuda.Stream(), capacity)
-        deque(decoders[kind].pictures(example.runs[0][:1]), 0)
+        deque(decoders[kind].pictures(example.runs[0][:1], []), 0)
     return decoders
 
 
@@ -61,7 +65,7 @@ def rate(clips: list[Planned], threads: list[dict[Any, NvDecoder]]) -> float:
 
     def work(decoders: dict[Any, NvDecoder]) -> None:
         for kind, run in runs:
-            deque(decoders[kind].pictures(run), 0)
+            deque(decoders[kind].pictures(run, []), 0)
 
     with ThreadPoolExecutor(len(threads)) as pool:
         start = time.perf_counter()
@@ -74,6 +78,13 @@ def limit(files: list[Path], frames: int, count: int) -> float:
     planned = {file: Planned(file, frames) for file in files}
     clips = [planned[file] for file in shuffled(files, max(count, len(files)))]
     return rate(clips, [build_decoders(clips) for _ in range(2 * count_engines())])
+
+
+def frames_limit(files: list[Path]) -> float:
+    """Frames a second, if every frame of each file is decoded."""
+    clips = [Planned(file, -1) for file in files]
+    threads = [build_decoders(clips) for _ in range(2 * count_engines())]
+    return rate(clips, threads) * sum(clip.packets for clip in clips) / len(clips)
 
 
 def main() -> None:

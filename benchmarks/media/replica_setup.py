@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 from caption_setup import count_in, running
-from workload_w import HERE
+from serving import HERE
 
 from vllm.benchmarks.media_fleet import generate_fleet
 

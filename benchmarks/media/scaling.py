@@ -20,7 +20,7 @@ import numpy as np
 import psutil
 from replica_setup import add_fleet_options, fleet, replicas
 from scaling_report import write_report
-from workload_w import VIDEO, Row, cpu_seconds, distinct_copy, request_for
+from serving import VIDEO, Row, cpu_seconds, distinct_copy, request_for
 
 from vllm.benchmarks.media_fleet import shuffled
 from vllm.entrypoints.cli.serve_options import positive_int

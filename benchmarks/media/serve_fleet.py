@@ -15,7 +15,7 @@ from collections.abc import Generator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from workload_w import (
+from serving import (
     API_PROCESSES,
     FLAGS,
     HERE,

@@ -23,7 +23,7 @@ import caption_setup as setup
 import numpy as np
 import psutil
 from replica_setup import add_fleet_options, fleet, replicas
-from workload_w import HERE, Row, cpu_seconds
+from serving import HERE, Row, cpu_seconds
 
 from vllm.benchmarks.media_fleet import shuffled
 from vllm.entrypoints.caption.job.clip import Clip

@@ -13,7 +13,7 @@ import aiohttp
 import av
 import numpy as np
 from PIL import Image
-from workload_w import distinct_copy
+from serving import distinct_copy
 
 FRAMES, SAMPLED = 24, 8
 MAX_FILE_MB = 64

@@ -86,6 +86,10 @@ class FfmpegAsNvdec:
             yield from ((frame.pts, frame) for frame in context.decode(packet))
         yield from ((frame.pts, frame) for frame in context.decode(None))
 
+    def reduced(self, payloads, reduce):
+        for label, frame in self.pictures(payloads):
+            yield label, reduce(self.surface(frame)[None])[0]
+
     def surface(self, frame):
         is_deep = "10" in frame.format.name
         y, u, v = (

@@ -77,7 +77,7 @@ def test_video_on_the_cpu(corpus, options):
     ("options", "decoder"),
     [
         pytest.param({"backend": "pynvvideocodec"}, "pynvvideocodec", marks=ON_GPU),
-        pytest.param({"backend": "auto"}, "pynvvideocodec", marks=ON_GPU),
+        pytest.param({"backend": "auto"}, "nvdec", marks=ON_GPU),
         pytest.param(
             {"backend": "torchcodec", "device": "cuda"}, "torchcodec", marks=ON_GPU
         ),

@@ -53,12 +53,12 @@ def captions(url, backend, output):
 
 
 def test_smolvlm2_says_the_same_after_nvdec_and_the_cpu(tmp_path):
-    video = {"video": {"backend": "pynvvideocodec", "num_frames": 8}}
+    video = {"video": {"backend": "nvdec", "num_frames": 8}}
     arguments = [*demo.ON_CPU[:3], f"--media-io-kwargs={json.dumps(video)}"]
     arguments += ["--mm-ipc-gpu-memory-gb=1", "--trust-request-mm-kwargs"]
     arguments += ["--kv-cache-memory-bytes=6G"]
     with serving(arguments, tmp_path) as url:
-        nvdec = captions(url, "pynvvideocodec", tmp_path / "nvdec.jsonl")
+        nvdec = captions(url, "nvdec", tmp_path / "nvdec.jsonl")
         cpu = captions(url, "pyav", tmp_path / "cpu.jsonl")
     print(json.dumps({"nvdec": nvdec, "cpu": cpu}, indent=1))
     assert nvdec == cpu

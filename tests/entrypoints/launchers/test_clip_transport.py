@@ -42,7 +42,7 @@ def test_the_check_says_why_it_failed():
 
 
 def test_a_check_that_hangs_has_failed(monkeypatch):
-    monkeypatch.setattr(clip_transport, "_CHECK_SECONDS", 0)
+    monkeypatch.setattr(clip_transport.ipc_check, "CHECK_SECONDS", 0)
     assert "did not end" in asyncio.run(cuda_ipc_fault({}, "cpu"))
 
 

@@ -111,7 +111,7 @@ def test_auto_follows_the_decoders_and_the_model(tmp_path, video, stays, mib):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("backend", ["pynvvideocodec", "torchcodec"])
+@pytest.mark.parametrize("backend", ["nvdec", "pynvvideocodec", "torchcodec"])
 @pytest.mark.parametrize("processes", [1, 4])
 def test_mixed_load_stays_inside_the_reservation(backend, processes):
     """Where NVML names no process, run this with nothing else on the card."""

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from vllm.multimodal.media import MediaConnector, option_checks
+from vllm.multimodal.media.default_decoder import default_decoder
 from vllm.multimodal.video import VIDEO_LOADER_REGISTRY, VideoBackend
 
 from ..video_decoders.clips import assert_close, data_url, encode
@@ -20,7 +21,9 @@ def decoder(**options):
     """As the clip tells it, which the checks at the start must have foreseen."""
     name = fetch(**options)[1]["video_backend"]
     loader = option_checks.video_loader_name(options, None)
-    assert name.startswith(option_checks.video_decoder_name(options, loader))
+    assert name.startswith(
+        option_checks.video_decoder_name(options, loader, default_decoder)
+    )
     return name
 
 

@@ -3,6 +3,7 @@
 """A filter that the GPU's kernels do not have must never reach them."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -16,7 +17,7 @@ from vllm.multimodal.video import VideoBackend
 from vllm.multimodal.video_decoders.base import VideoTargetMetadata
 from vllm.multimodal.video_decoders.fitting import load_fitted
 from vllm.multimodal.video_decoders.job import make_sampler
-from vllm.multimodal.video_decoders.libraries import torchcodec_cuda
+from vllm.multimodal.video_decoders.libraries import pynv, torchcodec_cuda
 from vllm.multimodal.video_decoders.nvdec import backend
 from vllm.multimodal.video_decoders.planning.index import try_index
 
@@ -51,11 +52,10 @@ def test_gpu_decoders_plan_full_size_frames(decoder, filter_, size, monkeypatch)
             monkeypatch.setattr(torchcodec_cuda, name, lambda *_: None)
         monkeypatch.setattr(torchcodec_cuda, "NvdecClip", stop)
     else:
-        monkeypatch.setattr(backend, "load_nvdec", lambda: None)
+        monkeypatch.setattr(pynv, "PYNV", replace(pynv.PYNV, load=int, choose=stop))
         monkeypatch.setattr(backend, "check_card", lambda *_: None)
-        pool = SimpleNamespace(in_line=nullcontext)
+        pool = SimpleNamespace(in_line=nullcontext, slot_bytes=1)
         monkeypatch.setattr(backend, "_get_pool", lambda *_: pool)
-        monkeypatch.setattr(backend, "_need_of", stop)
 
     def load():
         if decoder == "torchcodec":

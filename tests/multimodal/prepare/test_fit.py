@@ -177,7 +177,7 @@ def test_a_derived_model_that_resizes_by_itself_gets_no_fit(renderer_of):
 @pytest.mark.parametrize("family", [*FAMILIES, *MORE_FAMILIES, *CPU_FAMILIES])
 def test_nvdec_gives_the_same_tokens_and_close_pixels(render, family):
     video = {"video_backend": "opencv"} if family == "Molmo2" else {}
-    on_gpu = {"backend": "pynvvideocodec", "fallback": False}
+    on_gpu = {"backend": "nvdec", "fallback": False}
     options = NEEDED_OPTIONS.get(family)
     tokens, data, size = render(family, options, **on_gpu, **video)
     cpu_tokens, cpu_data, _ = render(family, options, early=False, **video)

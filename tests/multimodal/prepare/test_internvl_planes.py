@@ -143,7 +143,7 @@ def test_a_repeat_is_uploaded(render, renderer, arena, monkeypatch, device):
 
 @pytest.mark.gpu
 def test_nvdec_s_clip_stays_on_the_gpu(render, arena, monkeypatch):
-    prompt = render([video(12)], arena, backend="pynvvideocodec", fallback=False)
+    prompt = render([video(12)], arena, backend="nvdec", fallback=False)
     planes = clip_of(prompt)[BYTES].data
     assert planes.is_cuda and arena.offset_of(planes) == 0
     decodes = decode_through_a_sink(monkeypatch, torch.device("cpu"))

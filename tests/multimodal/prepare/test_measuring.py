@@ -188,7 +188,7 @@ def test_large_frames_on_the_gpu_give_what_the_host_gives():
 
 @pytest.mark.gpu
 def test_nvdec_and_the_cpu_give_one_fingerprint(arena):
-    data, options = encoded(panning()), {"backend": "pynvvideocodec", "fallback": False}
+    data, options = encoded(panning()), {"backend": "nvdec", "fallback": False}
     frames, metadata = load(data, lend_to(PAIRS, arena), num_frames=6, **options)
     assert frames.patches.is_cuda and frames.host is None
     assert_alike(metadata.measures, measures_of(data, fit=PAIRS, num_frames=6))

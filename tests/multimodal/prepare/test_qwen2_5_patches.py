@@ -85,7 +85,7 @@ def test_a_clip_reaches_the_engine_with_no_frame_read_on_the_host(
 
 @pytest.mark.gpu
 def test_nvdec_s_clip_stays_on_the_gpu(render, arena, renderer, monkeypatch):
-    options = {"backend": "pynvvideocodec", "fallback": False}
+    options = {"backend": "nvdec", "fallback": False}
     prompt = render([video(12)], arena, **options)
     assert pixels(prompt).is_cuda and arena.offset_of(pixels(prompt)) == 0
     fit = renderer.media_front_end.fits.get({})

@@ -118,7 +118,7 @@ def test_frames_in_a_tensor_stay_on_its_device(pool, device):
 @pytest.mark.gpu
 @pytest.mark.parametrize("is_resident", [False, True])
 def test_nvdec_keeps_the_frames_that_the_cpu_keeps(arena, is_resident):
-    options = {"backend": "pynvvideocodec", "fallback": False}
+    options = {"backend": "nvdec", "fallback": False}
     every, _ = load(PAIRS, **options)
     fit = lend_to(PAIRS, arena) if is_resident else PAIRS
     frames, metadata = load(fit, drop_unchanged=True, **options)

@@ -22,7 +22,8 @@ BACKENDS = [
 ]
 CPU_BACKENDS = [name for name in BACKENDS if name != "auto"]
 GPU_BACKENDS = {
-    "nvdec": {"backend": "pynvvideocodec"},
+    "nvdec": {"backend": "nvdec"},
+    "pynvvideocodec": {"backend": "pynvvideocodec"},
     "torchcodec_cuda": {"backend": "torchcodec", "device": "cuda"},
 }
 EVERY_BACKEND = [

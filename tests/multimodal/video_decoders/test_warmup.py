@@ -16,12 +16,13 @@ from vllm.renderers import ChatParams
 
 from ..loading.test_startup import start
 from .clips import encode
-from .nvdec.test_nvdec import NVDEC, gpu
+from .nvdec.test_nvdec import NVDEC, drive_with, gpu
 
 
 @pytest.mark.parametrize(
     "video",
     [
+        {"backend": "nvdec"},
         {"backend": "pynvvideocodec"},
         {"video_backend": "pynvvideocodec"},
         {"backend": "torchcodec", "device": "cuda"},
@@ -39,9 +40,9 @@ def test_a_missing_driver_library_is_named(monkeypatch):
     def load_nvdec():
         raise ImportError("libnvcuvid.so.1: cannot open shared object file")
 
-    monkeypatch.setattr(nvdec, "load_nvdec", load_nvdec)
+    drive_with(monkeypatch, load=load_nvdec)
     with pytest.raises(ValueError, match="cannot open.*NVIDIA_DRIVER_CAPABILITIES"):
-        warmup.warm_up("pynvvideocodec", {})
+        warmup.warm_up("nvdec", {})
 
 
 @pytest.mark.parametrize(
@@ -57,11 +58,11 @@ def test_a_refused_test_clip_stops_the_start_with_its_cause(
     def check_card(*_):
         raise error
 
-    monkeypatch.setattr(nvdec, "load_nvdec", lambda: None)
+    drive_with(monkeypatch, load=int)
     monkeypatch.setattr(nvdec, "_pool", nvdec.DecoderPool(1, 1))
     monkeypatch.setattr(nvdec, "check_card", check_card)
     with pytest.raises(ValueError, match=message):
-        warmup.warm_up("pynvvideocodec", {})
+        warmup.warm_up("nvdec", {})
 
 
 def test_warming_up_tries_the_decoders_options(tmp_path):
@@ -71,7 +72,8 @@ def test_warming_up_tries_the_decoders_options(tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("backend", "options"), [("pynvvideocodec", {}), ("torchcodec", {"device": "cuda"})]
+    ("backend", "options"),
+    [("nvdec", {}), ("pynvvideocodec", {}), ("torchcodec", {"device": "cuda"})],
 )
 def test_warming_up_warns_without_mps(monkeypatch, backend, options):
     seen = []
@@ -88,9 +90,9 @@ def test_after_the_warm_up_no_clip_compiles_a_kernel_or_builds_a_decoder(monkeyp
 
     clips = [encode(c, size=(w, 170)) for c in ("h264", "hevc") for w in (200, 336)]
     clips.append(encode(params="keyint=5:sar=4/3", matrix=(0, 1, -1, 0)))
-    warm_up("pynvvideocodec", {})
+    warm_up("nvdec", {})
     monkeypatch.setattr(knobs.runtime, "jit_cache_hook", lambda **_: 1 / 0)
-    monkeypatch.setattr(nvdec, "NvDecoder", lambda *_, **__: 1 / 0)
+    drive_with(monkeypatch, build=lambda *_: 1 / 0)
     with offering_frame_fit(lambda: FrameFit(lambda *_: (64, 96), "bilinear")):
         loader = VideoMediaIO(ImageMediaIO(), 8, **NVDEC)
     for data in clips:

@@ -5,14 +5,13 @@
 import argparse
 import asyncio
 import copy
-import sys
 import tempfile
 import time
 from collections.abc import Mapping
 
 from vllm.logger import init_logger
+from vllm.multimodal.gpu import ipc_check
 
-from .utils import ipc_check
 from .utils.tethered import TetheredProcess
 from .video_defaults import Machine, ServeOptions, gpus_per_server
 
@@ -21,30 +20,22 @@ logger = init_logger(__name__)
 WHERE_USEFUL = "torch_shm where useful"
 """An `mm_tensor_ipc` that `settle_clip_transport` replaces, in the server's process."""
 
-_CHECK_SECONDS = 120
-
 
 async def cuda_ipc_fault(env: Mapping[str, str], device: str = "cuda") -> str | None:
     """Why processes with `env` cannot share memory on `device`, or None if they can."""
-    command = [sys.executable, "-P", ipc_check.__file__, device]
-    deadline = time.monotonic() + _CHECK_SECONDS
+    deadline = time.monotonic() + ipc_check.CHECK_SECONDS
     with tempfile.TemporaryFile() as output:
+        command = ipc_check.command(device)
         check = TetheredProcess(command, env=env, output=output, grace=2)
         try:
             while check.is_running():
                 if time.monotonic() > deadline:
-                    return f"The check did not end within {_CHECK_SECONDS} s"
+                    return ipc_check.fault_in(b"", None)
                 await asyncio.sleep(0.05)
         finally:
             check.stop()
-        if check.status == 0:
-            return None
         output.seek(0)
-        lines = output.read().decode(errors="replace").splitlines()
-    faults = [line for line in lines if line.startswith(ipc_check.FAULT)] or lines
-    if not faults:
-        return f"The check ended with status {check.status}"
-    return faults[-1].removeprefix(ipc_check.FAULT)
+        return ipc_check.fault_in(output.read(), check.status)
 
 
 async def with_clip_transport(

@@ -71,7 +71,6 @@ def move_to_host(elem: "MultiModalFieldElem") -> None:
 
 class FrameArena:
     def __init__(self, num_bytes: int) -> None:
-        self.num_bytes = num_bytes
         self.memory: torch.Tensor | None = None
         self.has_reader = False
         """Whether a live engine process can take tensors from it."""
@@ -84,8 +83,14 @@ class FrameArena:
         self._was_used = False
         self._lock = threading.Lock()
         self._used_gauge = media_metrics().pool_used.labels("resident")
-        media_metrics().pool_size.labels("resident").set(num_bytes)
+        self.resize(num_bytes)
         _arenas.add(self)
+
+    def resize(self, num_bytes: int) -> None:
+        """Only before anything has been allocated."""
+        assert self.memory is None
+        self.num_bytes = num_bytes
+        media_metrics().pool_size.labels("resident").set(num_bytes)
 
     @property
     def leased_bytes(self) -> int:

@@ -23,9 +23,17 @@ TORCHCODEC_COPIES = 6
 
 
 def default_hw_decoders(api_process_count: int = 1) -> int:
-    """Enough decoders in each API process for all of them to fill the engines."""
+    """For how many decoders of 4K each API process has memory set aside."""
     share = math.ceil(count_engines() / max(1, api_process_count))
     return max(_LEAST_DECODERS, share)
+
+
+def running_decoders() -> int:
+    """The most that one process runs at once. It can then fill the card alone.
+
+    With one decoder to an engine, engines would wait for the CPU and for the fit.
+    """
+    return 2 * max(_LEAST_DECODERS, count_engines())
 
 
 def torchcodec_decoders(api_process_count: int = 1) -> int:

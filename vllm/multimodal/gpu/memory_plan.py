@@ -21,6 +21,7 @@ _UNCOUNTED_BACKEND_BYTES = int(1.8 * GiB_bytes)
 # One of DeepStream's workers at 4K: its decoder, and its buffers of RGB pictures.
 _DEEPSTREAM_WORKER_BYTES = 800 * MiB_bytes
 ARENA_SHARE = 0.5
+NVDEC_BACKENDS = ("pynvvideocodec", "nvdec", "auto")
 
 
 @dataclass(frozen=True)
@@ -129,8 +130,7 @@ class GpuMemoryPlan:
             workers = usual if video.get("pool_size") is None else video["pool_size"]
             return max(1, min(int(workers), 16)), _DEEPSTREAM_WORKER_BYTES
         loader = video.get("video_backend") or envs.VLLM_VIDEO_LOADER_BACKEND
-        names = (loader, video.get("backend"))
-        if "pynvvideocodec" not in names and names[1] != "auto":
+        if loader != "pynvvideocodec" and video.get("backend") not in NVDEC_BACKENDS:
             return None
         count, width, height = self.mm_config.get_nvdec_options()
         count = count or decoder_memory.default_hw_decoders(self.processes)

@@ -4,7 +4,6 @@
 
 import ctypes
 from functools import cache
-from typing import Any
 
 import torch
 
@@ -15,14 +14,6 @@ from . import cuvid
 from .device import decode_device
 
 logger = init_logger(__name__)
-
-
-@cache
-def load_nvdec() -> Any:
-    """Import PyNvVideoCodec, which needs the driver's video libraries."""
-    import PyNvVideoCodec
-
-    return PyNvVideoCodec
 
 
 @cache
@@ -50,11 +41,6 @@ def count_engines() -> int:
     Like `decode_caps`, it raises a lack of memory and asks again at the next call.
     """
     if not current_platform.is_cuda():
-        return 0
-    try:
-        load_nvdec()
-    except Exception:
-        # PyNvVideoCodec's errors share no other base class.
         return 0
     caps = decode_caps("h264", 8, cuvid.CHROMA_420)
     return caps.num_decoder_engines if caps else 0

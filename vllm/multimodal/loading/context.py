@@ -49,6 +49,8 @@ class MediaContext:
     """What the model's processor does to an image, as an `ImageOffer`."""
     get_processor: Callable[[], Any] = _nothing
     """The processor to whose sample rate audio is brought."""
+    get_gpu_defaults: Callable[[], frozenset[str]] = frozenset
+    """The modalities that the GPU decodes where no option names a backend."""
     repeats: "DecodedMediaCache | None" = None
     """Where a repeated item is looked up before it is decoded."""
     scope: object = None

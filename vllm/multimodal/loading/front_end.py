@@ -17,6 +17,8 @@ from ..gpu.memory_plan import GpuMemoryPlan
 from ..gpu.placement import place_decoders
 from ..gpu_ipc_memory import MultiModalGPUMemoryPool, maybe_init_mm_gpu_ipc_pool
 from ..media.connector import MEDIA_CONNECTOR_REGISTRY, MediaConnector
+from ..media.default_decoder import default_decoder
+from ..media.default_gpu import DefaultGpu
 from ..media.startup import MediaStartup
 from ..prepare.arena_patches import lend_to
 from ..prepare.model_fits import ModelFits
@@ -51,6 +53,7 @@ class MediaFrontEnd:
     byte_budget: ByteBudget | None = None
     storage_prefixes: tuple[str, ...] = ()
     fits: ModelFits | None = None
+    default_gpu: DefaultGpu | None = None
 
     @classmethod
     def create(
@@ -75,13 +78,16 @@ class MediaFrontEnd:
             mm_config.get_mm_processor_device_type() not in (None, "cpu"),
             processes_on_gpu=plan.processes_on_gpu,
         )
+        default = None if mm_config.mm_gpu_default == "off" else DefaultGpu(config)
+        arena = FrameArena(plan.arena_bytes) if plan.arena_bytes else None
         return cls(
             processor,
+            default_gpu=default,
             memory_plan=plan,
             pool=pool,
-            arena=FrameArena(plan.arena_bytes) if plan.arena_bytes else None,
+            arena=arena if default is None else default.arena,
             repeats=DecodedMediaCache.of(mm_config),
-            startup=MediaStartup(config.model_config, processor.info),
+            startup=MediaStartup(config.model_config, processor.info, default_decoder),
             indexes=IndexCache(),
             byte_budget=ByteBudget(encoded_bytes) if encoded_bytes > 0 else None,
             storage_prefixes=tuple(prefixes),
@@ -91,6 +97,8 @@ class MediaFrontEnd:
     def warm_up(self) -> None:
         """Call once the engine has measured the GPU's free memory."""
         media_metrics().register()
+        if self.default_gpu is not None:
+            self.default_gpu.warm_up()
         if self.startup is not None:
             self.startup.warm_up()
         if self.fits is not None:
@@ -130,11 +138,13 @@ class MediaFrontEnd:
                 return replace(fit, packer=None)
             return lend_to(fit, arena)
 
+        default = self.default_gpu
         allocate = None if arena is None else arena.allocate
         return replace(
             current_context(),
             get_frame_fit=get_frame_fit,
             get_image_offer=image_offer_getter(processor, kwargs, allocate),
+            get_gpu_defaults=frozenset if default is None else default.modalities,
             get_processor=lambda: processor,
             repeats=self.repeats,
             scope=(prompt_extras.get("cache_salt"), chat_kwargs),

@@ -1,16 +1,18 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Choose the video decoder where no option does."""
+"""Choose the decoders where no option does."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from vllm.logger import init_logger
+from PIL import Image
 
+from ..loading.context import current_context
 from ..video import VIDEO_LOADER_REGISTRY
 from ..video_decoders.built_in import is_built_in_class
 
-logger = init_logger(__name__)
+# Pillow decodes a smaller JPEG in less time than the way to the GPU takes.
+_LEAST_GPU_PIXELS = 500_000
 
 
 def default_decoder(loader: str, options: Mapping[str, Any]) -> str | None:
@@ -24,9 +26,12 @@ def default_decoder(loader: str, options: Mapping[str, Any]) -> str | None:
 def with_default_decoder(loader: str, options: dict[str, Any]) -> dict[str, Any]:
     if (backend := default_decoder(loader, options)) is None:
         return options
-    logger.info_once(
-        "Decoding video with %s, on the CPU, as --media-io-kwargs names no backend. "
-        "For the GPU, give the backend 'auto' and --mm-ipc-gpu-memory-gb auto.",
-        backend,
-    )
-    return options | {"backend": backend}
+    on_gpu = "video" in current_context().get_gpu_defaults()
+    return options | {"backend": "auto" if on_gpu else backend}
+
+
+def is_for_default_gpu(header: Image.Image) -> bool:
+    """Whether an image for which no backend is named should go to nvJPEG."""
+    is_large = header.width * header.height >= _LEAST_GPU_PIXELS
+    is_jpeg = header.format in ("JPEG", "MPO")
+    return is_jpeg and is_large and "image" in current_context().get_gpu_defaults()

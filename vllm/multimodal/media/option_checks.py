@@ -3,7 +3,7 @@
 """Refuse at start the `--media-io-kwargs` that would be ignored or fail later."""
 
 import difflib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from vllm import envs
@@ -15,7 +15,6 @@ from ..video_decoders import _BACKEND_OPTION_DEFAULTS, resolve_video_backend_kwa
 from ..video_decoders.built_in import is_built_in_class
 from .audio import AudioMediaIO
 from .connector import MODALITY_IO_MAP
-from .default_decoder import default_decoder
 from .image import ImageMediaIO
 
 logger = init_logger(__name__)
@@ -77,20 +76,28 @@ def video_loader_name(options: Mapping[str, Any], models_loader: str | None) -> 
     return options.get("video_backend", models_loader) or envs.VLLM_VIDEO_LOADER_BACKEND
 
 
-def video_decoder_name(options: Mapping[str, Any], loader: str) -> str:
-    if default := default_decoder(loader, options):
-        return default
+DefaultDecoder = Callable[[str, Mapping[str, Any]], str | None]
+"""The `backend` that a loader with these options is given, if any."""
+
+
+def video_decoder_name(
+    options: Mapping[str, Any], loader: str, default: DefaultDecoder | None = None
+) -> str:
+    if default and (name := default(loader, options)):
+        return name
     return loader if loader == "pynvvideocodec" else options.get("backend", "opencv")
 
 
-def _check_video(options: dict[str, Any], models_loader: str | None) -> None:
+def _check_video(
+    options: dict[str, Any], models_loader: str | None, default: DefaultDecoder | None
+) -> None:
     loader = video_loader_name(options, models_loader)
     _check_loader(loader)
     if not is_built_in_loader(loader):
         return
     for name in options:
         require_known(name, _VIDEO_OPTIONS, "video option")
-    backend = video_decoder_name(options, loader)
+    backend = video_decoder_name(options, loader, default)
     require_known(backend, _BACKEND_OPTION_DEFAULTS, "video backend")
     resolve_video_backend_kwargs(backend, options)
     if options.get("frame_recovery") and backend != "opencv":
@@ -108,7 +115,9 @@ def _check_video(options: dict[str, Any], models_loader: str | None) -> None:
 
 
 def check_media_io_kwargs(
-    kwargs: Mapping[str, dict[str, Any]], models_loader: str | None
+    kwargs: Mapping[str, dict[str, Any]],
+    models_loader: str | None,
+    default: DefaultDecoder | None = None,
 ) -> None:
     """`models_loader` is the video loader that the model's processor asks for."""
     if envs.VLLM_MEDIA_CONNECTOR != "http":
@@ -116,7 +125,7 @@ def check_media_io_kwargs(
     try:
         for modality in kwargs:
             require_known(modality, MODALITY_IO_MAP, "modality")
-        _check_video(kwargs.get("video", {}), models_loader)
+        _check_video(kwargs.get("video", {}), models_loader, default)
         for name in kwargs.get("image", {}):
             require_known(name, _IMAGE_OPTIONS, "image option")
         for name in kwargs.get("audio", {}):

@@ -12,6 +12,7 @@ from vllm.transformers_utils.processor import get_video_processor_cls_name
 from ..prepare.unchanged_frames import DROP_OPTIONS, FrameDropper
 from ..video import get_video_loader_backend_for_processor
 from .option_checks import (
+    DefaultDecoder,
     check_media_io_kwargs,
     is_built_in_loader,
     video_decoder_name,
@@ -27,7 +28,12 @@ if TYPE_CHECKING:
 class MediaStartup:
     """Constructing it checks the options, before the engine takes minutes to start."""
 
-    def __init__(self, model_config: "ModelConfig", info: "BaseProcessingInfo") -> None:
+    def __init__(
+        self,
+        model_config: "ModelConfig",
+        info: "BaseProcessingInfo",
+        default: DefaultDecoder | None = None,
+    ) -> None:
         mm_config = model_config.get_multimodal_config()
         kwargs = mm_config.media_io_kwargs
         takes_video = info.allowed_mm_limits.get("video", 0) > 0
@@ -35,12 +41,12 @@ class MediaStartup:
         models_loader = get_video_loader_backend_for_processor(
             get_video_processor_cls_name(model_config) if knows_video else None
         )
-        check_media_io_kwargs(kwargs, models_loader)
+        check_media_io_kwargs(kwargs, models_loader, default)
 
         self.warm_ups: list[Callable[[], None]] = []
         options = kwargs.get("video", {})
         loader = video_loader_name(options, models_loader)
-        backend = video_decoder_name(options, loader)
+        backend = video_decoder_name(options, loader, default)
         is_ours = is_built_in_loader(loader) and envs.VLLM_MEDIA_CONNECTOR == "http"
         if takes_video and options.keys() & DROP_OPTIONS:
             FrameDropper.of(options, info.get_video_frame_fit({}) if is_ours else None)

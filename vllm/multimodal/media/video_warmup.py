@@ -38,7 +38,7 @@ _PACKAGES = {
     "deepstream": "nvidia.deepstream_videodecode",
 }
 _CAPABILITY = (
-    "It needs the driver's libnvcuvid.so.1 and libnvidia-encode.so.1. In a "
+    "It needs the driver's video libraries, such as libnvcuvid.so.1. In a "
     "container, NVIDIA_DRIVER_CAPABILITIES must include 'video'."
 )
 _CU_DEVICE_ATTRIBUTE_MPS_ENABLED = 133
@@ -48,7 +48,7 @@ _FRAMES = 16
 def _needs_gpu(backend: str, options: Mapping[str, Any]) -> bool:
     if backend == "torchcodec":
         return str(options.get("device")).startswith("cuda")
-    return backend in _PACKAGES
+    return backend == "nvdec" or backend in _PACKAGES
 
 
 def check_installed(backend: str, options: Mapping[str, Any]) -> None:
@@ -126,7 +126,7 @@ def warm_up(backend: str, options: Mapping[str, Any]) -> None:
     # A refusal for size comes from the operator's own settings, and is logged.
     if needs_gpu and reason not in (None, FallbackReason.SIZE):
         raise ValueError(f"NVDEC refused a test clip ({video.fell_back}).{hint}")
-    if not needs_gpu and video.backend != "pynvvideocodec":
+    if not needs_gpu and video.backend != "nvdec":
         return
 
     if _has_mps(decode_device()) is False:

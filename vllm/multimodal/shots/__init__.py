@@ -55,11 +55,16 @@ def _usual_fps(timeline: Timeline) -> float:
 
 
 def shot_decoders(count: int | None = None, most: int | None = None) -> DecoderPool:
-    """Room for NVDEC's decoders, which are built on first use and last as it does."""
-    # A decoder waits for each picture, so a lone engine needs two to stay busy.
+    """Room for NVDEC's decoders, which are built on first use and last as it does.
+
+    There is memory for `count` decoders of 4K, by default one for each engine, but for
+    no more than `most`. Twice as many smaller ones run in it.
+    """
     with suppress(torch.OutOfMemoryError):
         count = count or max(2, count_engines())
-    return DecoderPool(min(count or 2, most or count or 2), decoder_bytes(3840, 2160))
+    size = min(count or 2, most or count or 2)
+    # A decoder waits for each picture, so an engine needs two to stay busy.
+    return DecoderPool(size, decoder_bytes(3840, 2160), 2 * size)
 
 
 def _by_plan(
@@ -78,7 +83,7 @@ def _by_plan(
 def _frames_on_gpu(index: VideoIndex, pool: DecoderPool) -> Iterable[SmallFrames]:
     check_nvdec_takes(index)
     read = gpu_reader(index.format, decode_device(), pool)
-    return planned_frames(index, read, pool.size)
+    return planned_frames(index, read, 2 * pool.size)
 
 
 def find_shots(

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -30,9 +31,10 @@ from ..video_decoders.errors import IndexMismatchError
 from ..video_decoders.job import Job, Sample
 from ..video_decoders.nvdec.backend import choose_decoder
 from ..video_decoders.nvdec.checks import LAYOUTS, MPEG_CODECS, check_card, check_stream
-from ..video_decoders.nvdec.clip import DecoderChoice, PacketDecoder, payloads_of
+from ..video_decoders.nvdec.clip import DecoderChoice, payloads_of
 from ..video_decoders.nvdec.colours import with_picture_colours
-from ..video_decoders.nvdec.decoder import NvDecoder
+from ..video_decoders.nvdec.driver.backend import DRIVER
+from ..video_decoders.nvdec.driver.decoder import BATCH_BYTES, NvDecoder
 from ..video_decoders.nvdec.pool import DecoderPool, Slot
 from ..video_decoders.planning.index import VideoIndex
 from ..video_decoders.planning.plan import Run
@@ -121,10 +123,11 @@ def check_nvdec_takes(index: VideoIndex) -> None:
 
 @contextmanager
 def _borrowed(pool: DecoderPool, choice: DecoderChoice) -> Iterator[Slot]:
-    slot = pool.borrow(choice.need, choice.num_bytes)
+    num_bytes = min(choice.num_bytes + BATCH_BYTES, pool.slot_bytes)
+    slot = pool.borrow(choice.need, num_bytes)
     if slot.decoder is None:
         # No engine shares the GPU yet, so even a decoder that outgrows a slot is kept.
-        slot.key, slot.num_bytes = choice.key, min(choice.num_bytes, pool.slot_bytes)
+        slot.key, slot.num_bytes = choice.key, num_bytes
     try:
         yield slot
     except BaseException:
@@ -134,14 +137,17 @@ def _borrowed(pool: DecoderPool, choice: DecoderChoice) -> Iterator[Slot]:
         pool.give_back(slot)
 
 
+_choose_decoder = partial(choose_decoder, DRIVER)
+
+
 def gpu_reader(
     format_: StreamFormat,
     device: torch.device,
     pool: DecoderPool,
-    choose: Callable[[Job, DecoderPool], DecoderChoice] = choose_decoder,
-    build: Callable[[StreamFormat, Any, Any], PacketDecoder] = NvDecoder,
+    choose: Callable[[Job, DecoderPool], DecoderChoice] = _choose_decoder,
+    build: Callable[[StreamFormat, Any, Any], NvDecoder] = NvDecoder,
 ) -> RunReader:
-    """Each run borrows a decoder. A picture costs one kernel, which picks samples."""
+    """Each run borrows a decoder. One kernel picks the samples of several pictures."""
     rows, columns = _grid(format_.height, format_.width)
     height, width = (n + n % 2 for n in (format_.height, format_.width))
     if LAYOUTS[format_.pix_fmt][0] == cuvid.CHROMA_444:
@@ -157,16 +163,15 @@ def gpu_reader(
             torch.from_numpy(np.stack(columns)[:, None, :]).to(device),
         )
 
-    def samples_of(surface: torch.Tensor) -> torch.Tensor:
-        if surface.shape != shape:
+    def samples_of(surfaces: torch.Tensor) -> torch.Tensor:
+        if surfaces.shape[1:] != shape:
             raise BackendRefusal("a picture of another size than its header's")
-        return surface[places]
+        return surfaces[:, places[0], places[1]]
 
     def read_with(
-        decoder: PacketDecoder, job: Job, run: Run
+        decoder: NvDecoder, job: Job, run: Run
     ) -> Iterator[tuple[Any, SmallFrames]]:
-        pictures = run.pick(decoder.pictures(payloads_of(job, run)))
-        sampled = ((n, samples_of(decoder.surface(p))) for n, p in pictures)
+        sampled = run.pick(decoder.reduced(payloads_of(job, run), samples_of))
         for batch in _in_batches(sampled):
             numbers, picked = zip(*batch)
             samples = torch.stack(picked).cpu().numpy()
@@ -185,7 +190,7 @@ def gpu_reader(
     return read
 
 
-def _jobs(index: VideoIndex) -> Iterator[Job]:
+def jobs_for_every_frame(index: VideoIndex) -> Iterator[Job]:
     timeline = index.timeline
     total = len(timeline.times)
     # Without extents, each job has to go through the file to find its packets.
@@ -215,7 +220,7 @@ def planned_frames(
 
     pool = ThreadPoolExecutor(decoders, "small-frames")
     try:
-        for job in _jobs(index):
+        for job in jobs_for_every_frame(index):
             runs = [pool.submit(list, read(job, run)) for run in job.runs]
             ahead.append((job, runs))
             while sum(len(runs) for _, runs in ahead) - len(ahead[0][1]) > 2 * decoders:

@@ -105,5 +105,5 @@ def test_a_killed_run_leaves_nothing_and_resumes(tmp_path, monkeypatch):
     assert "it is empty" in failed["error"]
     lines.remove(failed)
     for line in lines:
-        assert line["decoder"] == "pynvvideocodec"
+        assert line["decoder"] == "nvdec"
         assert line["timestamps"] == [round(n / 30, 3) for n in (0, 100, 199, 299)]

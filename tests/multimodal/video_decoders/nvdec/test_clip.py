@@ -41,7 +41,11 @@ class Decoder:
     def __init__(self, rig):
         self.rig = rig
 
-    def pictures(self, payloads):
+    def pictures(self, payloads, places):
+        for place, (label, frame) in enumerate(self.every_picture(payloads)):
+            yield label, frame if place in places else None
+
+    def every_picture(self, payloads):
         context = av.CodecContext.create("h264", "r")
         self.rig.on_run()
         for label, payload in payloads:
@@ -90,7 +94,7 @@ class Rig:
         np.testing.assert_array_equal(frames, decode_all(data)[wanted])
 
     def assert_idle(self):
-        assert len(self.pool._idle) == self.pool.size
+        assert not self.pool._charged
         assert self.memory.available_bytes == self.memory.total_bytes
 
 
@@ -238,11 +242,34 @@ def test_a_clips_own_lease_drives_idle_decoders_out_before_it_decodes():
     assert seen == [[False, True, True]]
 
 
-@pytest.mark.parametrize(("num_bytes", "running"), [(3, 4), (5, 3), (10, 2)])
-def test_more_decoders_run_than_slots_while_a_large_one_would_fit(num_bytes, running):
+@pytest.mark.parametrize(("num_bytes", "running"), [(3, 4), (6, 3), (10, 2)])
+def test_as_many_decoders_run_as_fit_in_the_slots_memory(num_bytes, running):
     pool = DecoderPool(2, slot_bytes=10, most=4)
     slots = [pool.borrow_spare(key, True, num_bytes) for key in range(5)]
     assert sum(slot is not None for slot in slots) == running
+
+
+@pytest.mark.parametrize(
+    ("packets", "pool_mib", "running"), [(1, 64, 4), (1, 18, 2), (999, 64, 1)]
+)
+def test_a_long_clip_leases_memory_for_more_decoders(
+    monkeypatch, packets, pool_mib, running
+):
+    monkeypatch.setattr(clip_module, "_PACKETS_WORTH_A_NEW_DECODER", packets)
+    rig, free = Rig(slots=1, pool_mib=pool_mib), []
+    rig.pool = DecoderPool(1, SLOT, 4, lambda: rig.memory.available_bytes)
+    together = threading.Barrier(running, timeout=60)
+
+    def on_run():
+        if len(free) < running:
+            together.wait()
+            free.append(rig.memory.available_bytes)
+            together.wait()
+
+    rig.on_run = on_run
+    rig.decode(num_bytes=SLOT)
+    assert len(rig.built) == running
+    assert max(free) <= rig.memory.total_bytes - (running - 1) * SLOT
 
 
 def test_many_unlike_clips_never_hold_more_than_the_slots_memory():

@@ -3,10 +3,12 @@
 """Clips wait for a decoder in order, for a time, and only while wanted."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from vllm.multimodal.video_decoders import fallback
+from vllm.multimodal.video_decoders.libraries import pynv
 from vllm.multimodal.video_decoders.nvdec import backend as nvdec
 from vllm.multimodal.video_decoders.nvdec import pool as nvdec_pool
 from vllm.multimodal.video_decoders.nvdec.pool import DecoderPool
@@ -83,7 +85,7 @@ def test_a_turn_ends_with_a_slot_and_not_with_the_clip(monkeypatch):
 @pytest.fixture
 def pool(monkeypatch):
     """NVDEC's pool, which a clip in a codec that NVDEC is not given never uses."""
-    monkeypatch.setattr(nvdec, "load_nvdec", lambda: None)
+    monkeypatch.setattr(pynv, "PYNV", replace(pynv.PYNV, load=int))
     monkeypatch.setattr(nvdec, "_pool", DecoderPool(1, slot_bytes=1))
     return nvdec._pool
 

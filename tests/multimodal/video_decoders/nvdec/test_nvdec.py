@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -25,12 +26,15 @@ from vllm.multimodal.loading.fallbacks import BackendRefusal
 from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
 from vllm.multimodal.prepare.fit import FrameFit, offering_frame_fit
 from vllm.multimodal.video import VideoBackend
+from vllm.multimodal.video_decoders import nvdec_driver
 from vllm.multimodal.video_decoders.job import Job, Sample
 from vllm.multimodal.video_decoders.nvdec import backend, checks, trial
 from vllm.multimodal.video_decoders.nvdec import backend as nvdec
 from vllm.multimodal.video_decoders.nvdec import clip as nvdec_clip
 from vllm.multimodal.video_decoders.nvdec.capacity import Capacity
 from vllm.multimodal.video_decoders.nvdec.colours import with_picture_colours
+from vllm.multimodal.video_decoders.nvdec.driver.backend import DRIVER
+from vllm.multimodal.video_decoders.nvdec.driver.decoder import NvDecoder
 from vllm.multimodal.video_decoders.nvdec.pool import DecoderPool
 from vllm.multimodal.video_decoders.nvdec.trial_clips import TRIAL_CLIPS
 from vllm.multimodal.video_decoders.planning.index import build_index
@@ -40,7 +44,7 @@ from vllm.utils.mem_constants import GiB_bytes, MiB_bytes
 from ..clips import assert_close, decode_all, encode, load, remux
 from . import gpu_fit_cases
 
-NVDEC = {"backend": "pynvvideocodec", "fallback": False}
+NVDEC = {"backend": "nvdec", "fallback": False}
 gpu = pytest.mark.gpu
 
 
@@ -48,6 +52,10 @@ gpu = pytest.mark.gpu
 def fresh_pools(monkeypatch):
     monkeypatch.setattr(nvdec, "_pool", None)
     monkeypatch.setattr(gpu_ipc_memory, "_GLOBAL_POOL", None)
+
+
+def drive_with(monkeypatch, **changes):
+    monkeypatch.setattr(nvdec_driver, "DRIVER", replace(DRIVER, **changes))
 
 
 @pytest.fixture
@@ -149,14 +157,14 @@ def test_auto_reserves_only_with_a_gpu_and_a_budget(monkeypatch, is_cuda, budget
         return total - gpu_ipc_memory.reserve_mm_ipc_gpu_memory(total, config)
 
     monkeypatch.setattr(current_platform, "is_cuda", lambda: bool(is_cuda))
-    like = "pynvvideocodec" if is_cuda and budget else "opencv"
+    like = "nvdec" if is_cuda and budget else "opencv"
     assert reserved("auto") == reserved(like)
 
 
 def test_a_request_cannot_switch_on_the_gpu_or_the_fallback():
     assert VideoMediaIO.merge_kwargs({}, {"backend": "auto"}) == {}
     assert VideoMediaIO.merge_kwargs(NVDEC, {"fallback": True}) == NVDEC
-    assert VideoMediaIO.merge_kwargs({"backend": "pynvvideocodec"}, NVDEC) == NVDEC
+    assert VideoMediaIO.merge_kwargs({"backend": "nvdec"}, NVDEC) == NVDEC
 
 
 def test_auto_without_a_budget_is_the_cpu():
@@ -179,7 +187,7 @@ def test_fit_kernels(case):
 
 @gpu
 def test_auto_with_a_budget_is_nvdec(memory):
-    assert load(encode(), [3], backend="auto")[1]["video_backend"] == "pynvvideocodec"
+    assert load(encode(), [3], backend="auto")[1]["video_backend"] == "nvdec"
     assert nvdec._pool.size == max(2, nvdec_card.count_engines())
 
 
@@ -195,7 +203,7 @@ def test_large_clips_fit_a_small_pool_and_match_opencv(memory, size, colorspace)
     expected, expected_metadata = on_cpu.load_bytes(data)
     assert frames.shape == (3, 576, 1024, 3)
     assert_close(frames, expected)
-    assert metadata == {**expected_metadata, "video_backend": "pynvvideocodec"}
+    assert metadata == {**expected_metadata, "video_backend": "nvdec"}
 
 
 @gpu
@@ -221,8 +229,8 @@ def test_large_clips_fit_a_small_pool_and_match_opencv(memory, size, colorspace)
 )
 def test_fallback_is_named_or_refused(memory, make, options, cause):
     data, wanted = make(), [0, 9, 39]
-    frames, metadata = load(data, wanted, backend="pynvvideocodec", **options)
-    assert metadata["video_backend"] == f"pyav (fallback from pynvvideocodec: {cause})"
+    frames, metadata = load(data, wanted, backend="nvdec", **options)
+    assert metadata["video_backend"] == f"pyav (fallback from nvdec: {cause})"
     np.testing.assert_array_equal(frames, decode_all(data)[wanted])
     with pytest.raises(ValueError, match=cause):
         load(data, wanted, **NVDEC, **options)
@@ -257,18 +265,17 @@ def test_a_failed_clip_does_not_spoil_the_decoder(memory, monkeypatch):
 def test_decoders_are_retained_and_share_one_clip(monkeypatch):
     built = []
 
-    class Counted(nvdec.NvDecoder):
-        def __init__(self, *args, **kwargs):
-            super().__init__(*args, **kwargs)
-            built.append(self)
+    def build(*args):
+        built.append(weakref.ref(decoder := NvDecoder(*args)))
+        return decoder
 
-    monkeypatch.setattr(nvdec, "NvDecoder", Counted)
+    drive_with(monkeypatch, build=build)
     for size in [(192, 160), (640, 360), (200, 330), (192, 160)]:
         data, wanted = encode(size=size, params="keyint=10"), [5, 15, 25, 35]
         frames, _ = load(data, wanted, **NVDEC, hw_decoders=3)
         np.testing.assert_array_equal(frames, decode_all(data)[wanted])
     # The first was for the trial, and has given its memory back.
-    assert [bool(decoder._handle) for decoder in built] == [False, True, True, True]
+    assert [bool(decoder()) for decoder in built] == [False, True, True, True]
 
 
 @gpu
@@ -305,7 +312,7 @@ def test_a_picture_that_nvdec_conceals_goes_to_the_fallback(memory, codec):
     data = bytearray(encode(codec, size=(640, 360), params="bframes=0"))
     at, size = build_index(bytes(data)).extents[0]
     data[at + size * 3 // 4 : at + size] = b"\xff" * (size - size * 3 // 4)
-    _, metadata = load(bytes(data), [9], backend="pynvvideocodec")
+    _, metadata = load(bytes(data), [9], backend="nvdec")
     assert "NVDEC reports as damaged" in metadata["video_backend"]
 
 
@@ -317,7 +324,7 @@ def test_a_decoder_takes_no_more_memory_than_it_is_charged(codec, size):
     capacity, stream = Capacity(codec, 1, 8, *size, 12), torch.cuda.Stream()
     decoders, free = [], []
     for _ in range(3):
-        decoders.append(nvdec.NvDecoder(job.index.format, stream, capacity))
+        decoders.append(NvDecoder(job.index.format, stream, capacity))
         for _, picture in decoders[-1].pictures(job.payloads(job.runs[0])):
             decoders[-1].surface(picture)
         free.append(torch.accelerator.get_memory_info()[0])
@@ -372,10 +379,10 @@ def test_a_failed_probe_falls_back_and_only_a_lack_of_memory_repeats_it(
     for module in (checks, nvdec_card):
         fresh = nvdec_card.cache(nvdec_card.decode_caps.__wrapped__)
         monkeypatch.setattr(module, "decode_caps", fresh)
-    monkeypatch.setattr(backend, "load_nvdec", lambda: None)
+    drive_with(monkeypatch, load=int)
     monkeypatch.setattr(backend, "_pool", backend.DecoderPool(1, 1))
     for _ in range(2):
-        _, metadata = load(encode(), [3], backend="pynvvideocodec")
+        _, metadata = load(encode(), [3], backend="nvdec")
         assert cause in metadata["video_backend"]
     assert len(probes) == count
 
@@ -399,8 +406,7 @@ def test_auto_returns_to_the_card_after_a_lack_of_memory_at_the_first_probe(
     monkeypatch.setattr(nvdec_card.current_platform, "is_cuda", lambda: True)
     monkeypatch.setattr(nvdec_card, "decode_device", lambda: torch.device("cuda", 0))
     monkeypatch.setattr(backend, "decode_device", lambda: torch.device("cuda", 0))
-    for module in (nvdec_card, backend):
-        monkeypatch.setattr(module, "load_nvdec", lambda: None)
+    drive_with(monkeypatch, load=int)
 
     assert "out of memory" in load(encode(), [3], backend="auto")[1]["video_backend"]
     is_full.clear()
@@ -460,7 +466,8 @@ def test_this_card_passes_the_trial_of_each_kind_that_it_claims(codec, pix_fmt):
         pytest.skip("The card does not decode it.")
     pool = DecoderPool(1, GiB_bytes)
     format_ = replace(build_index(encode()).format, codec=codec, pix_fmt=pix_fmt)
-    pool.trials.require(format_, partial(backend._trial_decoder, format_, pool))
+    lend = partial(backend._trial_decoder, DRIVER, format_, pool)
+    trial.Trials().require(format_, lend)
     assert pool.borrow_spare("any", may_replace=False).decoder is None
 
 
@@ -468,6 +475,6 @@ def test_this_card_passes_the_trial_of_each_kind_that_it_claims(codec, pix_fmt):
 def test_a_kind_that_fails_its_trial_goes_to_the_cpu(monkeypatch):
     right = trial.expected_surfaces
     monkeypatch.setattr(trial, "expected_surfaces", lambda *kind: right(*kind)[::-1])
-    frames, metadata = load(data := encode(), [3], backend="pynvvideocodec")
+    frames, metadata = load(data := encode(), [3], backend="nvdec")
     assert "unproven on this GPU" in metadata["video_backend"]
     assert_close(frames, decode_all(data)[[3]])

@@ -28,13 +28,13 @@ FAULTS = {
 
 
 def card(fault=lambda rows: rows):
-    """What lends its decoder, and the keyframes that it was lent for."""
+    """What lends its decoder, and a list that grows with each loan."""
     rows = fault(np.stack(expected_surfaces(KIND.codec, KIND.pix_fmt)))
     pictures, loans = torch.from_numpy(rows.astype(np.int16)), []
     decoder = SimpleNamespace(
         pictures=lambda _: enumerate(pictures), surface=torch.clone
     )
-    return lambda keyframe: loans.append(keyframe) or nullcontext(decoder), loans
+    return lambda: loans.append(decoder) or nullcontext(decoder), loans
 
 
 @pytest.mark.parametrize(("codec", "pix_fmt"), TRIAL_CLIPS)
@@ -70,7 +70,7 @@ def test_a_kind_without_a_trial_clip_is_not_trusted():
 
 
 def test_a_lack_of_memory_is_no_verdict():
-    def full(_):
+    def full():
         raise torch.OutOfMemoryError
 
     (lend, loans), trials = card(), Trials()

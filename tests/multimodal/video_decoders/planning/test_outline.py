@@ -92,7 +92,7 @@ def test_every_frame_is_right_without_a_scan(name, no_scan):
 
 
 ON_GPU = [
-    {"backend": "pynvvideocodec", "fallback": False},
+    {"backend": "nvdec", "fallback": False},
     {"backend": "torchcodec", "device": "cuda"},
 ]
 

@@ -81,6 +81,7 @@ CLIPS = {
 @pytest.fixture(
     params=[
         "pyav",
+        pytest.param("nvdec", marks=pytest.mark.gpu),
         pytest.param("pynvvideocodec", marks=pytest.mark.gpu),
         pytest.param("torchcodec", marks=pytest.mark.gpu),
     ]
@@ -116,7 +117,7 @@ def check_frames(data, wanted, options, everything):
 )
 @given(data=st.data())
 def test_plan_yields_the_pictures_of_a_full_decode(codec, planned, data):
-    if planned["backend"] == "pynvvideocodec" and codec != "vp8":
+    if planned["backend"] in ("nvdec", "pynvvideocodec") and codec != "vp8":
         from vllm.multimodal.gpu.nvdec_card import decode_caps
 
         if not decode_caps(codec, 8).supported:

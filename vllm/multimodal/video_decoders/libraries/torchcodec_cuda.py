@@ -69,7 +69,7 @@ class TorchcodecDecoder:
         raise BackendRefusal("a decoding error")
 
     def pictures(
-        self, payloads: Iterable[tuple[int, bytes]]
+        self, payloads: Iterable[tuple[int, bytes]], places: list[int] | None = None
     ) -> Iterator[tuple[int | None, Any]]:
         from torchcodec.decoders import Packet
 

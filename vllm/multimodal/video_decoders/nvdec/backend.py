@@ -1,39 +1,34 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The planned NVDEC backend."""
+"""A clip's way to NVDEC, whichever library drives the decoders."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 
 from vllm.multimodal import gpu_ipc_memory
 from vllm.multimodal.gpu import decoder_memory
-from vllm.multimodal.gpu.decoder_memory import default_hw_decoders
+from vllm.multimodal.gpu.decoder_memory import default_hw_decoders, running_decoders
 from vllm.multimodal.gpu.device import decode_device
-from vllm.multimodal.gpu.nvdec_card import load_nvdec
 from vllm.multimodal.gpu.streams import on_own_stream
-from vllm.multimodal.loading.fallbacks import BackendRefusal
 from vllm.multimodal.loading.stages import note_backend
 from vllm.multimodal.prepare.stream_format import StreamFormat
 
-from ..base import PYNVVIDEOCODEC_VIDEO_BACKEND, VideoTargetMetadata
+from ..base import VideoTargetMetadata
 from ..fallback import decode_or_fall_back
 from ..job import Job, make_sampler
 from ..planning.index import VideoIndex
-from ..pyav import decode_on_cpu
 from ..result import DecodedVideo
-from .capacity import Capacity
-from .checks import LAYOUTS, MPEG_CODECS, card_takes, check_card, check_stream
-from .clip import DecoderChoice, NvdecClip, payloads_of, unused_bytes
+from .checks import check_card, check_stream
+from .clip import DecoderChoice, NvdecClip, PacketDecoder, unused_bytes
 from .colours import with_picture_colours
-from .decoder import NvDecoder
-from .mpeg import check_mpeg_job
-from .parser import read_sequence
 from .pool import DecoderPool
+from .trial import TRIAL_BYTES, trial_format
 
 # Torch takes this for the highest. A decoder waits for each picture's small kernels,
 # so they should not queue behind the engine's.
@@ -43,17 +38,28 @@ _pool: DecoderPool | None = None
 _pool_lock = threading.Lock()
 
 
+@dataclass(frozen=True)
+class Library:
+    """One way to drive NVDEC."""
+
+    backend: str
+    load: Callable[[], object]
+    """Raises if the library cannot work here."""
+    choose: Callable[[Job, int], DecoderChoice]
+    """Takes a slot's bytes too. Raises `BackendRefusal` for a clip that it cannot."""
+    build: Callable[[StreamFormat, torch.cuda.Stream, Any], PacketDecoder]
+    """Takes a choice's key, or None for a decoder of this format alone."""
+
+
 def _get_pool(hw_decoders: int | None, slot_bytes: int) -> DecoderPool:
     global _pool
     with _pool_lock:
         if _pool is None:
             processes = gpu_ipc_memory.get_api_process_count()
             size = hw_decoders or default_hw_decoders(processes)
-            # With one decoder to an engine, engines wait for the CPU and for the fit.
-            # Several processes have more between them, and would only spend more CPU.
-            most = 2 * size if hw_decoders is None and processes == 1 else size
+            most = hw_decoders or running_decoders()
             spare_bytes = partial(unused_bytes, decode_device())
-            _pool = DecoderPool(size, slot_bytes, most, spare_bytes)
+            _pool = DecoderPool(size, slot_bytes, max(most, size), spare_bytes)
         if hw_decoders not in (None, _pool.size):
             raise RuntimeError(
                 f"PyNvVideoCodec decoder count is already configured as {_pool.size}, "
@@ -62,53 +68,44 @@ def _get_pool(hw_decoders: int | None, slot_bytes: int) -> DecoderPool:
         return _pool
 
 
+def keep_decoders_in(slots: int) -> None:
+    """Give this process's decoders the memory of `slots`, in place of the usual."""
+    global _pool
+    most = max(slots, running_decoders())
+    spare_bytes = partial(unused_bytes, decode_device())
+    with _pool_lock:
+        _pool = DecoderPool(slots, decoder_memory.slot_bytes(), most, spare_bytes)
+
+
 def trim_decoders() -> None:
     """Call it after leasing memory for other work, as idle decoders may lie there."""
     if _pool is not None:
         _pool.trim()
 
 
-def _need_of(job: Job) -> Capacity:
-    """What NVDEC says that the clip needs, if it reads the header as the index did."""
-    format_ = job.index.format
-    if format_.codec in MPEG_CODECS:
-        check_mpeg_job(job)
-    _, keyframe = next(payloads_of(job, job.runs[0]))
-    sequence = read_sequence(format_.codec, keyframe)
-    need = sequence.need
-    # The index has the size of an AV1 sequence's largest picture. NVDEC goes by the
-    # first picture, and by the size that it asks to be shown at.
-    whole = (0, 0, format_.width, format_.height)
-    is_resized = format_.codec == "av1" and sequence.area != whole
-    if is_resized or (need.chroma, need.bit_depth) != LAYOUTS[format_.pix_fmt]:
-        raise BackendRefusal("a sequence header that NVDEC reads in another way")
-    return need
-
-
 @contextmanager
 def _trial_decoder(
-    format_: StreamFormat, pool: DecoderPool, keyframe: bytes
-) -> Iterator[NvDecoder]:
+    library: Library, format_: StreamFormat, pool: DecoderPool
+) -> Iterator[PacketDecoder]:
     """A decoder in the pool's memory, which is too small to be worth keeping."""
-    need, device = read_sequence(format_.codec, keyframe).need, decode_device()
-    slot = pool.borrow("a trial", need.num_bytes)
+    slot, device = pool.borrow("a trial", TRIAL_BYTES), decode_device()
     try:
         slot.stream = slot.stream or torch.cuda.Stream(device, priority=_PRIORITY)
         with on_own_stream(device, slot.stream):
-            yield (decoder := NvDecoder(format_, slot.stream))
-            decoder.close()
+            yield library.build(trial_format(format_), slot.stream, None)
     finally:
         pool.give_back(slot)
 
 
-def choose_decoder(job: Job, pool: DecoderPool) -> DecoderChoice:
-    need, format_ = _need_of(job), job.index.format
-    pool.trials.require(format_, partial(_trial_decoder, format_, pool))
-    capacity = need.with_headroom(pool.slot_bytes, card_takes)
-    return DecoderChoice(need, capacity, capacity.num_bytes)
+def choose_decoder(library: Library, job: Job, pool: DecoderPool) -> DecoderChoice:
+    choice, format_ = library.choose(job, pool.slot_bytes), job.index.format
+    lend = partial(_trial_decoder, library, format_, pool)
+    pool.trials[library.backend].require(format_, lend)
+    return choice
 
 
-def decode_nvdec(
+def decode_with(
+    library: Library,
     loader_cls: Any,
     data: bytes,
     target: VideoTargetMetadata,
@@ -119,17 +116,10 @@ def decode_nvdec(
     max_height: int | None = None,
     keyframe_sampling: str | None = None,
     fallback: bool = True,
-    use_gpu: bool = True,
 ) -> DecodedVideo:
-    """Decode on NVDEC. Without `use_gpu`, check the options and decode on the CPU."""
-    if not isinstance(fallback, bool):
-        raise ValueError("fallback must be true or false")
     sampler = make_sampler(loader_cls, target, sampling_kwargs, keyframe_sampling)
-    if not use_gpu:
-        return decode_on_cpu(data, sampler)
-
-    note_backend(PYNVVIDEOCODEC_VIDEO_BACKEND)
-    load_nvdec()
+    note_backend(library.backend)
+    library.load()
     slot_bytes = decoder_memory.slot_bytes(max_width, max_height)
     max_size = (max_width, max_height) if max_width and max_height else None
 
@@ -144,16 +134,14 @@ def decode_nvdec(
         check_stream(index)
         check_card(index.format, max_size)
         job = Job(with_picture_colours(index), sampler, on_gpu=True)
-        choice, device = choose_decoder(job, pool), decode_device()
-        build = partial(NvDecoder, capacity=cast(Capacity, choice.key))
+        choice, device = choose_decoder(library, job, pool), decode_device()
+
+        def build(format_: StreamFormat, stream: torch.cuda.Stream) -> PacketDecoder:
+            return library.build(format_, stream, choice.key)
+
         clip = NvdecClip(job, pool, build, device, choice=choice, priority=_PRIORITY)
-        return job.result(clip.decode(), PYNVVIDEOCODEC_VIDEO_BACKEND)
+        return job.result(clip.decode(), library.backend)
 
     return decode_or_fall_back(
-        PYNVVIDEOCODEC_VIDEO_BACKEND,
-        data,
-        sampler,
-        decode,
-        fallback,
-        turn=in_line(),
+        library.backend, data, sampler, decode, fallback, turn=in_line()
     )

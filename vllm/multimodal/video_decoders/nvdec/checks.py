@@ -51,13 +51,13 @@ def check_stream(index: "VideoIndex") -> None:
 
 
 def check_format(index: "VideoIndex") -> None:
-    """`check_stream` for torchcodec, whose adapter takes fewer kinds of stream."""
+    """`check_stream` for NVDEC's libraries, which take fewer kinds of stream."""
     format_ = index.format
     if format_.codec not in CODECS:
         raise BackendRefusal(f"codec {format_.codec}")
     if format_.pix_fmt not in BIT_DEPTHS:
         raise BackendRefusal(f"pixel format {format_.pix_fmt}")
-    # It would pad or rescale these in a way of its own.
+    # They would pad or rescale these in a way of its own.
     if format_.width % 2 or format_.height % 2:
         raise BackendRefusal("an odd width or height")
     check_stream(index)

@@ -27,8 +27,8 @@ from ..job import Job
 from ..planning.plan import Run
 from .capacity import Capacity
 from .checks import LAYOUTS, MPEG_CODECS
-from .decoder import Picture
 from .pool import DecoderPool, Slot
+from .surfaces import Picture
 
 # Replacing a decoder, and later the one that it evicts, is as slow as 200 packets.
 _PACKETS_WORTH_A_NEW_DECODER = 1000
@@ -38,12 +38,13 @@ _LEVEL_6 = {"h264": 60, "hevc": 180}
 class PacketDecoder(Protocol):
     """Decodes one run after another of the streams that it was built for."""
 
-    def __init__(self, format_: StreamFormat, stream: torch.cuda.Stream) -> None: ...
-
     def pictures(
-        self, payloads: Iterable[tuple[int, bytes]]
+        self, payloads: Iterable[tuple[int, bytes]], places: list[int] | None = None
     ) -> Iterator[tuple[int | None, Any]]:
-        """Yield (label, picture) in display order. Each lasts until the next."""
+        """Yield (label, picture) in display order. Each lasts until the next.
+
+        Only those at `places`, which are in order, need be more than None.
+        """
 
     def surface(self, picture: Any) -> torch.Tensor:
         """The picture's rows, as `GpuFitter.fit` takes them."""
@@ -58,6 +59,8 @@ class DecoderChoice:
     """What a new decoder is built for. It serves `need`, and perhaps more."""
 
     num_bytes: int
+    retarget: Callable[[Any], object] = id
+    """Readies a decoder, new or kept, for this clip."""
 
     @classmethod
     def exactly_for(cls, job: Job) -> "DecoderChoice":
@@ -154,7 +157,8 @@ class NvdecClip:
         slot = self._pool.borrow(choice.need, choice.num_bytes)
         # An exact format that came before is likely to come again.
         is_repeated = slot.key == choice.need and not isinstance(slot.key, Capacity)
-        self._may_replace = is_repeated or job.work >= _PACKETS_WORTH_A_NEW_DECODER
+        self._is_long = job.work >= _PACKETS_WORTH_A_NEW_DECODER
+        self._may_replace = is_repeated or self._is_long
         with ExitStack() as stack:
             # Always a decoder first, then memory. Who holds a lease never waits.
             try:
@@ -179,29 +183,42 @@ class NvdecClip:
         except IndexError:
             return None
 
-    def _recruit(self) -> None:
+    def _spare_decoder(self, held: ExitStack) -> Slot | None:
+        """A slot for a helper, if there is one. Its leases are added to `held`."""
         memory, choice = self._memory, self._choice
+
+        def lease(num_bytes: int, keep_free: int = 0) -> bool:
+            found = memory.try_acquire(num_bytes, keep_free) if memory else None
+            return bool(found and held.enter_context(found))
+
+        if not self._pool.has_spare_slot or (memory and not lease(self._lease_bytes)):
+            return None
+        wanted = (choice.need, self._may_replace, choice.num_bytes)
+        if slot := self._pool.borrow_spare(*wanted):
+            return slot
+        # For a long clip, the decoder itself may lie in the memory that is leased.
+        size = min(choice.num_bytes, self._pool.slot_bytes)
+        if memory and self._is_long and lease(size, memory.total_bytes // 8):
+            return self._pool.borrow_spare(*wanted, leased=size)
+        return None
+
+    def _recruit(self) -> None:
         while self._runs and not self._errors:
-            slot = self._pool.borrow_spare(
-                choice.need, self._may_replace, choice.num_bytes
-            )
-            if slot is None:
-                return
-            with ExitStack() as unless_started:
-                unless_started.callback(self._pool.give_back, slot)
-                lease = (
-                    memory.try_acquire(self._lease_bytes) if memory else nullcontext()
-                )
-                if lease is None:
+            with ExitStack() as held:
+                if (slot := self._spare_decoder(held)) is None:
                     return
-                unless_started.enter_context(lease)
-                helper = threading.Thread(
-                    target=copy_context().run,
-                    args=(self._work, slot, lease, self._next_run()),
-                    name="nvdec",
-                )
+                leases = held.pop_all()
+            helper = threading.Thread(
+                target=copy_context().run,
+                args=(self._work, slot, leases, self._next_run()),
+                name="nvdec",
+            )
+            try:
                 helper.start()
-                unless_started.pop_all()
+            except BaseException:
+                with leases:
+                    self._pool.give_back(slot)
+                raise
             self._helpers.append(helper)
 
     @stage("decode")
@@ -237,10 +254,11 @@ class NvdecClip:
             if slot.decoder is None:
                 slot.decoder = self._decoder_cls(job.index.format, slot.stream)
                 slot.key, slot.num_bytes = self._choice.key, self._choice.num_bytes
+            self._choice.retarget(slot.decoder)
             fitter = GpuFitter(job.index.format, job.output, self._device)
             run: Run | None = first
             while run is not None:
-                pictures = slot.decoder.pictures(payloads_of(job, run))
+                pictures = slot.decoder.pictures(payloads_of(job, run), run.places)
                 for number, picture in run.pick(pictures):
                     surface = slot.decoder.surface(picture)
                     by_field = isinstance(picture, Picture) and picture.is_interlaced

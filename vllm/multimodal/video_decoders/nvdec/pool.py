@@ -3,6 +3,7 @@
 """A process's retained decoders: who may use one, and which stay alive."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -41,6 +42,7 @@ def serves(key: Hashable, need: Hashable) -> bool:
 class DecoderPool:
     """Decoders live in the memory of `size` slots, and run in at most `most`.
 
+    More than `size` run at once if they are small, or if their memory is leased.
     Idle ones may also fill `spare_bytes()`, up to as much again. Whoever makes that
     smaller calls `trim` before using the memory.
     """
@@ -55,7 +57,8 @@ class DecoderPool:
         self.size = size
         self.slot_bytes = slot_bytes
         """The GPU memory that the engine has set aside for each slot."""
-        self.trials = Trials()
+        self.trials = defaultdict[str, Trials](Trials)
+        """By the library that drives the decoders."""
         self._spare_bytes = spare_bytes
         self._idle = [Slot() for _ in range(most or size)]
         self._kept: list[Slot] = []
@@ -96,9 +99,29 @@ class DecoderPool:
     def _bytes_of(self, kept: Slot) -> int:
         return kept.num_bytes or self.slot_bytes
 
-    def _can_run_another(self) -> bool:
-        charged = sum(self._charged.values())
-        return bool(self._idle) and charged <= (self.size - 1) * self.slot_bytes
+    @property
+    def _free_bytes(self) -> int:
+        """The slots' memory that no running decoder takes."""
+        return self.size * self.slot_bytes - sum(self._charged.values())
+
+    @property
+    def has_spare_slot(self) -> bool:
+        return bool(self._idle) and not self._queue
+
+    def _new_bytes(self, num_bytes: int | None) -> int:
+        # What a decoder takes beyond a slot's bytes, its clip leases.
+        return min(num_bytes or self.slot_bytes, self.slot_bytes)
+
+    def _kept_for(self, need: Hashable, room: int) -> Slot | None:
+        """The smallest idle decoder that serves, if it takes no more than `room`."""
+        serving = [kept for kept in self._kept if serves(kept.key, need)]
+        found = min(reversed(serving), key=self._bytes_of, default=None)
+        return found if found and self._bytes_of(found) <= room else None
+
+    def _can_run(self, need: Hashable, num_bytes: int | None, leased: int = 0) -> bool:
+        room = self._free_bytes + leased
+        fits = self._new_bytes(num_bytes) <= room or self._kept_for(need, room)
+        return bool(self._idle and fits)
 
     def _surplus(self, more: int) -> int:
         """How many kept decoders must go, for the rest and `more` bytes to fit."""
@@ -124,20 +147,21 @@ class DecoderPool:
         evicted.clear()
 
     def _take(
-        self, need: Hashable, num_bytes: int | None, evicted: list[Slot] | None
+        self,
+        need: Hashable,
+        num_bytes: int | None,
+        evicted: list[Slot] | None,
+        leased: int = 0,
     ) -> Slot | None:
         """A slot with the smallest decoder that serves, or else with room to build one.
 
         To make room, the longest idle go to `evicted`. If that is None, none may.
         """
-        serving = [kept for kept in self._kept if serves(kept.key, need)]
-        found = min(reversed(serving), key=self._bytes_of, default=None)
-        if found:
+        if found := self._kept_for(need, self._free_bytes + leased):
             self._kept.remove(found)
-            charge = self._bytes_of(found)
+            charge = max(0, self._bytes_of(found) - leased)
         else:
-            # What a decoder takes beyond a slot's bytes, its clip leases.
-            charge = min(num_bytes or self.slot_bytes, self.slot_bytes)
+            charge = max(0, self._new_bytes(num_bytes) - leased)
             if surplus := self._surplus(charge):
                 if evicted is None:
                     return None
@@ -157,21 +181,28 @@ class DecoderPool:
         # They are destroyed on return, which is too slow to do under the lock.
         evicted: list[Slot] = []
         with self._changed:
-            self._queue.wait_turn(self._can_run_another)
+            self._queue.wait_turn(lambda: self._can_run(key, num_bytes))
             slot = self._take(key, num_bytes, evicted)
         self._end_turn()
         assert slot is not None
         return slot
 
     def borrow_spare(
-        self, key: Hashable, may_replace: bool, num_bytes: int | None = None
+        self,
+        key: Hashable,
+        may_replace: bool,
+        num_bytes: int | None = None,
+        leased: int = 0,
     ) -> Slot | None:
-        """Take a slot only if no other clip is waiting for one."""
+        """Take a slot only if no other clip is waiting for one.
+
+        The caller holds `leased` bytes of other memory for the decoder.
+        """
         evicted: list[Slot] | None = [] if may_replace else None
         with self._changed:
-            if self._queue or not self._can_run_another():
+            if self._queue or not self._can_run(key, num_bytes, leased):
                 return None
-            return self._take(key, num_bytes, evicted)
+            return self._take(key, num_bytes, evicted, leased)
 
     def give_back(self, slot: Slot) -> None:
         """Keep the slot's decoder, unless it is larger than was set aside."""

@@ -8,7 +8,9 @@ cards, codecs and depths that are newer than this code.
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from threading import Lock
+from typing import Any
 
 import av
 import numpy as np
@@ -19,12 +21,16 @@ from vllm.multimodal.loading.fallbacks import BackendRefusal
 from vllm.multimodal.prepare.stream_format import StreamFormat
 
 from .checks import LAYOUTS, MPEG_CODECS
-from .decoder import NvDecoder
 from .trial_clips import TRIAL_CLIPS
 
 Samples = npt.NDArray[np.int32]
-DecoderLoan = Callable[[bytes], AbstractContextManager[NvDecoder]]
-"""Lends a new decoder for the stream that begins with the given keyframe."""
+DecoderLoan = Callable[[], AbstractContextManager[Any]]
+"""Lends a new `PacketDecoder` for a trial clip."""
+
+TRIAL_SIZE = (168, 152)
+"""The width and height of the trial clips, but for MPEG-1 and MPEG-2."""
+TRIAL_BYTES = 128 << 20
+"""No decoder of that size takes more."""
 
 # The MPEG standards leave some rounding open. The others leave none.
 _MPEG_MEAN_ERROR = 0.5
@@ -34,6 +40,11 @@ def trial_packets(codec: str, pix_fmt: str) -> list[bytes]:
     """None for a kind that no card is known to decode."""
     text = TRIAL_CLIPS.get((codec, pix_fmt))
     return list(map(bytes.fromhex, text.split(","))) if text else []
+
+
+def trial_format(format_: StreamFormat) -> StreamFormat:
+    """That of the trial clip of this kind."""
+    return replace(format_, width=TRIAL_SIZE[0], height=TRIAL_SIZE[1])
 
 
 def expected_surfaces(codec: str, pix_fmt: str) -> list[Samples]:
@@ -60,11 +71,12 @@ def expected_surfaces(codec: str, pix_fmt: str) -> list[Samples]:
 def _passes(codec: str, pix_fmt: str, lend: DecoderLoan) -> bool:
     if not (packets := trial_packets(codec, pix_fmt)):
         return False
-    with lend(packets[0]) as decoder:
+    with lend() as decoder:
         found = [
             decoder.surface(picture).cpu().numpy().astype(np.int32) & 0xFFFF
             for _, picture in decoder.pictures(enumerate(packets))
         ]
+        del decoder  # Its memory is only lent.
     expected = expected_surfaces(codec, pix_fmt)
     if [rows.shape for rows in found] != [rows.shape for rows in expected]:
         return False

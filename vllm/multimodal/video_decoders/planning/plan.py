@@ -43,6 +43,14 @@ class Run:
     is_labelled: bool
     """Whether pictures come out in label order. If not, they are only counted."""
 
+    @property
+    def places(self) -> list[int]:
+        """After how many others a decoder can give a wanted picture, in order."""
+        # It may or may not give the pictures that are not expected.
+        leeway = range(len(self.labels) - len(self.expected) + 1)
+        least = (n for n, label in enumerate(self.expected) if label in self.wanted)
+        return sorted({place + more for place in least for more in leeway})
+
     def pick(
         self, pictures: Iterable[tuple[int | None, _Picture]]
     ) -> Iterator[tuple[int, _Picture]]:

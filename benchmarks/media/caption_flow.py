@@ -1,0 +1,158 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Time whole caption jobs on a GPU: plain, measured, with skipping, and split at shots.
+
+They share one server, so no engine's start is timed. docs/benchmarking/captioning.md
+gives the method.
+"""
+
+import argparse
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import av
+import caption_setup as setup
+import jobs
+from job_inputs import JOBS, make_files
+from nvdec_limit import frames_limit
+from serving import HERE, Row, mps
+from skipping_clips import HELD, darkened
+
+from vllm.entrypoints.caption.api import caption
+from vllm.entrypoints.caption.job.record import Record
+from vllm.multimodal.shots import find_shots, shot_decoders
+from vllm.platforms import current_platform
+
+SPOILERS = (darkened(0), HELD, "scale=iw/32:ih/32,scale=iw*32:ih*32")
+# The good clips are copies of a few, so each is looked up but none is a duplicate.
+SKIP = "black,frozen,blurred,duplicate=0"
+
+
+def spoilt(clips: list[Path]) -> Iterator[Path]:
+    """A black, frozen or blurred clip for each, of its size and length."""
+    (folder := clips[0].parent / "spoilt").mkdir(exist_ok=True)
+    for number, clip in enumerate(clips):
+        if not (path := folder / f"{clip.stem}.mp4").exists():
+            with av.open(clip) as source:
+                seconds = (source.duration or 0) / av.time_base
+            command = [
+                "ffmpeg",
+                "-nostdin",
+                "-y",
+                "-v",
+                "error",
+                "-i",
+                str(clip),
+                "-an",
+            ]
+            command += ["-t", str(seconds), "-vf", SPOILERS[number % len(SPOILERS)]]
+            command += ["-pix_fmt", "yuv420p", "-preset", "veryfast", "-g", "60"]
+            subprocess.run([*command, part := folder / "unfinished.mp4"], check=True)
+            part.rename(path)
+        yield path
+
+
+def timed(
+    url: str, rows: list[Any], name: str = "captions", **options: Any
+) -> tuple[Row, list[Record]]:
+    """The figures of one job with the requests of `JOBS[name]`, and its lines."""
+    body = JOBS[name].request(HERE)
+    del body["messages"]
+    options |= {"max_tokens": body.pop("max_tokens"), "extra_body": body}
+    began = time.perf_counter()
+    lines = list(caption(rows, server=url, send_paths=True, **options))
+    seconds = time.perf_counter() - began
+    return {
+        "seconds": round(seconds, 2),
+        "lines": len(lines),
+        "per_s": round(len(lines) / seconds, 2),
+        "skipped": sum(bool(line.skipped) for line in lines),
+        "errors": sorted({line.error for line in lines if line.error})[:3],
+    }, lines
+
+
+def clip_jobs(url: str, args: argparse.Namespace) -> Iterator[tuple[str, Row]]:
+    good = make_files("clips", args.clip_dir)
+    mixed = [*good, *spoilt(good)]
+    arms: dict[str, tuple[list[Path], str, Row]] = {
+        "warm-up": (good, "labels", {"measure": True}),
+        "captions": (good, "captions", {}),
+        "measure": (good, "captions", {"measure": True}),
+        "half worthless": (mixed, "captions", {}),
+        "skip": (mixed, "captions", {"skip": SKIP}),
+        "labels": (good, "labels", {}),
+    }
+    for arm, (clips, name, options) in arms.items():
+        count = 2 * len(good) if arm == "warm-up" else args.clips
+        with tempfile.TemporaryDirectory(dir=args.clip_dir) as folder:
+            copies = setup.make_copies(clips, count, Path(folder, "clips"))
+            yield arm, timed(url, copies, name, **options)[0]
+
+
+def shot_jobs(url: str, args: argparse.Namespace) -> Iterator[tuple[str, Row]]:
+    files, decoders = make_files("recordings", args.clip_dir), shot_decoders()
+    for clip in make_files("clips", args.clip_dir)[:4]:
+        find_shots(clip.read_bytes(), kept=decoders)
+    began = time.perf_counter()
+    found = [find_shots(file.read_bytes(), kept=decoders) for file in files]
+    seconds, frames = (
+        time.perf_counter() - began,
+        sum(len(s.timeline.times) for s in found),
+    )
+    del decoders
+    yield (
+        "finding shots",
+        {
+            "seconds": round(seconds, 2),
+            "frames_per_s": round(frames / seconds),
+            "nvdec_frames_per_s": round(frames_limit(files)),
+            "backends": sorted({shots.backend for shots in found}),
+        },
+    )
+    with tempfile.TemporaryDirectory(dir=args.clip_dir) as folder:
+        first, second = (
+            setup.make_copies(files, len(files), Path(folder, name)) for name in "ab"
+        )
+        figures, lines = timed(url, first, split="shots")
+        yield "split shots", figures
+        twin = {str(one): other for one, other in zip(first, second)}
+        rows = [
+            {"path": twin[str(line.path)], "start": line.start, "end": line.end}
+            for line in lines
+        ]
+        yield "the same pieces", timed(url, rows)[0]
+
+
+def main(scratch: Path, stack: ExitStack) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("--output", type=Path, required=True, help="JSON; a log is written beside it")
+    add("--server", help="use this one, in place of jobs.py's `ours-tuned`")
+    add("--parts", nargs="+", choices=["clips", "shots"], default=["clips", "shots"])
+    add("--model", choices=["tiny", "2b", "8b"], default="2b")
+    add("--clips", type=int, default=312, help="in each job of clips")
+    add("--kv-cache-gib", type=int, default=44)
+    add("--clip-dir", type=Path, default=HERE.parents[1] / ".build/clips")
+    args, engine = parser.parse_known_args()
+    args.engine, args.clip_dir = engine, args.clip_dir.resolve()
+    if (url := args.server) is None:
+        stack.enter_context(mps(scratch))
+        server = stack.enter_context(jobs.start("ours-tuned", args, scratch))
+        server.wait_until_ready(jobs.API_PROCESSES)
+        url = server.url
+    result: Row = {"device": current_platform.get_device_name()}
+    for part in args.parts:
+        for name, figures in {"clips": clip_jobs, "shots": shot_jobs}[part](url, args):
+            result[name] = figures
+            # At once, so that a run that is cut short keeps what it has.
+            setup.report(result, args.output)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        main(Path(folder), stack)
