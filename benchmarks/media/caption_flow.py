@@ -7,13 +7,16 @@ gives the method.
 """
 
 import argparse
+import os
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import av
 import caption_setup as setup
@@ -21,6 +24,7 @@ import jobs
 from job_inputs import JOBS, make_files
 from nvdec_limit import frames_limit
 from serving import HERE, Row, mps
+from shot_recordings import joined_recordings
 from skipping_clips import HELD, darkened
 
 from vllm.entrypoints.caption.api import caption
@@ -58,21 +62,41 @@ def spoilt(clips: list[Path]) -> Iterator[Path]:
 
 
 def timed(
-    url: str, rows: list[Any], name: str = "captions", **options: Any
+    url: str,
+    rows: list[Any],
+    opener: Path | None,
+    name: str = "captions",
+    **options: Any,
 ) -> tuple[Row, list[Record]]:
-    """The figures of one job with the requests of `JOBS[name]`, and its lines."""
-    body = JOBS[name].request(HERE)
+    """The figures of one job with the requests of `JOBS[name]`, and its lines.
+
+    The clock starts once `opener`, a clip of one shot, is answered. The job's own
+    processes have then started, as they otherwise do while its engine does.
+    """
+    body, has_begun = JOBS[name].request(HERE), threading.Event()
     del body["messages"]
     options |= {"max_tokens": body.pop("max_tokens"), "extra_body": body}
-    began = time.perf_counter()
-    lines = list(caption(rows, server=url, send_paths=True, **options))
+
+    def flowing() -> Iterator[Any]:
+        if opener:
+            yield opener
+            has_begun.wait()
+        yield from rows
+
+    results = caption(flowing(), server=url, send_paths=True, **options)
+    if opener:
+        next(results)
+    has_begun.set()
+    began, lines = time.perf_counter(), list(results)
     seconds = time.perf_counter() - began
     return {
         "seconds": round(seconds, 2),
         "lines": len(lines),
         "per_s": round(len(lines) / seconds, 2),
         "skipped": sum(bool(line.skipped) for line in lines),
-        "errors": sorted({line.error for line in lines if line.error})[:3],
+        "errors": sorted(
+            {line.error for line in lines if line.error and not line.skipped}
+        )[:3],
     }, lines
 
 
@@ -91,41 +115,37 @@ def clip_jobs(url: str, args: argparse.Namespace) -> Iterator[tuple[str, Row]]:
         count = 2 * len(good) if arm == "warm-up" else args.clips
         with tempfile.TemporaryDirectory(dir=args.clip_dir) as folder:
             copies = setup.make_copies(clips, count, Path(folder, "clips"))
-            yield arm, timed(url, copies, name, **options)[0]
+            yield arm, timed(url, copies, None, name, **options)[0]
 
 
 def shot_jobs(url: str, args: argparse.Namespace) -> Iterator[tuple[str, Row]]:
-    files, decoders = make_files("recordings", args.clip_dir), shot_decoders()
-    for clip in make_files("clips", args.clip_dir)[:4]:
-        find_shots(clip.read_bytes(), kept=decoders)
-    began = time.perf_counter()
-    found = [find_shots(file.read_bytes(), kept=decoders) for file in files]
-    seconds, frames = (
-        time.perf_counter() - began,
-        sum(len(s.timeline.times) for s in found),
-    )
+    files, decoders = joined_recordings(args.clip_dir), shot_decoders()
+    contents = [file.read_bytes() for file in files]
+    for _ in ("to build the decoders", "timed"):
+        began = time.perf_counter()
+        found = [find_shots(data, kept=decoders) for data in contents]
+        seconds = time.perf_counter() - began
     del decoders
-    yield (
-        "finding shots",
-        {
-            "seconds": round(seconds, 2),
-            "frames_per_s": round(frames / seconds),
-            "nvdec_frames_per_s": round(frames_limit(files)),
-            "backends": sorted({shots.backend for shots in found}),
-        },
-    )
+    figures = {
+        "seconds": round(seconds, 2),
+        "frames_per_s": round(sum(len(s.timeline.times) for s in found) / seconds),
+        "nvdec_frames_per_s": round(frames_limit(files)),
+        "backends": sorted({shots.backend for shots in found}),
+    }
+    yield "finding shots", figures
     with tempfile.TemporaryDirectory(dir=args.clip_dir) as folder:
         first, second = (
             setup.make_copies(files, len(files), Path(folder, name)) for name in "ab"
         )
-        figures, lines = timed(url, first, split="shots")
+        opener = make_files("clips", args.clip_dir)[0]
+        figures, lines = timed(url, first, opener, split="shots")
         yield "split shots", figures
         twin = {str(one): other for one, other in zip(first, second)}
         rows = [
             {"path": twin[str(line.path)], "start": line.start, "end": line.end}
             for line in lines
         ]
-        yield "the same pieces", timed(url, rows)[0]
+        yield "the same pieces", timed(url, rows, opener)[0]
 
 
 def main(scratch: Path, stack: ExitStack) -> None:
@@ -145,6 +165,10 @@ def main(scratch: Path, stack: ExitStack) -> None:
         server = stack.enter_context(jobs.start("ours-tuned", args, scratch))
         server.wait_until_ready(jobs.API_PROCESSES)
         url = server.url
+        # As under the command's own engine, shots are found outside MPS.
+        stack.enter_context(
+            patch.dict(os.environ, CUDA_MPS_PIPE_DIRECTORY=str(scratch))
+        )
     result: Row = {"device": current_platform.get_device_name()}
     for part in args.parts:
         for name, figures in {"clips": clip_jobs, "shots": shot_jobs}[part](url, args):

@@ -20,7 +20,7 @@ from serving import Row, Server, cpu_seconds, distinct_copy, set_affinity
 from vllm.benchmarks.media_fleet import shuffled
 from vllm.platforms import current_platform
 
-_PATIENCE = 30
+_PATIENCE = 25
 
 
 @contextmanager

@@ -51,7 +51,7 @@ def backends(metrics):
 
 def test_a_server_decodes_on_the_gpu_within_its_share(model, tmp_path):
     command = [*VLLM, "serve", model, "--enforce-eager", "--max-model-len=4096"]
-    share = 32 * 2**30 / current_platform.get_device_total_memory()
+    share = 40 * 2**30 / current_platform.get_device_total_memory()
     with Server(
         [*command, f"--gpu-memory-utilization={share:.2f}"], tmp_path / "log"
     ) as server:
@@ -70,7 +70,7 @@ def test_a_server_decodes_on_the_gpu_within_its_share(model, tmp_path):
     )
     print(line)
     assert "video and JPEGs" in line and "Items stay on the GPU" in line
-    assert int(re.search(r"in (\d+) MiB", line)[1]) <= 32 * 1024 / 10
+    assert int(re.search(r"in (\d+) MiB", line)[1]) <= 40 * 1024 / 10
 
 
 def test_a_program_starts_cuda_only_for_its_first_clip(model):

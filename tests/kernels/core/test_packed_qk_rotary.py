@@ -78,11 +78,10 @@ def test_attention_gives_the_same_bits(monkeypatch, heads, size, dtype):
     x = torch.randn(tokens, 1, width, dtype=dtype, device="cuda")
     starts = torch.tensor([0, 100, tokens], dtype=torch.int32, device="cuda")
     arguments = (x, starts, cos, sin, torch.tensor(tokens), None)
-    with torch.inference_mode(), monkeypatch.context() as patch:
-        patch.setattr(attention, "apply_rotary_emb", None)
+    with torch.inference_mode():
+        general, attention.apply_rotary_emb = attention.apply_rotary_emb, None
         packed = attention(*arguments)
-        patch.undo()
-        attention.use_packed_rotary = False
+        attention.apply_rotary_emb, attention.use_packed_rotary = general, False
         assert torch.equal(packed, attention(*arguments))
 
 

@@ -59,6 +59,8 @@ class PynvDecoder:
     ) -> None:
         self._nvc = nvc = load_library()
         self._format, self._device = format_, stream.device
+        self._stream, self._reader = stream, stream
+        """The library's for good, and the last on which a picture of its was read."""
         self._headers: set[bytes] | None = None
         side = _ROOMY_SIDE if isinstance(key, _Roomy) else 0
         self._decoder = self._call(
@@ -107,6 +109,10 @@ class PynvDecoder:
         yield from self._decode(self._nvc.PacketData())
 
     def _decode(self, packet: Any) -> Iterator[tuple[int | None, Any]]:
+        # The library writes its next pictures over the last.
+        if self._reader != self._stream:
+            self._stream.wait_stream(self._reader)
+            self._reader = self._stream
         has_labels = self._format.codec in LABELLED_CODECS
         for picture in self._call(self._decoder.Decode, packet):
             yield picture.timestamp if has_labels else None, picture
@@ -117,6 +123,9 @@ class PynvDecoder:
         pitch = width * item_bytes
         if tuple(picture.shape) != (rows, width) or picture.framesize() != rows * pitch:
             raise BackendRefusal("a picture of another size than its header's")
+        # A kept decoder goes from slot to slot, and so from stream to stream.
+        self._reader = torch.cuda.current_stream(self._device)
+        self._reader.wait_stream(self._stream)
         address = picture.GetPtrToPlane(0)
         return surface_at(address, self._device, rows, width, pitch, item_bytes)
 
