@@ -49,8 +49,9 @@ Files = dict[str, list[Path]]
 
 def start(setup: str, args: argparse.Namespace, scratch: Path) -> Server:
     command = [*VLLM, "serve", str(model_folder(args)), *_FOR_ALL, *SETUPS[setup]]
-    command += [f"--kv-cache-memory-bytes={args.kv_cache_gib << 30}", *args.engine]
-    command += ["--allowed-local-media-path=/"]
+    if args.kv_cache_gib:
+        command += [f"--kv-cache-memory-bytes={args.kv_cache_gib << 30}"]
+    command += ["--allowed-local-media-path=/", *args.engine]
     paths = [args.stock.resolve()] if setup.startswith("stock") else []
     log = args.output.with_suffix(f".{setup}.log")
     return Server(command, log, [*paths, scratch, HERE])
@@ -144,7 +145,7 @@ def main() -> None:
     add("--seconds", type=float, default=60, help="the most that a load sends for")
     add("--requests", type=int, help="the most in a load")
     add("--one-at-a-time", action="store_true", help="for a card that holds one server")
-    add("--kv-cache-gib", type=int, default=44, help="each server's, with reservations")
+    add("--kv-cache-gib", type=int, default=44, help="with reservations; 0 to measure")
     add("--clip-dir", type=Path, default=HERE.parents[1] / ".build/clips")
     for kind, form in ("clips", "MP4"), ("recordings", "MP4"), ("photos", "JPEG"):
         add(f"--{kind}", nargs="+", type=Path, metavar=form, help="files of your own")

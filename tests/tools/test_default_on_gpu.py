@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Real engines with no media option, on a GPU that nothing else uses."""
+"""Real engines with no media option, on a GPU."""
 
 import base64
 import io
@@ -51,10 +51,8 @@ def backends(metrics):
 
 def test_a_server_decodes_on_the_gpu_within_its_share(model, tmp_path):
     command = [*VLLM, "serve", model, "--enforce-eager", "--max-model-len=4096"]
-    share = 40 * 2**30 / current_platform.get_device_total_memory()
-    with Server(
-        [*command, f"--gpu-memory-utilization={share:.2f}"], tmp_path / "log"
-    ) as server:
+    command += ["--gpu-memory-utilization=0.1", f"--kv-cache-memory-bytes={24 << 30}"]
+    with Server(command, tmp_path / "log") as server:
         server.wait_until_ready()
         Image.new("RGB", (1000, 600)).save(file := io.BytesIO(), "JPEG")
         photo = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
@@ -70,7 +68,7 @@ def test_a_server_decodes_on_the_gpu_within_its_share(model, tmp_path):
     )
     print(line)
     assert "video and JPEGs" in line and "Items stay on the GPU" in line
-    assert int(re.search(r"in (\d+) MiB", line)[1]) <= 40 * 1024 / 10
+    assert int(re.search(r"in (\d+) MiB", line)[1]) <= 24 * 1024 / 10
 
 
 def test_a_program_starts_cuda_only_for_its_first_clip(model):

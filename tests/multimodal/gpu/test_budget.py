@@ -125,7 +125,7 @@ def test_mixed_load_stays_inside_the_reservation(backend, processes):
     assert done.returncode == 0, done.stderr
     print(line := done.stdout.splitlines()[-1])
     result = json.loads(line)
-    assert result["decoders"] == [backend]
+    assert result["decoders"] == [backend], done.stdout + done.stderr
     assert result["leased"] == 0
     assert result["peak_mib"] <= result["reserved_mib"]
 

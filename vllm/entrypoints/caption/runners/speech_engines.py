@@ -68,6 +68,8 @@ def _weight_bytes(given: ServeOptions) -> int:
     except (OSError, ValueError):
         tensors = {}  # If that is a fault, the engine will name it.
     size = 4 if given.get("dtype") in ("float", "float32") else 2
+    # A local file lists its own metadata among its tensors.
+    tensors.pop("__metadata__", None)
     weights = sum(math.prod(tensor["shape"]) for tensor in tensors.values())
     return size * weights or _USUAL_WEIGHT_BYTES
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from vllm.logger import init_logger
 from vllm.multimodal.gpu.decoder_memory import decoder_bytes
 from vllm.multimodal.loading.fallbacks import BackendRefusal
 from vllm.multimodal.prepare.stream_format import StreamFormat
@@ -25,6 +26,8 @@ from ..nvdec.clip import DecoderChoice
 from ..nvdec.surfaces import surface_at
 from ..nvdec.trial import TRIAL_SIZE, trial_packets
 from ..planning.index import VideoIndex
+
+logger = init_logger(__name__)
 
 # A square serves upright clips too.
 _ROOMY_SIDE = 1920
@@ -78,8 +81,8 @@ class PynvDecoder:
     def _call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         try:
             return function(*args, **kwargs)
-        except Exception:
-            pass  # The library's errors share no other base class.
+        except Exception as error:  # The library's errors share no other base class.
+            logger.warning_once("PyNvVideoCodec failed: %s", str(error))
         # Outside the handler, so that no traceback keeps the decoder alive.
         raise BackendRefusal("a decoding error")
 
