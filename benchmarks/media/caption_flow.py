@@ -107,6 +107,9 @@ def clip_jobs(url: str, args: argparse.Namespace) -> Iterator[tuple[str, Row]]:
         "warm-up": (good, "labels", {"measure": True}),
         "captions": (good, "captions", {}),
         "measure": (good, "captions", {"measure": True}),
+        # In the other order, so that a drift favours neither.
+        "measure again": (good, "captions", {"measure": True}),
+        "captions again": (good, "captions", {}),
         "half worthless": (mixed, "captions", {}),
         "skip": (mixed, "captions", {"skip": SKIP}),
         "labels": (good, "labels", {}),

@@ -18,9 +18,9 @@ from vllm.benchmarks.media_fleet import generate_fleet, shuffled
 
 _KEPT = "load-format dtype max-model-len max-num-seqs max-num-batched-tokens"
 _KEPT += " mm-processor-kwargs"
-# The rest of W's options are what the commands choose for themselves.
+# The other options are what the commands choose for themselves.
 ENGINE = [f"--{name}={OPTIONS[name]}" for name in _KEPT.split()]
-ENGINE += [f"--media-io-kwargs={json.dumps({'video': VIDEO | {'backend': 'auto'}})}"]
+ENGINE += [f"--media-io-kwargs={json.dumps({'video': VIDEO})}"]
 REQUEST = ["--max-tokens=150", '--extra-body={"ignore_eos": true}']
 
 

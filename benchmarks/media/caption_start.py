@@ -34,7 +34,7 @@ ANSWER = {
     "finish_reason": "stop",
     "timestamps": [round(n * 0.667, 3) for n in range(16)],
     "duration": 10.0,
-    "decoder": "pynvvideocodec",
+    "decoder": "nvdec",
     "prompt_tokens": 4700,
     "completion_tokens": 84,
 }

@@ -20,7 +20,7 @@ sys.path.insert(0, str(HERE.parents[1] / "tools"))
 from servers import VLLM, Server, mps, set_affinity  # noqa: E402, F401
 
 API_PROCESSES = 4
-VIDEO = {"backend": "pynvvideocodec", "min_frames": 16, "max_frames": 16}
+VIDEO = {"backend": "auto", "min_frames": 16, "max_frames": 16}
 OPTIONS: dict[str, object] = {
     "load-format": "dummy",
     "dtype": "bfloat16",
@@ -31,14 +31,14 @@ OPTIONS: dict[str, object] = {
     "api-server-count": API_PROCESSES,
     "renderer-num-workers": 4,
     "mm-ipc-gpu-memory-gb": 2,
-    "media-io-kwargs": json.dumps({"video": {**VIDEO, "hw_decoders": 2}}),
+    "media-io-kwargs": json.dumps({"video": VIDEO}),
     "mm-processor-kwargs": '{"size":{"shortest_edge":65536,"longest_edge":9437184}}',
     "compilation-config": '{"mode":0,"cudagraph_mode":"FULL_DECODE_ONLY"}',
     # The servers share the card, so the KV cache's size is given, not profiled.
     "gpu-memory-utilization": 0.2,
 }
 FLAGS = "--async-scheduling --no-enable-extensible-kv-cache --trust-request-mm-kwargs"
-# What the server named `resident` adds: its clips stay on the GPU.
+# With these, clips stay on the GPU.
 RESIDENT = ["--mm-tensor-ipc=torch_shm", "--mm-ipc-gpu-memory-gb=auto"]
 Row = dict[str, Any]
 

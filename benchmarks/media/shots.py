@@ -67,12 +67,11 @@ def main(scratch: Path) -> None:
         )
     if engines := count_engines():
         finders["ours, NVDEC"] = partial(ours, backend="nvdec")
-        for count in (engines, 2 * engines):
-            warm = partial(ours, backend="nvdec", kept=shot_decoders(count))
-            finders[f"ours, NVDEC, {count} kept decoders"] = warm
-            # A job starts CUDA and builds its decoders once, for its first recordings.
-            for path in paths.values():
-                warm(path)
+        warm = partial(ours, backend="nvdec", kept=shot_decoders())
+        finders["ours, NVDEC, kept decoders"] = warm
+        # A job starts CUDA and builds its decoders once, for its first recordings.
+        for path in paths.values():
+            warm(path)
 
     rows = []
     for (name, path), (cuts, length) in zip(paths.items(), made):

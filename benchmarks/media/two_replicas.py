@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Run workload W on two replicas that share a GPU under MPS, killing one mid-run.
+"""Caption on two replicas that share a GPU under MPS, and kill one mid-run.
 
 It fails if a clip is lost or a process is left. It needs nginx on PATH.
 """

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """How many frames `drop_unchanged` keeps of each file, and its CPU time on one core.
 
-Frames are 16 of 1024x576 and go in pairs, as Qwen3-VL's do in workload W.
+Frames are 16 of 1024x576 and go in pairs, as Qwen3-VL's do in the job of captions.
 """
 
 import argparse

@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 """The benchmark of five jobs: its loads, its recordings and its table."""
 
+import argparse
 import json
 import threading
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -82,3 +84,26 @@ def test_a_recording_repeats_its_clip_at_an_even_rate(tmp_path):
     with av.open(job_inputs._recording(clip, folder)) as recording:
         times = [frame.pts for frame in recording.decode(video=0)]
     assert len(times) == 600 and len({b - a for a, b in zip(times, times[1:])}) == 1
+
+
+@pytest.mark.parametrize(("one_at_a_time", "together"), [(False, 2), (True, 1)])
+def test_no_server_is_timed_while_one_starts(monkeypatch, one_at_a_time, together):
+    import jobs
+
+    running, ready, timed = set(), set(), []
+
+    @contextmanager
+    def start(name, *_):
+        running.add(name)
+        yield SimpleNamespace(wait_until_ready=lambda _: ready.add(name))
+        running.remove(name)
+        ready.remove(name)
+
+    monkeypatch.setattr(jobs, "start", start)
+    monkeypatch.setattr(jobs, "mps", nullcontext)
+    args = argparse.Namespace(setups=list(jobs.SETUPS), one_at_a_time=one_at_a_time)
+    with closing(jobs.ready_servers(args, Path())) as servers:
+        for name, _ in servers:
+            assert running == ready and len(running) <= together
+            timed.append(name)
+    assert (timed, running) == (args.setups, set())

@@ -19,7 +19,9 @@ def engine(tmp_path, monkeypatch):
     def make(weights=1, gib=80, gpus=1, options=None, beside=(), is_ray=False):
         count = weights * 10**9
         tensor = {"dtype": "F32", "shape": [count], "data_offsets": [0, 4 * count]}
-        header = json.dumps({"weight": tensor}).encode()
+        header = json.dumps(
+            {"__metadata__": {"format": "pt"}, "weight": tensor}
+        ).encode()
         size = len(header).to_bytes(8, "little")
         (tmp_path / "model.safetensors").write_bytes(size + header)
         machine = Machine(16, tuple(f"GPU-{n}" for n in range(gpus)), gib << 30, False)

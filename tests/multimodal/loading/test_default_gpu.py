@@ -17,6 +17,7 @@ from vllm.multimodal import gpu_ipc_memory
 from vllm.multimodal.gpu import device
 from vllm.multimodal.gpu.default_share import DefaultShare, share_within
 from vllm.multimodal.image_decoders import nvjpeg
+from vllm.multimodal.loading.context import MediaContext, current_context
 from vllm.multimodal.media import MediaConnector, default_config, default_gpu
 from vllm.multimodal.video_decoders import auto
 from vllm.renderers import ChatParams
@@ -81,6 +82,7 @@ def video(**options):
         ({"mm_tensor_ipc": "direct_rpc"}, ("at_start", "direct_rpc")),
         ({"distributed_executor_backend": "mp"}, ("at_start", "direct_rpc")),
         ({"mm_ipc_gpu_memory_gb": 0}, ("off", "direct_rpc")),
+        ({"num_gpu_blocks_override": 64}, ("off", "direct_rpc")),
         ({"language_model_only": True}, ("off", "direct_rpc")),
         (video(backend="pyav"), ("off", "direct_rpc")),
         (video(frame_recovery=True), ("off", "direct_rpc")),
@@ -213,6 +215,19 @@ def test_a_program_takes_up_its_share_on_first_use(model, started, monkeypatch):
     assert not started
     assert offered_to_gpu(renderer, monkeypatch) == ["clip", 1000]
     assert started == list(BOTH)
+
+
+def test_a_first_requests_range_is_not_asked_of_the_test_clips(
+    model, started, monkeypatch
+):
+    seen = []
+    monkeypatch.setitem(
+        default_gpu._STARTS, "video", lambda _: seen.append(current_context())
+    )
+    renderer = renderer_from_config(with_default(model, "on_first_use", SHARE))
+    with renderer.media_front_end.loading(None, {}, True):
+        MediaConnector().fetch_video(f"{data_url(encode())}#t=1,1.5")
+    assert seen == [MediaContext()]
 
 
 @pytest.mark.parametrize("share", [None, DefaultShare(cause="it is small")])

@@ -45,6 +45,18 @@ def _has_its_engines_here(config: "VllmConfig") -> bool:
     )
 
 
+def _obstacle(config: "VllmConfig") -> str | None:
+    if not current_platform.is_cuda():
+        return "there is no NVIDIA GPU"
+    if not _has_its_engines_here(config):
+        return "the server has no local engine of its own"
+    if config.model_config.enable_sleep_mode:
+        return "a sleeping server must give up the whole GPU"
+    if config.cache_config.num_gpu_blocks_override is not None:
+        return "--num-gpu-blocks-override fixes the KV cache's size"
+    return None
+
+
 def offer_gpu_default(
     config: "VllmConfig", usage: UsageContext | None, may_choose_transport: bool
 ) -> None:
@@ -55,9 +67,8 @@ def offer_gpu_default(
     model = config.model_config
     if not (model.supports_multimodal_inputs and _names_no_decoder(config)):
         return
-    if not (current_platform.is_cuda() and _has_its_engines_here(config)):
-        lack = "local engine of its own" if current_platform.is_cuda() else "NVIDIA GPU"
-        logger.info_once("Decoding media on the CPU, as the server has no %s.", lack)
+    if cause := _obstacle(config):
+        logger.info_once("Decoding media on the CPU, as %s.", cause)
         return
     mm_config, parallel = model.get_multimodal_config(), config.parallel_config
     # A program that starts CUDA can no longer fork, so it should have a use for it.

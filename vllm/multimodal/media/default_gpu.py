@@ -5,6 +5,7 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 from typing import TYPE_CHECKING
 
 from vllm.logger import init_logger
@@ -30,7 +31,7 @@ def _start_video(share: DefaultShare) -> None:
     from .video_warmup import warm_up
 
     keep_decoders_in(share.decoders)
-    warm_up("nvdec", {})
+    warm_up("nvdec", {}, advises_mps=False)
 
 
 def _start_images(_: DefaultShare) -> None:
@@ -64,7 +65,8 @@ class DefaultGpu:
         """Those that are decoded on the GPU. The first call starts their decoders."""
         with self._lock:
             if self._modalities is None:
-                self._modalities = self._take_up()
+                # The test clips are no part of the request that may be waiting.
+                self._modalities = Context().run(self._take_up)
             return self._modalities
 
     def _take_up(self) -> frozenset[str]:
@@ -96,8 +98,8 @@ class DefaultGpu:
             self.arena.resize(share.arena_mib * MiB_bytes)
             notes.append("Items stay on the GPU for the engine.")
         logger.info(
-            "Decoding %s on the GPU, in %d MiB with room for %d video decoders, as %s. "
-            "%s --mm-ipc-gpu-memory-gb 0 turns this off.",
+            "Decoding %s on the GPU, in %d MiB with room for %d video decoder(s), "
+            "as %s. %s --mm-ipc-gpu-memory-gb 0 turns this off.",
             " and ".join(_NAMES[name] for name in working) or "nothing",
             share.num_bytes // MiB_bytes,
             share.decoders,

@@ -105,7 +105,7 @@ def _has_mps(device: torch.device) -> bool | None:
     return None if failure else bool(value.value)
 
 
-def warm_up(backend: str, options: Mapping[str, Any]) -> None:
+def warm_up(backend: str, options: Mapping[str, Any], advises_mps: bool = True) -> None:
     """Raises `ValueError` if the backend that was asked for cannot work here."""
     if not {"libx264", "libx265"} <= av.codecs_available:
         logger.warning("Not warming up the video decoder: PyAV cannot encode a clip.")
@@ -129,7 +129,7 @@ def warm_up(backend: str, options: Mapping[str, Any]) -> None:
     if not needs_gpu and video.backend != "nvdec":
         return
 
-    if _has_mps(decode_device()) is False:
+    if advises_mps and _has_mps(decode_device()) is False:
         logger.warning(
             "Decoding video on the GPU without CUDA MPS: the decoders and the engine "
             "will take turns on it. Start `nvidia-cuda-mps-control -d` first."

@@ -129,6 +129,7 @@ def _borrowed(pool: DecoderPool, choice: DecoderChoice) -> Iterator[Slot]:
         # No engine shares the GPU yet, so even a decoder that outgrows a slot is kept.
         slot.key, slot.num_bytes = choice.key, num_bytes
     try:
+        pool.trim(is_building=slot.decoder is None)
         yield slot
     except BaseException:
         slot.clear()

@@ -67,10 +67,6 @@ def _choose(config: "VllmConfig", spare_bytes: int, ask: AskWorkers) -> DefaultS
     limits = MULTIMODAL_REGISTRY.get_processing_info(model).allowed_mm_limits
     if not (modalities := [name for name in ("video", "image") if limits.get(name)]):
         return DefaultShare(cause="the server takes neither video nor images")
-    if model.enable_sleep_mode:
-        return DefaultShare(cause="a sleeping server must give up the whole GPU")
-    if config.cache_config.num_gpu_blocks_override is not None:
-        return DefaultShare(cause="--num-gpu-blocks-override fixes the KV cache's size")
     if (engines := ask(engines_for_others)[0]) is None:
         return DefaultShare(cause="the GPU's compute mode allows no second process")
     if not engines and modalities == ["video"]:

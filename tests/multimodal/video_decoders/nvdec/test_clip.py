@@ -6,6 +6,7 @@ These prove nothing about NVDEC itself.
 """
 
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -34,6 +35,7 @@ SLOT = 10 * MiB_bytes
 SMALL = Capacity("h264", 1, 8, 192, 160, 4)
 LARGE = replace(SMALL, width=400)
 OTHER = replace(SMALL, bit_depth=10)
+PARAMS = "keyint=10:bframes=2"
 WANTED = [5, 15, 15, 25, 35]
 
 
@@ -79,7 +81,7 @@ class Rig:
         return [decoder() is not None for decoder in self.built]
 
     def decode(self, wanted=WANTED, need=SMALL, num_bytes=SLOT // 2, **options):
-        data = encode(params="keyint=10:bframes=2")
+        data = encode(params=PARAMS)
         job = Job(build_index(data), lambda t, _: Sample(t.source, wanted, t))
         frames = torch.zeros(job.shape, dtype=torch.uint8)
         choice = DecoderChoice(need, need, num_bytes)
@@ -163,6 +165,50 @@ def test_a_helper_does_not_evict_for_a_short_clip():
     rig.decode([5], OTHER, SLOT)
     rig.decode(WANTED, SMALL, SLOT)
     assert rig.alive == [True, True]
+
+
+def test_a_long_clip_evicts_only_for_decoders_that_it_has_work_for(monkeypatch):
+    rig = Rig(slots=4)
+    rig.on_run = threading.Barrier(4, timeout=60).wait
+    rig.decode(WANTED, OTHER, SLOT)
+    rig.on_run = lambda: None
+    job = Job(
+        build_index(encode(params=PARAMS)), lambda t, _: Sample(t.source, WANTED, t)
+    )
+    monkeypatch.setattr(clip_module, "_PACKETS_WORTH_A_DECODER", job.work // 2)
+    rig.decode(WANTED, SMALL, SLOT)
+    assert sum(rig.alive[:4]) == len(rig.built[4:]) == 2
+
+
+def test_no_decoder_is_built_in_memory_that_is_still_being_freed():
+    pool, has_begun, events = DecoderPool(1, 2, 2), threading.Event(), []
+
+    class Large:
+        def __del__(self):
+            has_begun.set()
+            time.sleep(0.2)
+            events.append("freed")
+
+    def build(key):
+        pool.borrow(key, 1)
+        pool.trim(is_building=True)
+        events.append("built")
+
+    slot = pool.borrow("large")
+    slot.decoder, slot.key = Large(), "large"
+    pool.give_back(slot)
+    with ThreadPoolExecutor(1) as aside:
+        aside.submit(build, "first")
+        assert has_begun.wait(60)
+        build("second")
+    assert events == ["freed", "built", "built"]
+
+
+def test_clips_in_turn_use_one_stream():
+    rig = Rig(slots=4)
+    for depth in (8, 10, 12):
+        rig.decode([5], replace(SMALL, bit_depth=depth))
+    assert len({id(stream) for stream in rig.streams}) == 1 < len(rig.streams)
 
 
 def test_a_decoder_larger_than_a_slot_leases_its_excess_and_is_not_kept():
@@ -255,7 +301,7 @@ def test_as_many_decoders_run_as_fit_in_the_slots_memory(num_bytes, running):
 def test_a_long_clip_leases_memory_for_more_decoders(
     monkeypatch, packets, pool_mib, running
 ):
-    monkeypatch.setattr(clip_module, "_PACKETS_WORTH_A_NEW_DECODER", packets)
+    monkeypatch.setattr(clip_module, "_PACKETS_WORTH_A_DECODER", packets)
     rig, free = Rig(slots=1, pool_mib=pool_mib), []
     rig.pool = DecoderPool(1, SLOT, 4, lambda: rig.memory.available_bytes)
     together = threading.Barrier(running, timeout=60)

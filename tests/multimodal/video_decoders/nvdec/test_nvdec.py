@@ -102,11 +102,11 @@ def test_a_change_of_size_is_kept_from_nvdec(codec):
 def test_pool_prefers_a_matching_decoder_then_an_empty_slot():
     pool = DecoderPool(2, slot_bytes=10)
     first = pool.borrow("a")
-    first.decoder, first.key = object(), "a"
+    first.decoder, first.key = (kept := object()), "a"
     pool.give_back(first)
-    assert pool.borrow("b") is not first
+    assert pool.borrow("b").decoder is None
     assert pool.borrow_spare("b", may_replace=False) is None
-    assert pool.borrow_spare("a", may_replace=False) is first
+    assert pool.borrow_spare("a", may_replace=False).decoder is kept
 
 
 @pytest.mark.parametrize(("num_bytes", "is_kept"), [(10, True), (11, False)])

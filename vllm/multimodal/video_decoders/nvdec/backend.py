@@ -90,6 +90,7 @@ def _trial_decoder(
     """A decoder in the pool's memory, which is too small to be worth keeping."""
     slot, device = pool.borrow("a trial", TRIAL_BYTES), decode_device()
     try:
+        pool.trim(is_building=True)
         slot.stream = slot.stream or torch.cuda.Stream(device, priority=_PRIORITY)
         with on_own_stream(device, slot.stream):
             yield library.build(trial_format(format_), slot.stream, None)

@@ -30,8 +30,11 @@ from .checks import LAYOUTS, MPEG_CODECS
 from .pool import DecoderPool, Slot
 from .surfaces import Picture
 
-# Replacing a decoder, and later the one that it evicts, is as slow as 200 packets.
-_PACKETS_WORTH_A_NEW_DECODER = 1000
+# Replacing a decoder, and later the one that it evicts, is as slow as 200 packets. It
+# is worth that only for a clip that has this many for each of its decoders.
+_PACKETS_WORTH_A_DECODER = 500
+# Idle decoders leave this much to the streams and kernels, which nothing counts.
+_UNCOUNTED_BYTES = 64 << 20
 _LEVEL_6 = {"h264": 60, "hevc": 180}
 
 
@@ -106,8 +109,9 @@ def trim_cache(device: torch.device) -> None:
 
 def unused_bytes(device: torch.device) -> int:
     """The part of the memory pool that neither a lease nor torch's cache takes."""
-    memory = gpu_ipc_memory.get_mm_gpu_ipc_pool()
-    return max(0, memory.available_bytes - _cached_bytes(device)) if memory else 0
+    if (memory := gpu_ipc_memory.get_mm_gpu_ipc_pool()) is None:
+        return 0
+    return max(0, memory.available_bytes - _cached_bytes(device) - _UNCOUNTED_BYTES)
 
 
 class NvdecClip:
@@ -156,9 +160,8 @@ class NvdecClip:
         job, choice = self._job, self._choice
         slot = self._pool.borrow(choice.need, choice.num_bytes)
         # An exact format that came before is likely to come again.
-        is_repeated = slot.key == choice.need and not isinstance(slot.key, Capacity)
-        self._is_long = job.work >= _PACKETS_WORTH_A_NEW_DECODER
-        self._may_replace = is_repeated or self._is_long
+        is_exact = not isinstance(slot.key, Capacity)
+        self._is_repeated = is_exact and slot.key == choice.need
         with ExitStack() as stack:
             # Always a decoder first, then memory. Who holds a lease never waits.
             try:
@@ -193,12 +196,15 @@ class NvdecClip:
 
         if not self._pool.has_spare_slot or (memory and not lease(self._lease_bytes)):
             return None
-        wanted = (choice.need, self._may_replace, choice.num_bytes)
+        decoders = len(self._helpers) + 2
+        is_worth_it = self._job.work >= decoders * _PACKETS_WORTH_A_DECODER
+        wanted = (choice.need, self._is_repeated or is_worth_it, choice.num_bytes)
         if slot := self._pool.borrow_spare(*wanted):
             return slot
         # For a long clip, the decoder itself may lie in the memory that is leased.
         size = min(choice.num_bytes, self._pool.slot_bytes)
-        if memory and self._is_long and lease(size, memory.total_bytes // 8):
+        is_long = self._job.work >= 2 * _PACKETS_WORTH_A_DECODER
+        if memory and is_long and lease(size, memory.total_bytes // 8):
             return self._pool.borrow_spare(*wanted, leased=size)
         return None
 
@@ -250,7 +256,7 @@ class NvdecClip:
             slot.stream = torch.cuda.Stream(self._device, priority=self._priority)
         with on_own_stream(self._device, slot.stream):
             trim_cache(self._device)
-            self._pool.trim()
+            self._pool.trim(is_building=slot.decoder is None)
             if slot.decoder is None:
                 slot.decoder = self._decoder_cls(job.index.format, slot.stream)
                 slot.key, slot.num_bytes = self._choice.key, self._choice.num_bytes

@@ -63,6 +63,9 @@ class DecoderPool:
         self._idle = [Slot() for _ in range(most or size)]
         self._kept: list[Slot] = []
         """The decoders that are not running, the longest idle first."""
+        self._evicted: list[Slot] = []
+        """Those that have lost their place. Their memory is free once they are gone."""
+        self._destroying = threading.Lock()
         self._charged: dict[Slot, int] = {}
         """The bytes that each borrowed slot's decoder takes of the slots' memory."""
         self._changed = threading.Condition()
@@ -135,38 +138,46 @@ class DecoderPool:
             excess, count = excess - sizes[count], count + 1
         return count
 
-    def _evict(self, count: int) -> list[Slot]:
-        """The longest idle. Drop them outside the lock, as destroying one is slow."""
-        evicted, self._kept = self._kept[:count], self._kept[count:]
-        return evicted
+    def _evict(self, count: int) -> None:
+        """The longest idle. `trim` destroys them, as that is too slow for the lock."""
+        self._evicted += self._kept[:count]
+        del self._kept[:count]
 
-    def trim(self) -> None:
-        """Destroy the kept decoders for which no memory is spare any more."""
+    def trim(self, is_building: bool = False) -> None:
+        """Destroy the kept decoders for which no memory is spare any more.
+
+        Before building one, wait also for those that another thread is destroying.
+        """
         with self._changed:
-            evicted = self._evict(self._surplus(0))
-        evicted.clear()
+            self._evict(self._surplus(0))
+            must_wait = is_building or bool(self._evicted)
+        if must_wait:
+            with self._destroying:
+                while self._evicted:
+                    self._evicted.pop()
 
     def _take(
         self,
         need: Hashable,
         num_bytes: int | None,
-        evicted: list[Slot] | None,
+        may_replace: bool,
         leased: int = 0,
     ) -> Slot | None:
         """A slot with the smallest decoder that serves, or else with room to build one.
 
-        To make room, the longest idle go to `evicted`. If that is None, none may.
+        With `may_replace`, the longest idle are evicted to make room.
         """
         if found := self._kept_for(need, self._free_bytes + leased):
             self._kept.remove(found)
             charge = max(0, self._bytes_of(found) - leased)
         else:
+            # One that is built in leased memory needs a place too, once it is idle.
+            if not may_replace and self._surplus(self._new_bytes(num_bytes)):
+                return None
             charge = max(0, self._new_bytes(num_bytes) - leased)
-            if surplus := self._surplus(charge):
-                if evicted is None:
-                    return None
-                evicted += self._evict(surplus)
-        slot = self._idle.pop(0)
+            self._evict(self._surplus(charge))
+        # The latest, as torch keeps freed memory apart for each stream that is used.
+        slot = self._idle.pop()
         if found:
             slot.decoder, slot.key = found.decoder, found.key
             slot.num_bytes = found.num_bytes
@@ -176,13 +187,11 @@ class DecoderPool:
     def borrow(self, key: Hashable, num_bytes: int | None = None) -> Slot:
         """Wait for a slot, first come first served.
 
-        If it comes without a decoder, there is room for one of `num_bytes`.
+        If it comes without a decoder, `trim` leaves room for one of `num_bytes`.
         """
-        # They are destroyed on return, which is too slow to do under the lock.
-        evicted: list[Slot] = []
         with self._changed:
             self._queue.wait_turn(lambda: self._can_run(key, num_bytes))
-            slot = self._take(key, num_bytes, evicted)
+            slot = self._take(key, num_bytes, True)
         self._end_turn()
         assert slot is not None
         return slot
@@ -198,11 +207,10 @@ class DecoderPool:
 
         The caller holds `leased` bytes of other memory for the decoder.
         """
-        evicted: list[Slot] | None = [] if may_replace else None
         with self._changed:
             if self._queue or not self._can_run(key, num_bytes, leased):
                 return None
-            return self._take(key, num_bytes, evicted, leased)
+            return self._take(key, num_bytes, may_replace, leased)
 
     def give_back(self, slot: Slot) -> None:
         """Keep the slot's decoder, unless it is larger than was set aside."""
