@@ -2,11 +2,11 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """A server with no media option decodes on the GPU, in what its KV cache can spare."""
 
-import base64
 import io
 from dataclasses import asdict
 from types import SimpleNamespace
 
+import pybase64 as base64
 import pytest
 import torch
 from PIL import Image

@@ -140,7 +140,7 @@ class NvDecoder:
         on_configured: Callable[[], object] = int,
     ) -> Iterator[range]:
         """Yield the counts of the pictures that have come since the last time."""
-        loop, shared = compiled_loop(), np.frombuffer(state, STATE)
+        loop, shared = compiled_loop(), np.frombuffer(memoryview(state), STATE)
         shared["label_in_surface"] = UNUSED
         # The index takes the container's word for these codecs' keyframes.
         state.needs_intra = self._codec in MPEG_CODECS
