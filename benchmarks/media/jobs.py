@@ -43,6 +43,7 @@ SETUPS = {
     "stock-tuned": [*_TUNED, _LIBRARY, "--mm-ipc-gpu-memory-gb=4"],
     "ours-library": [*_OURS, _LIBRARY],
 }
+_READY_MADE = {"ours": "ready-made-plain", "ours-tuned": "ready-made"}
 _FEW_CORES_SECONDS = 6
 Files = dict[str, list[Path]]
 
@@ -90,7 +91,7 @@ def served(
         job = replace(JOBS[name], requests=args.requests or JOBS[name].requests)
         seconds = min(args.seconds, _FEW_CORES_SECONDS if cores else job.seconds)
         figures = measure(server, job, files[job.files], seconds, cores, is_ready_made)
-        row = {"job": name, "setup": "ready-made" if is_ready_made else setup}
+        row = {"job": name, "setup": _READY_MADE[setup] if is_ready_made else setup}
         return row | {"in_flight": job.in_flight, "cores": cores} | figures
 
     # Clips and photos are each seen once before they are timed.
@@ -100,7 +101,7 @@ def served(
             measure(server, warm_up, files[job.files], args.seconds)
     for name in names:
         yield load(name)
-        if setup == "ours-tuned" and name in ("captions", "recordings"):
+        if setup in _READY_MADE and name in ("captions", "recordings"):
             yield load(name, is_ready_made=True)
     # Last, as a server that falls behind on few cores stays busy for long.
     for name in ("photos", "captions") if setup != "ours-library" else ():

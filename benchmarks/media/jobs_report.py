@@ -18,6 +18,7 @@ COLUMNS = {
     "ours": ("Ours, no options", "#8ab4f8"),
     "ours-tuned": ("Ours, tuned", "#1a73e8"),
     "ours-library": ("Ours, on PyNvVideoCodec", "#174ea6"),
+    "ready-made-plain": ("Ready-made frames, no options", "#feefc3"),
     "ready-made": ("Ready-made frames", "#fde293"),
     "nvdec": ("NVDEC alone", "#f9ab00"),
 }
