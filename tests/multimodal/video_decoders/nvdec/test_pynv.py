@@ -46,8 +46,9 @@ def test_ordinary_clips_of_a_codec_share_decoders():
     key = choice(size=(640, 360)).key
     assert choice(size=(360, 640), params="ref=6").key == key
     assert choice(size=(640, 360), codec="hevc").key != key
-    assert choice(size=(2048, 64)).key != key
-    assert choice(size=(640, 360), slot_mib=128).key != key
+    assert not choice(size=(640, 360)).is_exact
+    assert choice(size=(2048, 64)).is_exact
+    assert choice(size=(640, 360), slot_mib=128).is_exact
 
 
 def test_what_the_library_would_rescale_is_refused():

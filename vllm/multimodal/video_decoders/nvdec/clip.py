@@ -25,7 +25,6 @@ from vllm.multimodal.prepare.stream_format import StreamFormat
 from ..frame_sink import FrameSink
 from ..job import Job
 from ..planning.plan import Run
-from .capacity import Capacity
 from .checks import LAYOUTS, MPEG_CODECS
 from .pool import DecoderPool, Slot
 from .surfaces import Picture
@@ -64,6 +63,8 @@ class DecoderChoice:
     num_bytes: int
     retarget: Callable[[Any], object] = id
     """Readies a decoder, new or kept, for this clip."""
+    is_exact: bool = False
+    """Whether such a decoder takes only one sequence header."""
 
     @classmethod
     def exactly_for(cls, job: Job) -> "DecoderChoice":
@@ -74,7 +75,7 @@ class DecoderChoice:
         key = (format_.codec, format_.pix_fmt, size, headers)
         _, depth = LAYOUTS[format_.pix_fmt]
         is_level_6 = format_.level >= _LEVEL_6.get(format_.codec, math.inf)
-        return cls(key, key, decoder_bytes(*size, depth, is_level_6))
+        return cls(key, key, decoder_bytes(*size, depth, is_level_6), is_exact=True)
 
 
 def payloads_of(job: Job, run: Run) -> Iterator[tuple[int, bytes]]:
@@ -160,8 +161,7 @@ class NvdecClip:
         job, choice = self._job, self._choice
         slot = self._pool.borrow(choice.need, choice.num_bytes)
         # An exact format that came before is likely to come again.
-        is_exact = not isinstance(slot.key, Capacity)
-        self._is_repeated = is_exact and slot.key == choice.need
+        self._is_repeated = choice.is_exact and slot.key == choice.need
         with ExitStack() as stack:
             # Always a decoder first, then memory. Who holds a lease never waits.
             try:
