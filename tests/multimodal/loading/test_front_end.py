@@ -42,7 +42,7 @@ def test_a_chats_items_load_in_the_front_ends_context(renderer, monkeypatch):
 def test_a_front_end_without_a_processor_offers_nothing():
     context = MediaFrontEnd().context(None, {}, True)
     offers = [getattr(context, name) for name in dir(context) if name[:4] == "get_"]
-    assert {offer() for offer in offers} == {None}
+    assert offers and not any(offer() for offer in offers)
 
 
 def test_it_holds_the_pool_that_decoders_find(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping
 
 from vllm.logger import init_logger
-from vllm.multimodal.gpu import ipc_check
+from vllm.utils import cuda_ipc_check as ipc_check
 
 from .utils.tethered import TetheredProcess
 from .video_defaults import Machine, ServeOptions, gpus_per_server

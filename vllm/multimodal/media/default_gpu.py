@@ -9,13 +9,13 @@ from contextvars import Context
 from typing import TYPE_CHECKING
 
 from vllm.logger import init_logger
+from vllm.utils.cuda_ipc_check import ipc_fault
 from vllm.utils.mem_constants import MiB_bytes
 
 from .. import gpu_ipc_memory
 from ..gpu.arena import FrameArena
 from ..gpu.default_share import DefaultShare
 from ..gpu.device import set_decode_device
-from ..gpu.ipc_check import ipc_fault
 from ..gpu.placement import decode_device_index
 
 if TYPE_CHECKING:
