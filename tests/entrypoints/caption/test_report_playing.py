@@ -95,6 +95,16 @@ def test_a_piece_plays_over_its_own_range(report, name, options):
     expect_frame(page, 15)
 
 
+@pytest.mark.parametrize("end,frame", [(3.5, 34), (3.9, 38), (4, 39)])
+def test_a_busy_page_still_ends_on_the_last_frame_of_the_piece(report, end, frame):
+    page = report([piece(counting("a.mp4"), 3.3, end)], size=0)
+    open_first(page)
+    expect_frame(page, 33)
+    play(page)
+    page.evaluate("for (const from = Date.now(); Date.now() < from + 1000; );")
+    expect_frame(page, frame)
+
+
 class Ranges(Replying):
     def do_GET(self):
         self.server.asked.append(self.path)

@@ -83,11 +83,17 @@ function rangeControls(media, origin, [start, end]) {
   slider.ariaLabel = "Time in the piece";
   slider.oninput = () => seek(slider.valueAsNumber);
   const time = make("span.note");
+  // Playing runs a little past the end, and Chromium may paint that frame after the seek back.
+  // A second seek, from rest, replaces it. One to the same time would be ignored.
+  const stopAtEnd = async () => {
+    media.pause();
+    seek(last - 3 * NUDGE);
+    await next(media, "seeked");
+    if (media.paused && isAtEnd()) seek(last);
+  };
   const follow = () => {
-    if (!media.paused && isAtEnd()) {
-      media.pause();
-      seek(Math.min(last, media.duration));
-    }
+    // The browser pauses by itself if it runs on into the end of the file.
+    if (media.currentTime >= (media.paused ? last : last - 0.01)) stopAtEnd();
     slider.max = [last, media.duration, media.currentTime].find(Number.isFinite);
     slider.value = media.currentTime;
     time.textContent = clock(Math.max(0, media.currentTime - origin), 1);
