@@ -23,6 +23,8 @@ CHROMA_420: Final = 1
 CHROMA_444: Final = 3
 OUT_OF_MEMORY: Final = 2
 NOT_SUPPORTED: Final = 801
+COMPUTE_MODE: Final = 20
+MPS_ENABLED: Final = 133
 
 _u8, _u16, _u32 = C.c_uint8, C.c_uint16, C.c_uint32
 _int, _pointer = C.c_int, C.c_void_p
@@ -74,6 +76,16 @@ def entry_point(function: str) -> Any:
 def call(function: str, *arguments: object) -> None:
     if code := entry_point(function)(*arguments):
         raise DriverError(function, code)
+
+
+def device_attribute(attribute: int, device_index: int) -> int | None:
+    """None if the driver is too old to know the question."""
+    value = _int()
+    try:
+        call("cuDeviceGetAttribute", C.byref(value), attribute, device_index)
+    except DriverError:
+        return None
+    return value.value
 
 
 @cache

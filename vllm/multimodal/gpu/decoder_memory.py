@@ -22,10 +22,14 @@ JPEG_DECODER_BYTES = 256 * MiB_bytes
 TORCHCODEC_COPIES = 6
 
 
+def decoders_of_each(engines: int, processes: int) -> int:
+    """One process's part of a card's engines."""
+    return max(_LEAST_DECODERS, math.ceil(engines / max(1, processes)))
+
+
 def default_hw_decoders(api_process_count: int = 1) -> int:
     """For how many decoders of 4K each API process has memory set aside."""
-    share = math.ceil(count_engines() / max(1, api_process_count))
-    return max(_LEAST_DECODERS, share)
+    return decoders_of_each(count_engines(), api_process_count)
 
 
 def running_decoders() -> int:

@@ -2,7 +2,6 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Load and try the configured decoder before the server reports itself healthy."""
 
-import ctypes
 import importlib.util
 import io
 from collections.abc import Mapping
@@ -16,6 +15,7 @@ import torch
 from vllm.logger import init_logger
 from vllm.platforms import current_platform
 
+from ..gpu import cuvid
 from ..gpu.device import decode_device
 from ..loading.context import current_context, using
 from ..loading.fallbacks import FallbackReason
@@ -41,7 +41,6 @@ _CAPABILITY = (
     "It needs the driver's video libraries, such as libnvcuvid.so.1. In a "
     "container, NVIDIA_DRIVER_CAPABILITIES must include 'video'."
 )
-_CU_DEVICE_ATTRIBUTE_MPS_ENABLED = 133
 _FRAMES = 16
 
 
@@ -98,11 +97,8 @@ def _decode(
 
 
 def _has_mps(device: torch.device) -> bool | None:
-    value = ctypes.c_int()
-    failure = ctypes.CDLL("libcuda.so.1").cuDeviceGetAttribute(
-        ctypes.byref(value), _CU_DEVICE_ATTRIBUTE_MPS_ENABLED, device.index
-    )
-    return None if failure else bool(value.value)
+    value = cuvid.device_attribute(cuvid.MPS_ENABLED, device.index)
+    return None if value is None else bool(value)
 
 
 def warm_up(backend: str, options: Mapping[str, Any], advises_mps: bool = True) -> None:

@@ -5,7 +5,6 @@
 Only the engine knows how much it can spare, and only once it has sized the cache.
 """
 
-import ctypes
 import math
 from collections.abc import Callable
 from dataclasses import asdict, replace
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.multimodal.gpu import cuvid
+from vllm.multimodal.gpu.decoder_memory import decoders_of_each
 from vllm.multimodal.gpu.default_share import DefaultShare, share_within
 from vllm.multimodal.gpu.device import decode_device
 from vllm.multimodal.gpu.nvdec_card import count_engines
@@ -28,23 +28,15 @@ if TYPE_CHECKING:
 _MOST_OF_THE_CACHE = 0.1
 # The null block, and two for rounding.
 _KEPT_BLOCKS = 3
-_COMPUTE_MODE, _MPS_ENABLED = 20, 133
 
 AskWorkers = Callable[[Callable[[Any], int | None]], list[int | None]]
 
 
 def engines_for_others(_worker: object) -> int | None:
     """The NVDEC engines of a worker's GPU. None if no other process may use the GPU."""
-
-    def attribute(number: int) -> int:
-        value, index = ctypes.c_int(), decode_device().index
-        try:
-            cuvid.call("cuDeviceGetAttribute", ctypes.byref(value), number, index)
-        except cuvid.DriverError:
-            return 0  # An older driver does not know the question.
-        return value.value
-
-    if attribute(_COMPUTE_MODE) and not attribute(_MPS_ENABLED):
+    index = decode_device().index
+    is_exclusive = cuvid.device_attribute(cuvid.COMPUTE_MODE, index)
+    if is_exclusive and not cuvid.device_attribute(cuvid.MPS_ENABLED, index):
         return None
     try:
         return count_engines()
@@ -73,7 +65,7 @@ def _choose(config: "VllmConfig", spare_bytes: int, ask: AskWorkers) -> DefaultS
         return DefaultShare(cause="the driver finds no NVDEC")
 
     processes = max(1, processes_on_workers_gpu(config))
-    decoders = engines and max(2, math.ceil(engines / processes))
+    decoders = engines and decoders_of_each(engines, processes)
     has_arena = model.get_multimodal_config().mm_has_default_arena
     share = share_within(spare_bytes // processes, decoders, modalities, has_arena)
     cause = f"the KV cache can spare {format_gib(spare_bytes)} GiB"

@@ -51,15 +51,18 @@ class Library:
     """Takes a choice's key, or None for a decoder of this format alone."""
 
 
+def _new_pool(size: int, slot_bytes: int, most: int) -> DecoderPool:
+    spare_bytes = partial(unused_bytes, decode_device())
+    return DecoderPool(size, slot_bytes, max(most, size), spare_bytes)
+
+
 def _get_pool(hw_decoders: int | None, slot_bytes: int) -> DecoderPool:
     global _pool
     with _pool_lock:
         if _pool is None:
             processes = gpu_ipc_memory.get_api_process_count()
             size = hw_decoders or default_hw_decoders(processes)
-            most = hw_decoders or running_decoders()
-            spare_bytes = partial(unused_bytes, decode_device())
-            _pool = DecoderPool(size, slot_bytes, max(most, size), spare_bytes)
+            _pool = _new_pool(size, slot_bytes, hw_decoders or running_decoders())
         if hw_decoders not in (None, _pool.size):
             raise RuntimeError(
                 f"PyNvVideoCodec decoder count is already configured as {_pool.size}, "
@@ -71,10 +74,8 @@ def _get_pool(hw_decoders: int | None, slot_bytes: int) -> DecoderPool:
 def keep_decoders_in(slots: int) -> None:
     """Give this process's decoders the memory of `slots`, in place of the usual."""
     global _pool
-    most = max(slots, running_decoders())
-    spare_bytes = partial(unused_bytes, decode_device())
     with _pool_lock:
-        _pool = DecoderPool(slots, decoder_memory.slot_bytes(), most, spare_bytes)
+        _pool = _new_pool(slots, decoder_memory.slot_bytes(), running_decoders())
 
 
 def trim_decoders() -> None:

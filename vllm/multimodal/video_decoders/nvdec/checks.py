@@ -57,7 +57,7 @@ def check_format(index: "VideoIndex") -> None:
         raise BackendRefusal(f"codec {format_.codec}")
     if format_.pix_fmt not in BIT_DEPTHS:
         raise BackendRefusal(f"pixel format {format_.pix_fmt}")
-    # They would pad or rescale these in a way of its own.
+    # They would pad or rescale these in a way of their own.
     if format_.width % 2 or format_.height % 2:
         raise BackendRefusal("an odd width or height")
     check_stream(index)
