@@ -11,6 +11,7 @@ from typing import Any
 import av
 import cv2
 
+from vllm.benchmarks.media_clips import mux_repeated
 from vllm.benchmarks.media_fleet import sample_footage
 
 # Where each clip's own shots begin. Model-labelled, from a sheet of every frame.
@@ -88,14 +89,8 @@ def write(
                 frame.pts, count = count, count + 1
                 packets += stream.encode(frame)
         packets += stream.encode(None)
-        shifts = range(0, count * args.repeats, count)
-        for shift in shifts:
-            for packet in packets:
-                copy: Any = av.Packet(bytes(packet))
-                copy.pts, copy.dts = packet.pts + shift, packet.dts + shift
-                copy.duration, copy.time_base = 1, packet.time_base
-                copy.is_keyframe, copy.stream = packet.is_keyframe, stream
-                output.mux(copy)
+        mux_repeated(output, stream, packets, count, args.repeats)
+    shifts = range(0, count * args.repeats, count)
     return [shift + start for shift in shifts for start in starts][1:], count
 
 

@@ -39,6 +39,19 @@ RECIPES = {
 }
 
 
+def mux_repeated(
+    output: Any, stream: Any, packets: list[Any], frames: int, repeats: int
+) -> None:
+    """Make a long video of a short one's packets, which last one tick each."""
+    for shift in range(0, frames * repeats, frames):
+        for packet in packets:
+            copy: Any = av.Packet(bytes(packet))
+            copy.pts, copy.dts = packet.pts + shift, packet.dts + shift
+            copy.duration, copy.time_base = 1, packet.time_base
+            copy.is_keyframe, copy.stream = packet.is_keyframe, stream
+            output.mux(copy)
+
+
 def _write(recipe: Recipe, path: Path) -> None:
     width, height = recipe.size
     graph = Graph()
@@ -59,14 +72,7 @@ def _write(recipe: Recipe, path: Path) -> None:
             frame.pict_type = 0  # The source marks every frame as a keyframe.
             packets += stream.encode(frame)
         packets += stream.encode(None)
-        for repeat in range(recipe.repeats):
-            shift = repeat * _FPS * _SECONDS
-            for packet in packets:
-                copy: Any = av.Packet(bytes(packet))
-                copy.pts, copy.dts = packet.pts + shift, packet.dts + shift
-                copy.duration, copy.time_base = 1, packet.time_base
-                copy.is_keyframe, copy.stream = packet.is_keyframe, stream
-                output.mux(copy)
+        mux_repeated(output, stream, packets, _FPS * _SECONDS, recipe.repeats)
 
 
 def _write_track(path: Path) -> None:
