@@ -23,7 +23,7 @@ import caption_setup as setup
 import jobs
 from job_inputs import JOBS, make_files
 from nvdec_limit import frames_limit
-from serving import HERE, Row, mps
+from serving import API_PROCESSES, HERE, Row, mps
 from shot_recordings import joined_recordings
 from skipping_clips import HELD, darkened
 
@@ -166,7 +166,7 @@ def main(scratch: Path, stack: ExitStack) -> None:
     if (url := args.server) is None:
         stack.enter_context(mps(scratch))
         server = stack.enter_context(jobs.start("ours-tuned", args, scratch))
-        server.wait_until_ready(jobs.API_PROCESSES)
+        server.wait_until_ready(API_PROCESSES)
         url = server.url
         # As under the command's own engine, shots are found outside MPS.
         stack.enter_context(

@@ -19,11 +19,18 @@ from caption_setup import model_folder
 from job_inputs import JOBS, make_files
 from job_load import measure
 from jobs_report import present
-from serving import HERE, VLLM, Row, Server, install_ready_made_plugin, mps
+from serving import (
+    API_PROCESSES,
+    HERE,
+    VLLM,
+    Row,
+    Server,
+    install_ready_made_plugin,
+    mps,
+)
 
 from vllm.platforms import current_platform
 
-API_PROCESSES = 4
 _FOR_ALL = """--load-format=dummy --max-model-len=32768 --trust-request-mm-kwargs
 --gpu-memory-utilization=0.2""".split()  # noqa: SIM905
 _TUNED = f"""--api-server-count={API_PROCESSES} --renderer-num-workers=4

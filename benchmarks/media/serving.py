@@ -33,7 +33,6 @@ OPTIONS: dict[str, object] = {
     "mm-ipc-gpu-memory-gb": 2,
     "media-io-kwargs": json.dumps({"video": VIDEO}),
     "mm-processor-kwargs": '{"size":{"shortest_edge":65536,"longest_edge":9437184}}',
-    "compilation-config": '{"mode":0,"cudagraph_mode":"FULL_DECODE_ONLY"}',
     # The servers share the card, so the KV cache's size is given, not profiled.
     "gpu-memory-utilization": 0.2,
 }

@@ -47,7 +47,6 @@ def main(scratch: Path) -> None:
         "allowed-local-media-path": "/",
         "kv-cache-memory-bytes": "44G",
     }
-    del options["compilation-config"]
     command = [*VLLM, "serve", str(model_folder(args)), *FLAGS.split()]
     command += [f"--{option}={value}" for option, value in options.items()]
     rows, cores = list[Row](), len(os.sched_getaffinity(0))
