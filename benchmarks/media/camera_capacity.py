@@ -10,6 +10,7 @@ import json
 import math
 import shutil
 import time
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from typing import Any
 
 import camera_setup as rig
 import caption_setup as setup
+import numpy as np
 
 from vllm.entrypoints.caption.command.listing import job_of, splitting_of
 from vllm.entrypoints.caption.job.clip import Clip
@@ -35,6 +37,7 @@ from vllm.platforms import current_platform
 
 Row = dict[str, Any]
 WINDOW, FRAMES = 10, 80
+_ON_TIME, _PRECISION = 0.95, 0.05
 # Qwen3-VL keeps a picture's shape. This gives 608x352, which is 7% more than 448x448.
 _SIZE = {"shortest_edge": 65536, "longest_edge": FRAMES * 628 * 353}
 _ENGINE = [
@@ -77,11 +80,15 @@ class Engine:
         }
 
     async def trial(self, urls: list[str], seconds: int) -> Row:
-        """Judge the windows that end within `seconds`, once all cameras have begun."""
+        """Judge the windows that end within `seconds`, once all cameras have begun.
+
+        It ends as soon as the verdict is certain.
+        """
         clips = [Clip(url, url) for url in urls]
         session = await asyncio.to_thread(Session, clips, self.options, self.job, self)
         began = time.time() + 2 * WINDOW
         delays, unanswered = list[float](), list[Record]()
+        due, is_decided = len(urls) * seconds // WINDOW, asyncio.Event()
 
         def write(line: Record) -> None:
             ended = datetime.fromisoformat(str(line.end_utc)).timestamp()
@@ -89,20 +96,30 @@ class Engine:
                 unanswered.append(line)
             elif began <= ended < began + seconds:
                 delays.append(time.time() - ended)
+            late = sum(delay > WINDOW for delay in delays)
+            if unanswered or late > (1 - _ON_TIME) * due or len(delays) >= due:
+                is_decided.set()
 
-        with closing(session), suppress(TimeoutError):
+        with closing(session):
             work = caption_all(session.runner, self.job, session.groups(), write)
-            await asyncio.wait_for(work, began + seconds + WINDOW - time.time())
-        due = len(urls) * seconds // WINDOW
-        on_time = sum(delay <= WINDOW for delay in delays) / max(due, len(delays))
+            tasks = asyncio.create_task(work), asyncio.create_task(is_decided.wait())
+            left = began + seconds + WINDOW - time.time()
+            await asyncio.wait(tasks, timeout=left, return_when=asyncio.FIRST_COMPLETED)
+            for task in tasks:
+                task.cancel()
+                with suppress(asyncio.CancelledError):
+                    await task
+        on_time = sum(delay <= WINDOW for delay in delays)
+        # So that a queue that grows shows, even while it is short.
+        parts = [part for part in np.array_split(delays, 3) if len(part)]
         return {
             "cameras": len(urls),
-            "on_time": round(on_time, 3),
-            "median_delay_s": round(sorted(delays)[len(delays) // 2], 1)
-            if delays
-            else None,
-            "unanswered": len(unanswered),
-            "keeps_up": on_time >= 0.95 and not unanswered,
+            "due": due,
+            "on_time": on_time,
+            "late": len(delays) - on_time,
+            "median_delay_s_by_third": [round(np.median(part), 1) for part in parts],
+            "unanswered": dict(Counter(line.error for line in unanswered)),
+            "keeps_up": on_time >= _ON_TIME * due and not unanswered,
         }
 
 
@@ -114,17 +131,19 @@ async def most_cameras(
     shutil.rmtree(folder)
     print(json.dumps(from_files), flush=True)
     ceiling = WINDOW * from_files["windows_per_s"]
-    # Steps of 2% lead from the target to the most that keep up.
-    count, step = math.ceil(0.95 * ceiling), math.ceil(0.02 * ceiling)
-    trials = list[Row]()
-    while count > 0 and len(trials) < args.trials:
+    most, too_many, trials = 0, math.ceil(ceiling), list[Row]()
+    step = math.ceil(_PRECISION * ceiling)
+    while too_many - most > step and len(trials) < args.trials:
+        # Down from the files' rate in growing steps, and then by halves.
+        lower = math.ceil(ceiling * (1 - _PRECISION * 2 ** len(trials)))
+        count = max(min(lower, too_many - 1), (most + too_many) // 2)
         with rig.cameras(port, range(count), files) as urls:
             trials.append(await engine.trial(urls, args.seconds or 120))
         print(json.dumps(trials[-1]), flush=True)
-        if len({trial["keeps_up"] for trial in trials}) == 2:
-            break
-        count += step if trials[-1]["keeps_up"] else -step
-    most = max((trial["cameras"] for trial in trials if trial["keeps_up"]), default=0)
+        if trials[-1]["keeps_up"]:
+            most = count
+        else:
+            too_many = count
     return {
         "cameras": most,
         "share_of_the_files_rate": round(most / ceiling, 3),

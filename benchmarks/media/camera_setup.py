@@ -10,13 +10,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import av
 
 FPS = 30
+_CAMERAS_IN_A_PROCESS = 32
 _ENCODERS = {"h264": ("libx264", "superfast"), "hevc": ("libx265", "ultrafast")}
 
 
@@ -114,10 +115,13 @@ def url_of(port: int, camera: int) -> str:
 @contextmanager
 def cameras(port: int, numbers: range, files: list[Path]) -> Iterator[list[str]]:
     """Gives their addresses, once they all send."""
-    command = sys.executable, __file__, port, numbers.start, numbers.stop, *files
-    with _process(*command, stdout=subprocess.PIPE) as process:
-        assert process.stdout is not None
-        if not process.stdout.readline():
+    with ExitStack() as stack:
+        senders = []
+        for first in numbers[::_CAMERAS_IN_A_PROCESS]:
+            stop = min(first + _CAMERAS_IN_A_PROCESS, numbers.stop)
+            command = sys.executable, __file__, port, first, stop, *files
+            senders += [stack.enter_context(_process(*command, stdout=subprocess.PIPE))]
+        if not all(sender.stdout and sender.stdout.readline() for sender in senders):
             sys.exit("error: the cameras did not start")
         yield [url_of(port, number) for number in numbers]
 
