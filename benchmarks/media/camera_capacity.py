@@ -76,6 +76,7 @@ class Engine:
             "windows_per_s": round(len(lines) / (time.monotonic() - began), 3),
             "frames": sorted({len(line.timestamps or ()) for line in lines}),
             "prompt_tokens": sorted({line.prompt_tokens or 0 for line in lines}),
+            "answer_tokens": sorted({line.completion_tokens or 0 for line in lines}),
             "decoders": sorted({str(line.decoder) for line in lines}),
         }
 
@@ -91,11 +92,12 @@ class Engine:
         due, is_decided = len(urls) * seconds // WINDOW, asyncio.Event()
 
         def write(line: Record) -> None:
-            ended = datetime.fromisoformat(str(line.end_utc)).timestamp()
             if line.error:
                 unanswered.append(line)
-            elif began <= ended < began + seconds:
-                delays.append(time.time() - ended)
+            else:
+                ended = datetime.fromisoformat(str(line.end_utc)).timestamp()
+                if began <= ended < began + seconds:
+                    delays.append(time.time() - ended)
             late = sum(delay > WINDOW for delay in delays)
             if unanswered or late > (1 - _ON_TIME) * due or len(delays) >= due:
                 is_decided.set()
@@ -174,7 +176,8 @@ async def capacity(
             body = {"ignore_eos": True, "media_io_kwargs": {"video": video}}
             request = [f"--max-tokens={tokens}", f"--extra-body={json.dumps(body)}"]
             given = CaptionSubcommand().parse([*command, *request])
-            job = job_of(given).with_model(runner.model)
+            # A client sends the requests of the job that it was made for.
+            asker._job = job = job_of(given).with_model(runner.model)
             engine = Engine(runner.model, asker, job, LiveOptions(splitting_of(given)))
             await engine.rate_on(files)
             row = await most_cameras(args, engine, files, port, scratch / "files")

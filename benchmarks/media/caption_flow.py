@@ -32,6 +32,7 @@ from vllm.entrypoints.caption.job.record import Record
 from vllm.multimodal.shots import find_shots, shot_decoders
 from vllm.platforms import current_platform
 
+PARTS = ("measure", "skip", "shots")
 SPOILERS = (darkened(0), HELD, "scale=iw/32:ih/32,scale=iw*32:ih*32")
 # The good clips are copies of a few, so each is looked up but none is a duplicate.
 SKIP = "black,frozen,blurred,duplicate=0"
@@ -100,20 +101,23 @@ def timed(
     }, lines
 
 
-def clip_jobs(url: str, args: argparse.Namespace) -> Iterator[tuple[str, Row]]:
+def clip_jobs(
+    part: str, url: str, args: argparse.Namespace
+) -> Iterator[tuple[str, Row]]:
     good = make_files("clips", args.clip_dir)
-    mixed = [*good, *spoilt(good)]
     arms: dict[str, tuple[list[Path], str, Row]] = {
-        "warm-up": (good, "labels", {"measure": True}),
-        "captions": (good, "captions", {}),
-        "measure": (good, "captions", {"measure": True}),
-        # In the other order, so that a drift favours neither.
-        "measure again": (good, "captions", {"measure": True}),
-        "captions again": (good, "captions", {}),
-        "half worthless": (mixed, "captions", {}),
-        "skip": (mixed, "captions", {"skip": SKIP}),
-        "labels": (good, "labels", {}),
+        "warm-up": (good, "labels", {"measure": True})
     }
+    if part == "skip":
+        mixed = [*good, *spoilt(good)]
+        arms["half worthless"] = mixed, "captions", {}
+        arms["skip"] = mixed, "captions", {"skip": SKIP}
+    else:
+        arms["captions"] = good, "captions", {}
+        # Again in the other order, so that a drift favours neither.
+        arms["measure"] = arms["measure again"] = good, "captions", {"measure": True}
+        arms["captions again"] = arms["captions"]
+        arms["labels"] = good, "labels", {}
     for arm, (clips, name, options) in arms.items():
         count = 2 * len(good) if arm == "warm-up" else args.clips
         with tempfile.TemporaryDirectory(dir=args.clip_dir) as folder:
@@ -156,7 +160,7 @@ def main(scratch: Path, stack: ExitStack) -> None:
     add = parser.add_argument
     add("--output", type=Path, required=True, help="JSON; a log is written beside it")
     add("--server", help="use this one, in place of jobs.py's `ours-tuned`")
-    add("--parts", nargs="+", choices=["clips", "shots"], default=["clips", "shots"])
+    add("--parts", nargs="+", choices=PARTS, default=PARTS)
     add("--model", choices=["tiny", "2b", "8b"], default="2b")
     add("--clips", type=int, default=312, help="in each job of clips")
     add("--kv-cache-gib", type=int, default=44)
@@ -174,7 +178,8 @@ def main(scratch: Path, stack: ExitStack) -> None:
         )
     result: Row = {"device": current_platform.get_device_name()}
     for part in args.parts:
-        for name, figures in {"clips": clip_jobs, "shots": shot_jobs}[part](url, args):
+        rows = shot_jobs(url, args) if part == "shots" else clip_jobs(part, url, args)
+        for name, figures in rows:
             result[name] = figures
             # At once, so that a run that is cut short keeps what it has.
             setup.report(result, args.output)

@@ -50,7 +50,7 @@ class Job:
 JOBS = {
     "captions": Job("clips", 16, 9_437_184, 150, 64, 312, 25),
     "labels": Job("clips", 16, 1_835_008, 8, 64, 520, 12),
-    "recordings": Job("recordings", 32, 9_437_184, 150, 8, 64, 8),
+    "recordings": Job("recordings", 32, 9_437_184, 150, 8, 96, 15),
     "one-recording": Job("recordings", 600, 25_165_824, 1, 1, 8, 8),
     "photos": Job("photos", 0, 1_048_576, 32, 64, 600, 6),
 }

@@ -3,9 +3,9 @@
 
 import asyncio
 import os
-import tempfile
 import threading
 import time
+import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -53,20 +53,44 @@ def watching_gpu() -> Iterator[Row]:
     nvml.nvmlShutdown()
 
 
+class Copies:
+    """Lends copies of some files, each time with bytes that no cache has seen."""
+
+    def __init__(self, files: list[Path], in_flight: int, folder: Path) -> None:
+        self.files, self._folder = files, folder
+        enough = range(in_flight // len(files) + 3)
+        self._idle = {f: [distinct_copy(f, folder) for _ in enough] for f in files}
+
+    @contextmanager
+    def of(self, file: Path) -> Iterator[Path]:
+        idle = self._idle[file]
+        copy = idle.pop() if idle else distinct_copy(file, self._folder)
+        with copy.open("r+b") as opened:
+            opened.seek(-len(mark := uuid.uuid4().bytes), os.SEEK_END)
+            opened.write(mark)
+        try:
+            yield copy
+        finally:
+            idle.append(copy)
+
+
 async def _ask(
-    url: str, bodies: list[Row], in_flight: int, seconds: float
+    url: str, job: Job, copies: Copies, seconds: float, is_ready_made: bool
 ) -> list[Row]:
     """The replies, each with its `seconds`. No request is begun after so long.
 
     Those that have no answer `_PATIENCE` seconds later are left out.
     """
-    replies, waiting, end = list[Row](), iter(bodies), time.perf_counter() + seconds
+    replies, end = list[Row](), time.perf_counter() + seconds
+    waiting = iter(shuffled(copies.files, job.requests))
 
     async def work(session: aiohttp.ClientSession) -> None:
-        while (began := time.perf_counter()) < end and (body := next(waiting, None)):
+        while (began := time.perf_counter()) < end and (file := next(waiting, None)):
             try:
-                async with session.post(url, json=body) as response:
-                    reply = await response.json()
+                with copies.of(file) as copy:
+                    body = job.request(copy, is_ready_made)
+                    async with session.post(url, json=body) as response:
+                        reply = await response.json()
             except (aiohttp.ClientError, TimeoutError) as error:
                 reply = {"error": {"message": repr(error)}}
             replies.append(reply | {"seconds": time.perf_counter() - began})
@@ -74,7 +98,7 @@ async def _ask(
     # A connection for each request, so that they spread over the API processes.
     connector = aiohttp.TCPConnector(limit=0, force_close=True)
     async with aiohttp.ClientSession(connector=connector) as session:
-        everyone = asyncio.gather(*(work(session) for _ in range(in_flight)))
+        everyone = asyncio.gather(*(work(session) for _ in range(job.in_flight)))
         with suppress(TimeoutError):
             await asyncio.wait_for(everyone, seconds + _PATIENCE)
     return replies
@@ -83,7 +107,7 @@ async def _ask(
 def measure(
     server: Server,
     job: Job,
-    files: list[Path],
+    copies: Copies,
     seconds: float,
     cores: int | None = None,
     is_ready_made: bool = False,
@@ -95,13 +119,10 @@ def measure(
     for process in (*others, psutil.Process()):
         set_affinity(process, usable[cores or 0 :] or usable)
     url = f"{server.url}/v1/chat/completions"
-    with tempfile.TemporaryDirectory(dir=files[0].parent) as folder:
-        copies = [distinct_copy(file, folder) for file in shuffled(files, job.requests)]
-        bodies = [job.request(copy, is_ready_made) for copy in copies]
-        with watching_gpu() as busy:
-            began, spent = time.perf_counter(), cpu_seconds(front)
-            replies = asyncio.run(_ask(url, bodies, job.in_flight, seconds))
-            wall, spent = time.perf_counter() - began, cpu_seconds(front) - spent
+    with watching_gpu() as busy:
+        began, spent = time.perf_counter(), cpu_seconds(front)
+        replies = asyncio.run(_ask(url, job, copies, seconds, is_ready_made))
+        wall, spent = time.perf_counter() - began, cpu_seconds(front) - spent
     set_affinity(psutil.Process(), usable)
 
     row: Row = {"requests": len(replies), **busy}

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from caption_setup import model_folder
 from job_inputs import JOBS, make_files
-from job_load import measure
+from job_load import Copies, measure
 from jobs_report import present
 from serving import (
     API_PROCESSES,
@@ -52,7 +52,7 @@ SETUPS = {
 }
 _READY_MADE = {"ours": "ready-made-plain", "ours-tuned": "ready-made"}
 _FEW_CORES_SECONDS = 6
-Files = dict[str, list[Path]]
+Files = dict[str, Copies]
 
 
 def start(setup: str, args: argparse.Namespace, scratch: Path) -> Server:
@@ -104,8 +104,10 @@ def served(
     # Clips and photos are each seen once before they are timed.
     for job in {JOBS[name].files: JOBS[name] for name in names}.values():
         if job.files != "recordings":
-            warm_up = replace(job, requests=args.requests or len(files[job.files]))
-            measure(server, warm_up, files[job.files], args.seconds)
+            count = args.requests or len(files[job.files].files)
+            measure(
+                server, replace(job, requests=count), files[job.files], args.seconds
+            )
     for name in names:
         yield load(name)
         if setup in _READY_MADE and name in ("captions", "recordings"):
@@ -120,7 +122,7 @@ def nvdec_limits(args: argparse.Namespace, files: Files) -> Iterator[Row]:
 
     for name in filter(lambda name: JOBS[name].frames, args.jobs):
         job = JOBS[name]
-        rate = limit(files[job.files], job.frames, job.requests // 4)
+        rate = limit(files[job.files].files, job.frames, job.requests // 4)
         row = {"job": name, "setup": "nvdec", "in_flight": job.in_flight}
         yield row | {"per_s": round(rate, 1), "median_s": round(1 / rate, 2)}
 
@@ -128,11 +130,12 @@ def nvdec_limits(args: argparse.Namespace, files: Files) -> Iterator[Row]:
 def run(args: argparse.Namespace, scratch: Path) -> Generator[Row, None, None]:
     model_folder(args)
     install_ready_made_plugin(scratch)
-    files = {
-        kind: [file.resolve() for file in getattr(args, kind) or ()]
-        or make_files(kind, args.clip_dir.resolve())
-        for kind in {JOBS[name].files for name in args.jobs}
-    }
+    files: Files = {}
+    for job in (JOBS[name] for name in args.jobs):
+        if job.files not in files:
+            own = [file.resolve() for file in getattr(args, job.files) or ()]
+            originals = own or make_files(job.files, args.clip_dir.resolve())
+            files[job.files] = Copies(originals, job.in_flight, scratch)
     with closing(ready_servers(args, scratch)) as servers:
         for setup, server in servers:
             yield from served(setup, server, args, files)

@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The NVDEC backend. Tests without the `gpu` mark prove nothing about NVDEC itself."""
 
+import asyncio
 import io
 import os
 import subprocess
@@ -19,11 +20,12 @@ import numpy as np
 import pytest
 import torch
 
+from vllm import envs
 from vllm.config.multimodal import MultiModalConfig
 from vllm.multimodal import gpu_ipc_memory
 from vllm.multimodal.gpu import cuvid, decoder_memory, nvdec_card
 from vllm.multimodal.loading.fallbacks import BackendRefusal
-from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
+from vllm.multimodal.media import ImageMediaIO, MediaConnector, VideoMediaIO
 from vllm.multimodal.prepare.fit import FrameFit, offering_frame_fit
 from vllm.multimodal.video import VideoBackend
 from vllm.multimodal.video_decoders import nvdec_driver
@@ -65,6 +67,26 @@ def memory():
     gpu_ipc_memory.set_mm_gpu_ipc_pool(pool)
     yield pool
     assert pool.available_bytes == pool.total_bytes
+
+
+@pytest.mark.parametrize(("name", "times"), [("auto", 2), ("nvdec", 2), ("pyav", 1)])
+def test_twice_as_many_clips_are_at_hand_for_nvdec(name, times, memory, monkeypatch):
+    count, threads = times * envs.VLLM_MEDIA_LOADING_THREAD_COUNT, set()
+    all_at_once = threading.Barrier(count)
+
+    def wait_for_the_others(*_):
+        threads.add(threading.get_ident())
+        all_at_once.wait(60)
+
+    monkeypatch.setattr(MediaConnector, "_load_data_url", wait_for_the_others)
+    media_io = VideoMediaIO(ImageMediaIO(), backend=name)
+    load = partial(MediaConnector().load_from_url_async, "data:,", media_io)
+
+    async def burst():
+        await asyncio.gather(*(load() for _ in range(2 * count)))
+
+    asyncio.run(burst())
+    assert len(threads) == count
 
 
 def test_fit_kernels_in_the_interpreter():
@@ -318,7 +340,7 @@ def test_a_picture_that_nvdec_conceals_goes_to_the_fallback(memory, codec):
 
 @gpu
 @pytest.mark.parametrize("codec", ["h264", "hevc", "vp9"])
-@pytest.mark.parametrize("size", [(1920, 1920), (3840, 2176)])
+@pytest.mark.parametrize("size", [(1920, 1088), (1920, 1920), (3840, 2176)])
 def test_a_decoder_takes_no_more_memory_than_it_is_charged(codec, size):
     job = Job(build_index(encode(codec)), lambda t, _: Sample(t.source, [3], t))
     capacity, stream = Capacity(codec, 1, 8, *size, 12), torch.cuda.Stream()

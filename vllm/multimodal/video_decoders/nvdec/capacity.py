@@ -14,8 +14,8 @@ SPARE_SURFACES = 2
 _USUAL_KINDS = (("h264", CHROMA_420, 8), ("hevc", CHROMA_420, 8))
 # Enough for the references of most cameras and encoders.
 _USUAL_SURFACES = 8 + SPARE_SURFACES
-# In order of preference. A square serves upright clips too.
-_USUAL_SIZES = ((1920, 1920), (1920, 1088), (1088, 1920), (2560, 1472), (1472, 2560))
+# In order of preference. A square would serve both ways up, but fewer would fit.
+_USUAL_SIZES = ((1920, 1088), (1088, 1920), (1920, 1920), (2560, 1472), (1472, 2560))
 # What a decoder takes beside its surfaces. On an H100, H.264 took up to 3 MiB, HEVC 33
 # and VP9 49. AV1 has not been measured.
 _OTHER_MIB = {"hevc": 36, "vp9": 56, "av1": 96}
