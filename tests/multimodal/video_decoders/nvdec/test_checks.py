@@ -21,17 +21,18 @@ from ..clips import encode
 
 
 def test_usual_clips_get_one_size_of_decoder_and_large_ones_their_own():
-    def built(width, height, card_takes=lambda _: True):
+    def built(width, height, card_takes=lambda _: True, **options):
         need = Capacity("h264", 1, 8, width, height, 7)
-        capacity = need.with_headroom(266 * MiB_bytes, card_takes)
+        capacity = need.with_headroom(266 * MiB_bytes, card_takes, **options)
         assert capacity.covers(need)
         assert not capacity.covers(replace(need, codec="hevc"))
         assert not capacity.covers(replace(need, surfaces=20))
         return capacity.width, capacity.height
 
-    assert built(640, 368) == built(1920, 1088) == built(1088, 1088) == (1920, 1088)
-    assert built(720, 1280) == (1088, 1920)
-    assert built(1440, 1440) == (1920, 1920)
+    assert built(640, 368) == built(1920, 1088) == built(1088, 1920) == (1920, 1920)
+    assert built(1280, 720, is_one_of_many=True) == (1920, 1088)
+    assert built(720, 1280, is_one_of_many=True) == (1088, 1920)
+    assert built(1440, 1440, is_one_of_many=True) == (1920, 1920)
     rare = Capacity("hevc", 1, 10, 640, 368, 7)
     assert rare.with_headroom(266 * MiB_bytes, lambda _: True) == rare
     assert built(3840, 2160) == (3840, 2160)

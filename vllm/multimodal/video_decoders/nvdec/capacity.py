@@ -14,8 +14,8 @@ SPARE_SURFACES = 2
 _USUAL_KINDS = (("h264", CHROMA_420, 8), ("hevc", CHROMA_420, 8))
 # Enough for the references of most cameras and encoders.
 _USUAL_SURFACES = 8 + SPARE_SURFACES
-# In order of preference. A square would serve both ways up, but fewer would fit.
 _USUAL_SIZES = ((1920, 1088), (1088, 1920), (1920, 1920), (2560, 1472), (1472, 2560))
+_EITHER_WAY_UP = (1920, 1920)
 # What a decoder takes beside its surfaces. On an H100, H.264 took up to 3 MiB, HEVC 33
 # and VP9 49. AV1 has not been measured.
 _OTHER_MIB = {"hevc": 36, "vp9": 56, "av1": 96}
@@ -58,14 +58,22 @@ class Capacity:
         return other + (self.surfaces + 2) * surface
 
     def with_headroom(
-        self, slot_bytes: int, card_takes: Callable[["Capacity"], bool]
+        self,
+        slot_bytes: int,
+        card_takes: Callable[["Capacity"], bool],
+        is_one_of_many: bool = False,
     ) -> "Capacity":
-        """What to build for this need. Two such decoders share a slot's memory."""
+        """What to build for this need. Two such decoders share a slot's memory.
+
+        A square serves more of the clips that follow. Where one clip runs many
+        decoders, it matters more that they all fit.
+        """
         # A rarer kind gets no more than it needs, so that more kinds can be kept.
         if (self.codec, self.chroma, self.bit_depth) not in _USUAL_KINDS:
             return self
         surfaces = max(self.surfaces, _USUAL_SURFACES)
-        for width, height in _USUAL_SIZES:
+        sizes = _USUAL_SIZES if is_one_of_many else (_EITHER_WAY_UP, *_USUAL_SIZES)
+        for width, height in sizes:
             roomy = replace(self, width=width, height=height, surfaces=surfaces)
             is_small = roomy.num_bytes <= slot_bytes // 2
             if roomy.covers(self) and is_small and card_takes(roomy):

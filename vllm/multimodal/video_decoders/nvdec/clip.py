@@ -78,6 +78,11 @@ class DecoderChoice:
         return cls(key, key, decoder_bytes(*size, depth, is_level_6), is_exact=True)
 
 
+def is_long(job: Job) -> bool:
+    """Whether it pays to build several decoders for this clip."""
+    return job.work >= 2 * _PACKETS_WORTH_A_DECODER
+
+
 def payloads_of(job: Job, run: Run) -> Iterator[tuple[int, bytes]]:
     """A run's packets, for a decoder of one size.
 
@@ -203,8 +208,7 @@ class NvdecClip:
             return slot
         # For a long clip, the decoder itself may lie in the memory that is leased.
         size = min(choice.num_bytes, self._pool.slot_bytes)
-        is_long = self._job.work >= 2 * _PACKETS_WORTH_A_DECODER
-        if memory and is_long and lease(size, memory.total_bytes // 8):
+        if memory and is_long(self._job) and lease(size, memory.total_bytes // 8):
             return self._pool.borrow_spare(*wanted, leased=size)
         return None
 

@@ -8,7 +8,7 @@ from ...job import Job
 from ..backend import Library
 from ..capacity import Capacity
 from ..checks import LAYOUTS, MPEG_CODECS, card_takes
-from ..clip import DecoderChoice, payloads_of
+from ..clip import DecoderChoice, is_long, payloads_of
 from ..mpeg import check_mpeg_job
 from .decoder import NvDecoder
 from .loop import compiled_loop
@@ -34,7 +34,7 @@ def _need_of(job: Job) -> Capacity:
 
 def _choose(job: Job, slot_bytes: int) -> DecoderChoice:
     need = _need_of(job)
-    capacity = need.with_headroom(slot_bytes, card_takes)
+    capacity = need.with_headroom(slot_bytes, card_takes, is_long(job))
     return DecoderChoice(need, capacity, capacity.num_bytes)
 
 
