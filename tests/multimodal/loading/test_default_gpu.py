@@ -2,9 +2,11 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """A server with no media option decodes on the GPU, in what its KV cache can spare."""
 
+import asyncio
 import io
 from dataclasses import asdict
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pybase64 as base64
 import pytest
@@ -18,7 +20,7 @@ from vllm.multimodal.gpu import device
 from vllm.multimodal.gpu.default_share import DefaultShare, share_within
 from vllm.multimodal.image_decoders import nvjpeg
 from vllm.multimodal.loading.context import MediaContext, current_context
-from vllm.multimodal.media import MediaConnector, default_config, default_gpu
+from vllm.multimodal.media import MediaConnector, connector, default_config, default_gpu
 from vllm.multimodal.video_decoders import auto
 from vllm.renderers import ChatParams
 from vllm.renderers.registry import renderer_from_config
@@ -190,10 +192,10 @@ def offered_to_gpu(renderer, monkeypatch, **options):
     monkeypatch.setattr(auto, "_uses_gpu", lambda: seen.append("clip"))
     monkeypatch.setattr(nvjpeg, "try_jpeg", lambda image, *_: seen.append(image.width))
     with renderer.media_front_end.loading(None, {}, True):
-        connector = MediaConnector(options)
-        connector.fetch_video(data_url(encode(frames=4)))
+        media = MediaConnector(options)
+        media.fetch_video(data_url(encode(frames=4)))
         for width in (1000, 100):
-            assert connector.fetch_image(jpeg((width, 600))).size == (width, 600)
+            assert media.fetch_image(jpeg((width, 600))).size == (width, 600)
     return seen
 
 
@@ -207,6 +209,24 @@ def test_a_server_takes_up_its_share_at_the_start(model, started, monkeypatch):
     assert offered_to_gpu(renderer, monkeypatch) == ["clip", 1000]
     named = {"video": {"frame_recovery": True}, "image": {"image_backend": "pil"}}
     assert offered_to_gpu(renderer, monkeypatch, **named) == []
+
+
+@pytest.mark.parametrize(
+    ("share", "options", "is_for_nvdec"),
+    [(SHARE, {}, True), (SHARE, {"frame_recovery": True}, False), (None, {}, False)],
+)
+def test_the_defaults_clips_get_nvdecs_threads(
+    model, started, monkeypatch, share, options, is_for_nvdec
+):
+    renderer = renderer_from_config(with_default(model, share=share))
+    renderer.warmup(ChatParams())
+    monkeypatch.setattr(auto, "_uses_gpu", lambda: False)
+    threads = Mock(wraps=connector.nvdec_thread_pool)
+    monkeypatch.setattr(connector, "nvdec_thread_pool", threads)
+    with renderer.media_front_end.loading(None, {}, True):
+        fetch = MediaConnector({"video": options}).fetch_video_async
+        assert len(asyncio.run(fetch(data_url(encode(frames=4))))[0]) == 4
+    assert threads.submit.called == is_for_nvdec
 
 
 def test_a_program_takes_up_its_share_on_first_use(model, started, monkeypatch):
