@@ -12,14 +12,15 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from serving import HERE, OPTIONS, VIDEO, VLLM, distinct_copy
+from serving import HERE, VIDEO, VLLM, distinct_copy
 
 from vllm.benchmarks.media_fleet import generate_fleet, shuffled
 
-_KEPT = "load-format dtype max-model-len max-num-seqs max-num-batched-tokens"
-_KEPT += " mm-processor-kwargs"
 # The other options are what the commands choose for themselves.
-ENGINE = [f"--{name}={OPTIONS[name]}" for name in _KEPT.split()]
+ENGINE = """--load-format=dummy --dtype=bfloat16 --max-model-len=32768
+--max-num-seqs=128 --max-num-batched-tokens=32768
+--mm-processor-kwargs={"size":{"shortest_edge":65536,"longest_edge":9437184}}
+""".split()  # noqa: SIM905
 ENGINE += [f"--media-io-kwargs={json.dumps({'video': VIDEO})}"]
 REQUEST = ["--max-tokens=150", '--extra-body={"ignore_eos": true}']
 

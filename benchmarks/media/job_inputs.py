@@ -27,6 +27,7 @@ class Job:
     requests: int
     seconds: float
     """After these a load sends no more, even if requests are left."""
+    drops_unchanged: bool = False
 
     def request(self, file: Path, is_ready_made: bool = False) -> dict[str, Any]:
         kind = "image_url" if self.files == "photos" else "video_url"
@@ -35,6 +36,8 @@ class Job:
             {"type": "text", "text": "Describe this."},
         ]
         video: dict[str, Any] = {"min_frames": self.frames, "max_frames": self.frames}
+        if self.drops_unchanged:
+            video["drop_unchanged"] = True
         if is_ready_made:
             video |= {"video_backend": "ready_made", "pixels": self.pixels}
         size = {"shortest_edge": 65536, "longest_edge": self.pixels}

@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import mean, median
 
@@ -20,7 +20,7 @@ from serving import Row, Server, cpu_seconds, distinct_copy, set_affinity
 from vllm.benchmarks.media_fleet import shuffled
 from vllm.platforms import current_platform
 
-_PATIENCE = 25
+_PATIENCE = 40
 
 
 @contextmanager
@@ -79,7 +79,7 @@ async def _ask(
 ) -> list[Row]:
     """The replies, each with its `seconds`. No request is begun after so long.
 
-    Those that have no answer `_PATIENCE` seconds later are left out.
+    Those that have no answer `_PATIENCE` seconds later fail.
     """
     replies, end = list[Row](), time.perf_counter() + seconds
     waiting = iter(shuffled(copies.files, job.requests))
@@ -89,7 +89,10 @@ async def _ask(
             try:
                 with copies.of(file) as copy:
                     body = job.request(copy, is_ready_made)
-                    async with session.post(url, json=body) as response:
+                    timeout = aiohttp.ClientTimeout(end + _PATIENCE - began)
+                    async with session.post(
+                        url, json=body, timeout=timeout
+                    ) as response:
                         reply = await response.json()
             except (aiohttp.ClientError, TimeoutError) as error:
                 reply = {"error": {"message": repr(error)}}
@@ -98,10 +101,17 @@ async def _ask(
     # A connection for each request, so that they spread over the API processes.
     connector = aiohttp.TCPConnector(limit=0, force_close=True)
     async with aiohttp.ClientSession(connector=connector) as session:
-        everyone = asyncio.gather(*(work(session) for _ in range(job.in_flight)))
-        with suppress(TimeoutError):
-            await asyncio.wait_for(everyone, seconds + _PATIENCE)
+        await asyncio.gather(*(work(session) for _ in range(job.in_flight)))
     return replies
+
+
+def _wait_until_idle(front: list[psutil.Process]) -> None:
+    """Stock goes on decoding the clips of requests that were given up."""
+    while True:
+        before = cpu_seconds(front)
+        time.sleep(0.25)
+        if cpu_seconds(front) - before < 0.2:
+            return
 
 
 def measure(
@@ -114,6 +124,7 @@ def measure(
 ) -> Row:
     """Each request has bytes of its own. Only those that are answered count."""
     (front, others), usable = server.processes(), sorted(os.sched_getaffinity(0))
+    _wait_until_idle(front)
     for process in front:
         set_affinity(process, usable[:cores])
     for process in (*others, psutil.Process()):

@@ -120,9 +120,14 @@ def served(
 def nvdec_limits(args: argparse.Namespace, files: Files) -> Iterator[Row]:
     from nvdec_limit import limit
 
+    rates: dict[tuple[str, int], float] = {}
     for name in filter(lambda name: JOBS[name].frames, args.jobs):
         job = JOBS[name]
-        rate = limit(files[job.files].files, job.frames, job.requests // 4)
+        if (packets := (job.files, job.frames)) not in rates:
+            rates[packets] = limit(
+                files[job.files].files, job.frames, job.requests // 4
+            )
+        rate = rates[packets]
         row = {"job": name, "setup": "nvdec", "in_flight": job.in_flight}
         yield row | {"per_s": round(rate, 1), "median_s": round(1 / rate, 2)}
 

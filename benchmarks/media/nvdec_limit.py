@@ -74,10 +74,14 @@ def rate(clips: list[Planned], threads: list[dict[Any, NvDecoder]]) -> float:
 
 
 def limit(files: list[Path], frames: int, count: int) -> float:
-    """Files a second, over `count` of them, with two decoders for each engine."""
+    """Files a second, over `count` of them, with two decoders for each engine.
+
+    It is the better of two passes, as whatever disturbs one can only slow it.
+    """
     planned = {file: Planned(file, frames) for file in files}
     clips = [planned[file] for file in shuffled(files, max(count, len(files)))]
-    return rate(clips, [build_decoders(clips) for _ in range(2 * count_engines())])
+    threads = [build_decoders(clips) for _ in range(2 * count_engines())]
+    return max(rate(clips, threads) for _ in range(2))
 
 
 def frames_limit(files: list[Path]) -> float:

@@ -7,28 +7,18 @@ docs/benchmarking/unchanged_frames.md has the method. Other options go to the se
 
 import argparse
 import json
-import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-from caption_setup import model_folder, report
-from serving import (
-    API_PROCESSES,
-    FLAGS,
-    HERE,
-    OPTIONS,
-    RESIDENT,
-    VLLM,
-    Row,
-    Server,
-    measure_clips,
-    mps,
-)
+import jobs
+from caption_setup import report
+from job_inputs import JOBS
+from job_load import Copies, measure
+from serving import API_PROCESSES, HERE, Row, mps
 
-from vllm.benchmarks.media_fleet import generate_fleet, shuffled
+from vllm.benchmarks.media_fleet import generate_fleet
 from vllm.platforms import current_platform
-
-IN_FLIGHT = 64
 
 
 def main(scratch: Path) -> None:
@@ -38,27 +28,23 @@ def main(scratch: Path) -> None:
     add("--model", choices=["tiny", "2b", "8b"], default="2b")
     add("--clips", type=int, default=312, help="in each load")
     add("--clip-dir", type=Path, default=HERE.parents[1] / ".build/clips")
+    add("--kv-cache-gib", type=int, default=44)
     args, engine = parser.parse_known_args()
+    args.engine = engine
     fleets = {
         name: generate_fleet(args.clip_dir.resolve(), is_still=name == "still")
         for name in ("still", "mixed")
     }
-    options = OPTIONS | {
-        "allowed-local-media-path": "/",
-        "kv-cache-memory-bytes": "44G",
-    }
-    command = [*VLLM, "serve", str(model_folder(args)), *FLAGS.split()]
-    command += [f"--{option}={value}" for option, value in options.items()]
-    rows, cores = list[Row](), len(os.sched_getaffinity(0))
-    log = args.output.with_suffix(".log")
-    with mps(scratch), Server([*command, *RESIDENT, *engine], log) as server:
+    job, rows = replace(JOBS["captions"], requests=args.clips), list[Row]()
+    with mps(scratch), jobs.start("ours-tuned", args, scratch) as server:
         server.wait_until_ready(API_PROCESSES)
         for name, fleet in fleets.items():
-            measure_clips(server, fleet * 2, IN_FLIGHT, cores, {})
+            copies = Copies(fleet, job.in_flight, scratch)
+            measure(server, replace(job, requests=2 * len(fleet)), copies, job.seconds)
             for drops in (False, True):
-                clips, video = shuffled(fleet, args.clips), {"drop_unchanged": drops}
-                figures = measure_clips(server, clips, IN_FLIGHT, cores, video)
-                rows.append({"fleet": name} | video | figures)
+                load = replace(job, drops_unchanged=drops)
+                figures = measure(server, load, copies, job.seconds)
+                rows.append({"fleet": name, "drop_unchanged": drops} | figures)
                 print(json.dumps(rows[-1]), flush=True)
     report({"gpu": current_platform.get_device_name(), "results": rows}, args.output)
 
