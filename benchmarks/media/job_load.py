@@ -107,11 +107,12 @@ async def _ask(
 
 def _wait_until_idle(front: list[psutil.Process]) -> None:
     """Stock goes on decoding the clips of requests that were given up."""
-    while True:
+    for _ in range(1200):
         before = cpu_seconds(front)
         time.sleep(0.25)
         if cpu_seconds(front) - before < 0.2:
             return
+    raise SystemExit("error: the server is still busy after five minutes")
 
 
 def measure(

@@ -11,7 +11,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import av
-import psutil
 import pytest
 
 from tests.multimodal.video_decoders.clips import encode
@@ -44,7 +43,7 @@ def server():
         threading.Thread(target=http.serve_forever, args=[0.05]).start()
         yield SimpleNamespace(
             url=f"http://127.0.0.1:{http.server_port}",
-            processes=lambda: ([psutil.Process()], []),
+            processes=lambda: ([], []),
             sent=sent,
         )
         http.shutdown()
@@ -59,10 +58,11 @@ def test_each_request_has_its_own_bytes_and_refusals_are_shown(server, tmp_path)
     for file in files:
         file.write_text(file.stem)
     job = replace(job_inputs.JOBS["labels"], requests=6, in_flight=2)
-    row = job_load.measure(server, job, files, seconds=600)
+    copies = job_load.Copies(files, job.in_flight, tmp_path)
+    row = job_load.measure(server, job, copies, seconds=600)
     assert len(set(server.sent)) == 6
     assert (row["failed"], row["error"], row["prompt_tokens"]) == (3, "It is bad.", 7)
-    assert job_load.measure(server, job, files, seconds=0)["requests"] == 0
+    assert job_load.measure(server, job, copies, seconds=0)["requests"] == 0
 
     rows = [
         row | {"job": "labels", "setup": "ours", "in_flight": 2, "per_s": 20.5},
