@@ -36,6 +36,7 @@ def test_usual_clips_get_one_size_of_decoder_and_large_ones_their_own():
     rare = Capacity("hevc", 1, 10, 640, 368, 7)
     assert rare.with_headroom(266 * MiB_bytes, lambda _: True) == rare
     assert built(3840, 2160) == (3840, 2160)
+    assert built(640, 368, lambda size: size.height < 1100) == (1920, 1088)
     assert built(640, 368, lambda size: size.width < 1100) == (1088, 1920)
 
 
