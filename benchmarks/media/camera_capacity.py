@@ -121,7 +121,7 @@ class Engine:
             "late": len(delays) - on_time,
             "median_delay_s_by_third": [round(np.median(part), 1) for part in parts],
             "unanswered": dict(Counter(line.error for line in unanswered)),
-            "keeps_up": on_time >= _ON_TIME * due and not unanswered,
+            "keeps_up": on_time >= _ON_TIME * max(due, len(delays)) and not unanswered,
         }
 
 
