@@ -27,7 +27,7 @@ async def plain_rate(socket: str, clips: list[Path]) -> float:
 
         async def ask(clip: Path) -> None:
             url = "http://localhost/v1/chat/completions"
-            async with session.post(url, json=request_for(clip, {})) as reply:
+            async with session.post(url, json=request_for(clip)) as reply:
                 if not reply.ok:
                     sys.exit(f"error: {await reply.text()}")
 

@@ -54,7 +54,7 @@ async def latencies(
         async def work() -> None:
             for clip in queue:
                 copy = await asyncio.to_thread(distinct_copy, clip, folder)
-                body, start = request_for(copy, {}, TOKENS), time.perf_counter()
+                body, start = request_for(copy, TOKENS), time.perf_counter()
                 async with session.post("/v1/chat/completions", json=body) as reply:
                     text = await reply.text()
                 if not reply.ok:

@@ -18,7 +18,7 @@ VIDEO = {"backend": "auto", "min_frames": 16, "max_frames": 16}
 Row = dict[str, Any]
 
 
-def request_for(clip: Path, video: Row, tokens: int = 150) -> Row:
+def request_for(clip: Path, tokens: int = 150) -> Row:
     content = [
         {"type": "video_url", "video_url": {"url": clip.as_uri()}},
         {"type": "text", "text": "Describe this video."},
@@ -27,7 +27,6 @@ def request_for(clip: Path, video: Row, tokens: int = 150) -> Row:
         "messages": [{"role": "user", "content": content}],
         "max_tokens": tokens,
         "ignore_eos": True,
-        **({"media_io_kwargs": {"video": video}} if video else {}),
     }
 
 
