@@ -114,20 +114,21 @@ class _NalBitstream(Bitstream, ABC):
         if len(header) > 2 and self._is_sequence_header(header):
             self.formats.add(header)
 
-    def _units(self, packet: memoryview) -> Iterator[memoryview]:
+    def _units(self, packet: memoryview) -> list[memoryview]:
+        """All at once, so that no header is noted of a packet that proves broken."""
         size = self._length_bytes
         if not size:
-            yield from _split_annex_b(packet)
-            return
+            return list(_split_annex_b(packet))
+        units: list[memoryview] = []
         at, end = 0, len(packet)
         for _ in range(_MAX_UNITS_PER_PACKET):
             start = at + size
             if start >= end:
-                return
+                return units
             at = start + int.from_bytes(packet[at:start])
             if at > end:
                 raise BitstreamError("a unit is longer than its packet")
-            yield packet[start:at]
+            units.append(packet[start:at])
         raise BitstreamError("a packet has too many units")
 
     def stand_ins(self, file: bytes, starts: Ints, sizes: Ints) -> Ints:
@@ -156,9 +157,9 @@ class _NalBitstream(Bitstream, ABC):
 
     def has_hole(self, packet: memoryview) -> bool:
         # Three zeros in a row can only pad a unit's end. Look at a few bytes first.
-        return super().has_hole(packet) or any(
-            bytes(4) in bytes(unit[::64]) and bytes(256) in bytes(unit).rstrip(b"\0")
-            for unit in self._units(packet)
+        return super().has_hole(packet) or (
+            bytes(4) in bytes(packet[::64])
+            and any(bytes(256) in bytes(u).rstrip(b"\0") for u in self._units(packet))
         )
 
     def headers_before(self, number: int) -> bytes:
