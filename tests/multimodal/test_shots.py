@@ -159,6 +159,29 @@ def test_a_decoder_is_kept_for_the_next_recording_unless_it_fails(num_bytes):
     assert len(built) == 3
 
 
+@pytest.mark.parametrize(
+    ("limits", "free_gib", "builds"),
+    [({"most": 4}, 0, 3), ({"most": 2}, 80, 6), ({}, 80, 3), ({}, 0, 6)],
+)
+def test_a_mix_of_recordings_keeps_its_decoders_where_memory_is_spare(
+    limits, free_gib, builds, monkeypatch
+):
+    monkeypatch.setattr("vllm.multimodal.shots.count_engines", lambda: 2)
+    monkeypatch.setattr(
+        torch.accelerator, "get_memory_info", lambda _: (free_gib << 30, 80 << 30)
+    )
+    pool, built = shot_decoders(**limits), []
+    kinds = [{}, {"codec": "hevc"}, {"pix_fmt": "yuv444p"}]
+    for index in [build_index(encode(**kind)) for kind in kinds] * 2:
+
+        def build(*_, index=index):
+            built.append(index)
+            return FfmpegAsNvdec(index)
+
+        small_frames(index, mock_reader(index, pool, build, pool.slot_bytes), 1)
+    assert len(built) == builds
+
+
 @pytest.mark.gpu
 def test_kept_decoders_give_each_recording_its_own_frames():
     pool = shot_decoders(3)

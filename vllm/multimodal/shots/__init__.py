@@ -58,13 +58,21 @@ def shot_decoders(count: int | None = None, most: int | None = None) -> DecoderP
     """Room for NVDEC's decoders, which are built on first use and last as it does.
 
     There is memory for `count` decoders of 4K, by default one for each engine, but for
-    no more than `most`. Twice as many smaller ones run in it.
+    no more than `most`. Twice as many smaller ones run in it. Without a `count`, idle
+    ones of another codec may fill the rest of `most`, or else half of the free memory.
     """
+    wanted, each = count or 2, decoder_bytes(3840, 2160)
     with suppress(torch.OutOfMemoryError):
-        count = count or max(2, count_engines())
-    size = min(count or 2, most or count or 2)
+        wanted = count or max(2, count_engines())
+    size = min(wanted, most or wanted)
+
+    def spare_bytes() -> int:
+        if most:
+            return (most - size) * each
+        return torch.accelerator.get_memory_info(decode_device())[0] // 2
+
     # A decoder waits for each picture, so an engine needs two to stay busy.
-    return DecoderPool(size, decoder_bytes(3840, 2160), 2 * size)
+    return DecoderPool(size, each, 2 * size, int if count else spare_bytes)
 
 
 def _by_plan(

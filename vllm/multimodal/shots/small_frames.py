@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from typing import Any
@@ -33,7 +34,7 @@ from ..video_decoders.nvdec.backend import choose_decoder
 from ..video_decoders.nvdec.checks import LAYOUTS, MPEG_CODECS, check_card, check_stream
 from ..video_decoders.nvdec.clip import DecoderChoice, payloads_of
 from ..video_decoders.nvdec.colours import with_picture_colours
-from ..video_decoders.nvdec.driver.backend import DRIVER
+from ..video_decoders.nvdec.driver import backend as driver
 from ..video_decoders.nvdec.driver.decoder import BATCH_BYTES, NvDecoder
 from ..video_decoders.nvdec.pool import DecoderPool, Slot
 from ..video_decoders.planning.index import VideoIndex
@@ -138,7 +139,10 @@ def _borrowed(pool: DecoderPool, choice: DecoderChoice) -> Iterator[Slot]:
         pool.give_back(slot)
 
 
-_choose_decoder = partial(choose_decoder, DRIVER)
+_choose_decoder = partial(
+    choose_decoder,
+    replace(driver.DRIVER, choose=partial(driver.choose, is_one_of_many=True)),
+)
 
 
 def gpu_reader(

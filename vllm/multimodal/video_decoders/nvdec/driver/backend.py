@@ -32,10 +32,13 @@ def _need_of(job: Job) -> Capacity:
     return need
 
 
-def _choose(job: Job, slot_bytes: int) -> DecoderChoice:
+def choose(job: Job, slot_bytes: int, is_one_of_many: bool = False) -> DecoderChoice:
+    """`is_one_of_many` is for a job that runs beside others of the same file."""
     need = _need_of(job)
-    capacity = need.with_headroom(slot_bytes, card_takes, is_long(job))
+    capacity = need.with_headroom(
+        slot_bytes, card_takes, is_one_of_many or is_long(job)
+    )
     return DecoderChoice(need, capacity, capacity.num_bytes)
 
 
-DRIVER = Library("nvdec", compiled_loop, _choose, NvDecoder)
+DRIVER = Library("nvdec", compiled_loop, choose, NvDecoder)
