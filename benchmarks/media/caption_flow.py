@@ -106,7 +106,7 @@ def clip_jobs(
 ) -> Iterator[tuple[str, Row]]:
     good = make_files("clips", args.clip_dir)
     arms: dict[str, tuple[list[Path], str, Row]] = {
-        "warm-up": (good, "labels", {"measure": True})
+        "warm-up": (good, "captions", {"measure": True})
     }
     if part == "skip":
         mixed = [*good, *spoilt(good)]

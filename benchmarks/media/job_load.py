@@ -64,13 +64,14 @@ class Copies:
     @contextmanager
     def of(self, file: Path) -> Iterator[Path]:
         idle = self._idle[file]
-        copy = idle.pop() if idle else distinct_copy(file, self._folder)
-        with copy.open("r+b") as opened:
-            opened.seek(-len(mark := uuid.uuid4().bytes), os.SEEK_END)
-            opened.write(mark)
+        copy = idle.pop(0) if idle else distinct_copy(file, self._folder)
         try:
             yield copy
         finally:
+            # Well before its next use, as we wait for a file that has just changed.
+            with copy.open("r+b") as opened:
+                opened.seek(-len(mark := uuid.uuid4().bytes), os.SEEK_END)
+                opened.write(mark)
             idle.append(copy)
 
 
