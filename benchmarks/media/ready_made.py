@@ -5,6 +5,7 @@ Its frames have the size that Qwen3-VL would give the clip's own.
 """
 
 import io
+import zlib
 from typing import Any
 
 import av
@@ -40,7 +41,9 @@ def register() -> None:
             if (key := (len(data), count, pixels)) not in sizes:
                 sizes[key] = fitted_size(data, count, pixels)
             height, width = sizes[key]
-            frames = noise[: count * height * width * 3]
+            # The caches know a clip by its frames, if those are smaller than its file.
+            start = zlib.crc32(data[-16:]) % (MAX_PIXELS // 64) * 64
+            frames = noise[start : start + count * height * width * 3]
             numbers = np.linspace(0, 299, count).round().astype(int).tolist()
             return frames.reshape(count, height, width, 3), {
                 "total_num_frames": 300,

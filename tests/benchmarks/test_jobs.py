@@ -76,6 +76,20 @@ def test_each_request_has_its_own_bytes_and_refusals_are_shown(server, tmp_path)
     ]
 
 
+def test_no_cache_knows_a_copys_ready_made_frames(tmp_path):
+    import ready_made
+    from serving import distinct_copy
+
+    from vllm.multimodal.video import VIDEO_LOADER_REGISTRY
+
+    ready_made.register()
+    loader = VIDEO_LOADER_REGISTRY.name2class.pop("ready_made")
+    (clip := tmp_path / "a.mp4").write_bytes(encode(frames=2))
+    copies = [distinct_copy(clip, tmp_path).read_bytes() for _ in range(4)]
+    # Two of them are alike by chance once in 25,000 times.
+    assert len({loader.load_bytes(copy)[0].tobytes() for copy in copies}) >= 3
+
+
 def test_a_recording_repeats_its_clip_at_an_even_rate(tmp_path):
     import job_inputs
 
