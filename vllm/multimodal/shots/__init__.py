@@ -12,7 +12,7 @@ import torch
 from vllm.logger import init_logger
 from vllm.utils.torch_utils import available_cpu_count
 
-from ..gpu.decoder_memory import decoder_bytes
+from ..gpu.decoder_memory import slot_bytes
 from ..gpu.device import decode_device
 from ..gpu.nvdec_card import count_engines, may_have_nvdec
 from ..loading.fallbacks import BackendRefusal
@@ -61,7 +61,7 @@ def shot_decoders(count: int | None = None, most: int | None = None) -> DecoderP
     no more than `most`. Twice as many smaller ones run in it. Without a `count`, idle
     ones of another codec may fill the rest of `most`, or else half of the free memory.
     """
-    wanted, each = count or 2, decoder_bytes(3840, 2160)
+    wanted, each = count or 2, slot_bytes()
     with suppress(torch.OutOfMemoryError):
         wanted = count or max(2, count_engines())
     size = min(wanted, most or wanted)

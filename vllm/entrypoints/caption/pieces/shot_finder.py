@@ -44,9 +44,9 @@ def decoders_within(spare_bytes: int | None) -> int | None:
     """
     if spare_bytes is None:
         return None
-    from vllm.multimodal.gpu.decoder_memory import CONTEXT_BYTES, decoder_bytes
+    from vllm.multimodal.gpu.decoder_memory import CONTEXT_BYTES, slot_bytes
 
-    count = (spare_bytes // 2 - CONTEXT_BYTES) // decoder_bytes(3840, 2160)
+    count = (spare_bytes // 2 - CONTEXT_BYTES) // slot_bytes()
     return count if count >= 2 else 0
 
 
