@@ -115,7 +115,7 @@ class _NalBitstream(Bitstream, ABC):
             self.formats.add(header)
 
     def _units(self, packet: memoryview) -> list[memoryview]:
-        """All at once, so that no header is noted of a packet that proves broken."""
+        """Split a packet. It is done at once, so no broken one's header is noted."""
         size = self._length_bytes
         if not size:
             return list(_split_annex_b(packet))

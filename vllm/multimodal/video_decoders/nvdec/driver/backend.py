@@ -33,7 +33,10 @@ def _need_of(job: Job) -> Capacity:
 
 
 def choose(job: Job, slot_bytes: int, is_one_of_many: bool = False) -> DecoderChoice:
-    """`is_one_of_many` is for a job that runs beside others of the same file."""
+    """Which decoders can take the job, and what to build if none is kept.
+
+    `is_one_of_many` is for a job that runs beside others of the same file.
+    """
     need = _need_of(job)
     capacity = need.with_headroom(
         slot_bytes, card_takes, is_one_of_many or is_long(job)
